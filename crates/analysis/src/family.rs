@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_profile::{Launch, Obstacle, Rank, Reaped, Run};
+use memline_profile::{Launch, Obstacle, Rank, Reaped, Run, Signalled};
 
 use crate::findings::Findings;
 use crate::process::text;
@@ -23,6 +23,7 @@ pub(crate) struct Member {
     pub(crate) exit_code: Option<u32>,
     pub(crate) launches: Vec<Launch>,
     pub(crate) reaped: Vec<Reaped>,
+    pub(crate) signalled: Vec<Signalled>,
     pub(crate) borrower_pids: Vec<u32>,
     /// Why a process that should be in the profile is not, or may not be.
     pub(crate) loss: Option<Loss>,

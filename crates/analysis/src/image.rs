@@ -65,6 +65,7 @@ pub(crate) fn process_of(image: &Image) -> Process {
         parent_pid: image.parent_pid,
         started_ns: image.started_ns,
         command: image.command.iter().map(|word| text(word)).collect(),
+        executable: (!image.executable.is_empty()).then(|| text(&image.executable)),
         seen: true,
         approximate: image.running,
         memory: kinds_of(image),

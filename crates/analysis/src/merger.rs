@@ -89,6 +89,7 @@ impl Merger {
             exit_code: image.exit_code,
             launches: image.launches.clone(),
             reaped: image.reaped.clone(),
+            signalled: image.signalled.clone(),
             borrower_pids: image.borrower_pids.clone(),
             loss: None,
         });

@@ -114,8 +114,12 @@ pub struct Process {
     pub started_ns: u64,
     /// Its arguments. For a program that was not seen, only its path may be known.
     pub command: Vec<String>,
+    /// The path of the file that it runs, if that is known.
+    pub executable: Option<String>,
     /// How it ended.
     pub ending: Ending,
+    /// Whether its own program ended it with a signal, as a pool does with idle workers, and then exited with 0.
+    pub is_dismissed: bool,
     /// Whether the recorder ran in it.
     pub seen: bool,
     /// Whether calls of its own are known to be missing from `memory`.

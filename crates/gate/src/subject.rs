@@ -82,6 +82,11 @@ impl<'a> Subject<'a> {
         doubts
     }
 
+    /// Whether the frames have yet to be given names.
+    pub(crate) fn lacks_names(&self) -> bool {
+        self.has_warning("not_symbolized")
+    }
+
     pub(crate) fn has_warning(&self, code: &str) -> bool {
         self.analysis.warnings.iter().any(|warning| warning.code == code)
     }

@@ -38,7 +38,7 @@ words! {
         end_offset,
         /// [`EXITED`] plus the exit code, once the process has asked to exit.
         exit,
-        /// The [`BlindSpot`]s met so far, one bit each.
+        /// The [`BlindSpot`](crate::BlindSpot)s met so far, one bit each.
         blind_spots,
         /// How many thread slots have held credit.
         creditors,
@@ -48,6 +48,8 @@ words! {
         sample_bytes,
         /// The inode of the process's pid namespace, or 0. In another one, its number means another process.
         pid_namespace,
+        /// 1 if the file's `flock` was seen to last with nothing but the mapping to hold it.
+        keeps_lock,
         /// Where the top of the [block index](crate::index) is in the process.
         index_address,
         /// How many [own ranges](OWN_RANGES_OFFSET) have been claimed.
@@ -247,61 +249,6 @@ impl Row {
 
 /// Nodes of the call tree are numbered from here. A lower parent says how the stack ends.
 pub const FIRST_NODE: u32 = 8;
-
-/// Something that keeps the recorder from seeing every call. Profiles store these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BlindSpot {
-    /// The file system had no room for more of the live file.
-    DiskFull = 0,
-    /// The live file reached the limit on file size.
-    FileLimit = 1,
-    /// The recorder could not map memory for itself.
-    OutOfMemory = 2,
-    /// The executable defines `malloc`, which comes before any preloaded library.
-    OwnAllocator = 3,
-    /// A library was opened with `RTLD_DEEPBIND`, so it calls the allocator directly.
-    DeepBinding = 4,
-    /// A library was opened by `dlmopen`, with a C library of its own.
-    OtherNamespace = 5,
-    /// A live block's address was handed out again, so it was freed in some unhooked way.
-    MissedFree = 6,
-    /// A forked child could not make its live file.
-    LostChild = 7,
-    /// The allocator returned an address that the block index cannot hold.
-    OddAddress = 8,
-    /// A library has written over the code of a mapping hook.
-    HookOverwritten = 9,
-    /// Some of an accelerator library's functions are called without a wrapper.
-    UnwrappedDriver = 10,
-    /// Accelerator memory was allocated or freed by a call that cannot be counted.
-    UnfollowedCall = 11,
-    /// A CUDA or HIP graph allocates, which it does at its launches and with no call.
-    GraphMemory = 12,
-}
-
-impl BlindSpot {
-    /// Every blind spot.
-    pub const ALL: [Self; 13] = [
-        Self::DiskFull,
-        Self::FileLimit,
-        Self::OutOfMemory,
-        Self::OwnAllocator,
-        Self::DeepBinding,
-        Self::OtherNamespace,
-        Self::MissedFree,
-        Self::LostChild,
-        Self::OddAddress,
-        Self::HookOverwritten,
-        Self::UnwrappedDriver,
-        Self::UnfollowedCall,
-        Self::GraphMemory,
-    ];
-
-    /// Its bit in [`Header::blind_spots`].
-    pub const fn bit(self) -> u64 {
-        1 << self as u32
-    }
-}
 
 const _: () = assert!(Row::BYTES == 64 && ChunkHeader::BYTES == 64 && Header::BYTES <= GAUGES_OFFSET);
 const _: () = assert!(GAUGES_OFFSET + GAUGE_COUNT * Gauge::BYTES <= OWN_RANGES_OFFSET);

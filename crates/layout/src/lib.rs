@@ -10,6 +10,7 @@
 #[macro_use]
 mod words;
 
+mod blind_spot;
 pub mod csv;
 mod devices;
 pub mod environment;
@@ -25,6 +26,7 @@ mod regions;
 pub mod runtimes;
 pub mod status;
 
+pub use blind_spot::BlindSpot;
 pub use devices::*;
 pub use file::*;
 pub use kinds::*;

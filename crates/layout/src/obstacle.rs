@@ -13,6 +13,8 @@ pub enum Obstacle {
     OtherLibc = 4,
     /// The recorder's own file cannot be read from there, as after `chroot`.
     LibraryOutOfReach = 5,
+    /// The live directory cannot be written from there, as in a sandbox with its own `/tmp`.
+    LiveDirectoryOutOfReach = 6,
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -32,9 +34,16 @@ impl Obstacle {
 
     /// The obstacle with this number.
     pub fn from_number(number: u32) -> Option<Self> {
-        [Self::Static, Self::Privileged, Self::OtherMachine, Self::OtherLibc, Self::LibraryOutOfReach]
-            .into_iter()
-            .find(|&obstacle| obstacle as u32 == number)
+        [
+            Self::Static,
+            Self::Privileged,
+            Self::OtherMachine,
+            Self::OtherLibc,
+            Self::LibraryOutOfReach,
+            Self::LiveDirectoryOutOfReach,
+        ]
+        .into_iter()
+        .find(|&obstacle| obstacle as u32 == number)
     }
 
     /// Whether asking for the recorder would make the program's loader complain or give up.

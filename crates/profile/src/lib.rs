@@ -8,6 +8,7 @@
 
 mod container;
 mod error;
+mod identity;
 mod job;
 mod live;
 mod model;
@@ -19,6 +20,7 @@ mod recovery;
 mod store;
 
 pub use error::Error;
+pub use identity::identity;
 pub use job::{BadRank, Job, Launcher, Tournament};
 pub use live::{Head, LiveDirectory, LiveName, LiveView, Neighbours};
 pub use memline_layout::{
@@ -26,7 +28,7 @@ pub use memline_layout::{
 };
 pub use memline_unwind::StackEnd;
 pub use model::*;
-pub use namer::{Namer, identity};
+pub use namer::Namer;
 pub use observations::Observations;
 pub use reading::{Contents, Gap, read, symbolize};
 pub use recording::Recording;

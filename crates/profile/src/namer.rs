@@ -1,15 +1,11 @@
 //! Finds names for the addresses in images, once for each module and address.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
-use memline_binary::{FileStamp, Locator, ModuleIdentity, Symbols};
+use memline_binary::{Locator, Symbols};
 use prost::bytes::Bytes;
 use prost::{DecodeError, Message};
 use rustc_hash::FxHashMap;
 
-use crate::{Detail, Module, ModuleNames, Names, Place, SourceFrame, Stacks, Status};
+use crate::{Detail, Module, ModuleNames, Names, Place, SourceFrame, Stacks, Status, identity};
 
 /// The kernel's own module has no file. Its code is on a stack only when a signal interrupts it.
 const VDSO: &[u8] = b"linux-vdso.so.1";
@@ -181,14 +177,4 @@ fn open(locator: &Locator, names: &mut ModuleNames, status: Status) -> Option<Sy
         Some(memline_binary::Detail::Lines) => Detail::Lines,
     });
     opened
-}
-
-/// The build of `module`, as a [`Locator`] looks for it.
-pub fn identity(module: &Module) -> ModuleIdentity {
-    ModuleIdentity {
-        path: Path::new(OsStr::from_bytes(&module.path)).to_owned(),
-        build_id: module.build_id.clone(),
-        stamp: (module.size_bytes != 0)
-            .then_some(FileStamp { size: module.size_bytes, modified_ns: module.modified_ns }),
-    }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::{Duration, Instant};
 
-use crate::live::{LiveDirectory, LiveName, LiveReader, Progress};
+use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress};
 use crate::observations::{Observations, Pending};
 use crate::store::{self, IMAGE, LIVE, NAMES, RUN};
 use crate::{Error, Image, Namer, Names, Run, Store};
@@ -136,7 +136,12 @@ impl<'a> Recording<'a> {
         for name in names.into_iter().filter(|name| !self.handed_over.contains(name)).collect::<Vec<_>>() {
             let path = self.live.file(name);
             let mut followed = self.followed.remove(&name).unwrap_or_else(|| Followed {
-                reader: LiveReader::new(path.clone(), &self.run.host, name),
+                reader: LiveReader::new(
+                    path.clone(),
+                    &self.run.host,
+                    name,
+                    live::oversees(self.run.pid_namespace),
+                ),
                 progress: Progress::Headless,
                 named_codes: 0,
             });

@@ -43,7 +43,9 @@ pub(crate) fn resume_all(
         if is_owner && recording.run.boot_id == here.boot_id {
             recording.observations().of_machine(count_last_kills);
         }
-        recording.poll(false, take);
+        // The kernel kills all that is in a pid namespace when its first process ends.
+        let has_died_whole = is_owner && recording.run.pid == 1;
+        recording.poll(has_died_whole, take);
         let (run, error);
         (run, namer, error) = recording.wind_up(false, take);
         // Its owner has finished it meanwhile, and knows more.

@@ -135,7 +135,7 @@ impl Sampler {
         let head = watch.view.head().filter(|head| head.header.settled == 0)?;
         // In another namespace its number means another process, and only its live file can be read.
         let process = head.foreign_namespace().map_or_else(|| Process::open(name.pid), |_| None);
-        (process.is_some() || watch.view.is_running()).then_some(())?;
+        (process.is_some() || watch.view.is_running(&head)).then_some(())?;
         let resident = process.as_ref().map(|process| Resident {
             rss_bytes: process.rss_bytes,
             high_water_bytes: process.high_water_bytes,

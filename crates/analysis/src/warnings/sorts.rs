@@ -122,6 +122,10 @@ pub(super) fn loss_sort(loss: Loss) -> Sort {
             "lost_process",
             "{}: started where memline's library cannot be read, as after chroot; run memline inside that environment"
         ),
+        Loss::Obstacle(Obstacle::LiveDirectoryOutOfReach) => sort!(
+            "sandboxed",
+            "{}: started in a sandbox that hides the live directory or makes it read-only, so nothing was seen; give --live-dir a folder that the sandbox can write under the same path, or run memline inside it"
+        ),
         Loss::Stillborn => sort!(
             "lost_process",
             "{}: could not write a live file, so nothing was seen; the disk is full (see --live-dir), `ulimit -f` or `ulimit -v` is too low, or a seccomp filter forbids it"

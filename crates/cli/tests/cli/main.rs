@@ -4,6 +4,7 @@ mod accelerators;
 mod accuracy;
 mod cases;
 mod confinement;
+mod containers;
 mod damage;
 mod footprint;
 mod frames;

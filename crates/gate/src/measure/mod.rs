@@ -1,6 +1,7 @@
 //! Measures a metric in a scope. Each figure is a range that holds the truth.
 
 mod memory;
+mod sites;
 mod stacks;
 
 use std::collections::BTreeSet;
@@ -8,7 +9,7 @@ use std::rc::Rc;
 
 use memline_analysis::{Ending, Figure, Node, Process, Sampling, Thread};
 
-pub(crate) use self::memory::SiteFilter;
+pub(crate) use self::sites::SiteFilter;
 use crate::code::Files;
 use crate::subject::{command_of, program_name, title};
 use crate::{Aspect, Code, Metric, Name, Scope, Subject};

@@ -7,6 +7,7 @@ mod chunks;
 mod directory;
 mod log;
 mod neighbours;
+mod presence;
 mod reader;
 mod regions;
 mod rows;
@@ -15,6 +16,7 @@ mod view;
 
 pub use directory::{LiveDirectory, LiveName};
 pub use neighbours::Neighbours;
+pub(crate) use presence::oversees;
 pub(crate) use reader::{LiveReader, Progress};
 pub use view::{Head, LiveView};
 

@@ -1,13 +1,14 @@
 //! Follows one live file, so that little is left to do when its image ends.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use memline_layout::{ArenaEntry, DeviceEntry, EXITED, RegionEntry, Row, ThreadEntry};
+use memline_layout::{ArenaEntry, DeviceEntry, EXITED, Header, RegionEntry, Row, ThreadEntry};
 
 use super::chunks::{Chunks, entries, for_each_entry};
 use super::log::Replay;
+use super::presence::Presence;
 use super::rows::Sums;
 use super::{Head, LiveName, Overwritten, regions, threads};
 use crate::{Device, Image, Kind, Observed, Sample, Stacks};
@@ -28,16 +29,22 @@ pub(crate) struct LiveReader {
     path: PathBuf,
     progress: Progress,
     head: Head,
+    /// The header as it was first read. The program may write over it later.
+    birth: Header,
+    presence: Presence,
+    /// Whether every process of the run can be seen from here.
+    oversees: bool,
     chunks: Chunks,
     replay: Replay,
 }
 
 impl LiveReader {
-    pub(crate) fn new(path: PathBuf, host: &str, name: LiveName) -> Self {
+    pub(crate) fn new(path: PathBuf, host: &str, name: LiveName, oversees: bool) -> Self {
         let mut replay = Replay::default();
         replay.image =
             Image { host: host.to_owned(), pid: name.pid, started_ns: name.started_ns, ..Image::default() };
-        Self { path, progress: Progress::Headless, head: Head::default(), chunks: Chunks::default(), replay }
+        let (head, birth, presence, chunks) = Default::default();
+        Self { path, progress: Progress::Headless, head, birth, presence, oversees, chunks, replay }
     }
 
     /// The stacks read so far.
@@ -48,17 +55,16 @@ impl LiveReader {
     /// Reads what has been logged since the last call. The caller may know that the image `has_ended`.
     pub(crate) fn advance(&mut self, has_ended: bool) -> io::Result<Progress> {
         let file = File::open(&self.path)?;
-        // The header is written after the lock is taken, so it must be seen first.
-        if self.progress == Progress::Headless && !self.read_header(&file) {
-            return Ok(Progress::Headless);
+        if self.progress == Progress::Headless {
+            if !self.read_header(&file) {
+                return Ok(Progress::Headless);
+            }
+            self.birth = self.head.header;
         }
-        self.progress = match file.try_lock() {
-            Err(TryLockError::WouldBlock) if !has_ended => Progress::Running,
-            Err(TryLockError::Error(error)) => return Err(error),
-            _ => Progress::Ended,
+        self.progress = match has_ended || self.presence.has_ended(&file, &self.birth, self.oversees)? {
+            true => Progress::Ended,
+            false => Progress::Running,
         };
-        // Asking must not look like a live process to another reader.
-        let _ = file.unlock();
         if !self.replay.image.overwritten && (!self.read_header(&file) || self.read_logs(&file).is_err()) {
             self.replay.image.overwritten = true;
         }
@@ -133,6 +139,8 @@ impl LiveReader {
             started_ns: logged.started_ns,
             forked: header.forked != 0,
             command: logged.command.clone(),
+            executable: logged.executable.clone(),
+            signalled: logged.signalled.clone(),
             exit_code: (header.exit & EXITED != 0).then_some(u32::from(header.exit as u8)),
             running,
             blind_spots: header.blind_spots,

@@ -2,9 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use memline_layout::{
     CHUNK_UNIT_BYTES, DeviceEntry, GAUGE_COUNT, GAUGES_OFFSET, Gauge, Header, MAGIC, OWN_RANGES_OFFSET, Row,
@@ -12,6 +10,7 @@ use memline_layout::{
 };
 
 use super::chunks::{Chunk, Chunks, for_each_entry, read_in_order};
+use super::presence::{OUR_NAMESPACE, Presence};
 use crate::Resident;
 
 /// The first page of a live file.
@@ -54,9 +53,7 @@ impl Head {
 
     /// The process's pid namespace, if it is not ours.
     pub fn foreign_namespace(&self) -> Option<u64> {
-        static OURS: LazyLock<u64> =
-            LazyLock::new(|| std::fs::metadata("/proc/self/ns/pid").map_or(0, |status| status.ino()));
-        Some(self.header.pid_namespace).filter(|&theirs| theirs != 0 && theirs != *OURS)
+        Some(self.header.pid_namespace).filter(|&theirs| theirs != 0 && theirs != *OUR_NAMESPACE)
     }
 
     /// What the process last measured of its own RSS.
@@ -75,12 +72,13 @@ impl Head {
 pub struct LiveView {
     path: PathBuf,
     chunks: Chunks,
+    presence: Presence,
 }
 
 impl LiveView {
     /// A view of the file at `path`.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, chunks: Chunks::default() }
+        Self { path, chunks: Chunks::default(), presence: Presence::default() }
     }
 
     /// Its first page, if it has a header.
@@ -88,9 +86,15 @@ impl LiveView {
         Head::read(&File::open(&self.path).ok()?)
     }
 
-    /// Whether its process still has it mapped.
-    pub fn is_running(&self) -> bool {
-        File::open(&self.path).is_ok_and(|file| file.try_lock().is_err())
+    /// Whether its process may still have it mapped.
+    pub fn is_running(&mut self, head: &Head) -> bool {
+        File::open(&self.path)
+            .is_ok_and(|file| !self.presence.has_ended(&file, &head.header, true).unwrap_or(false))
+    }
+
+    /// The number that its process has in our `/proc`, whichever pid namespace it is in.
+    pub fn local_pid(&mut self, head: &Head) -> Option<u32> {
+        self.presence.local_pid(&head.header)
     }
 
     fn entries<const N: usize>(

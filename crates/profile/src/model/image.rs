@@ -94,6 +94,26 @@ pub struct Image {
     /// If its heap's figures are estimates, the bytes that one sample stands for. Otherwise 0.
     #[prost(uint64, tag = "29")]
     pub sample_bytes: u64,
+    /// The path of the file that it runs. Profiles of version 0.1.0 have none.
+    #[prost(bytes = "vec", tag = "30")]
+    pub executable: Vec<u8>,
+    /// The signals that it sent to ask other processes to end.
+    #[prost(message, repeated, tag = "31")]
+    pub signalled: Vec<Signalled>,
+}
+
+/// A process sent a signal.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Signalled {
+    /// The target, as `kill` takes it: a process, or below 1 a group.
+    #[prost(sint32, tag = "1")]
+    pub pid: i32,
+    /// A time before the signal was sent.
+    #[prost(uint64, tag = "2")]
+    pub at_ns: u64,
+    /// The signal.
+    #[prost(uint32, tag = "3")]
+    pub signal: u32,
 }
 
 /// A thread, and how much stack it used.

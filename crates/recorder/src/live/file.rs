@@ -69,8 +69,7 @@ impl LiveFile {
         let file = fs::open(path.as_c_str(), flags, Mode::RUSR | Mode::WUSR).ok()?;
         // The program's umask may have taken those bits away.
         let _ = fs::fchmod(&file, Mode::RUSR | Mode::WUSR);
-        // The mapping keeps this lock until the image ends, which is how a reader knows that it has.
-        fs::flock(&file, FlockOperation::LockShared).ok()?;
+        let _ = fs::flock(&file, FlockOperation::LockShared);
         // To ask for more than the limit would raise SIGXFSZ.
         let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
         let size_bytes = limit.min(MAX_FILE_BYTES) / CHUNK_UNIT_BYTES * CHUNK_UNIT_BYTES;
@@ -88,6 +87,11 @@ impl LiveFile {
         }
         let (this, memory) = Self::over(NonNull::new(first.cast())?, size_bytes, true)?;
         let header = this.header;
+        // If the mapping alone keeps the lock, the lock's end tells a reader of the image's. No reader tries it yet.
+        drop(file);
+        let keeps_lock = fs::open(path.as_c_str(), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
+            .is_ok_and(|file| fs::flock(file, FlockOperation::NonBlockingLockExclusive) == Err(Errno::AGAIN));
+        header.keeps_lock.store(keeps_lock.into(), Relaxed);
         header.pid.store(pid.into(), Relaxed);
         header.parent_pid.store(parent_pid.into(), Relaxed);
         header.forked.store(forked.into(), Relaxed);

@@ -96,8 +96,8 @@ fn running(neighbours: &Neighbours) -> Vec<Member> {
         return Vec::new();
     }
     let member = |(name, path)| {
-        let view = LiveView::new(path);
-        let head = view.head().filter(|head| head.header.settled == 0 && view.is_running())?;
+        let mut view = LiveView::new(path);
+        let head = view.head().filter(|head| head.header.settled == 0 && view.is_running(head))?;
         Some(Member { name, view, head })
     };
     files.into_iter().filter_map(member).collect()
@@ -120,10 +120,11 @@ impl Levels {
             return;
         }
         let repeated_bytes = if risen.contains(&Kind::Mapped) { shared::repeated_bytes(members) } else { 0 };
-        let still_running = |member: &Member| {
-            member.view.head().filter(|head| head.header.settled == 0 && member.view.is_running())
+        let still_running = |member: &mut Member| {
+            member.view.head().filter(|head| head.header.settled == 0 && member.view.is_running(head))
         };
-        let later: Vec<_> = members.iter().map(|member| still_running(member).unwrap_or_default()).collect();
+        let later: Vec<_> =
+            members.iter_mut().map(|member| still_running(member).unwrap_or_default()).collect();
         for kind in risen {
             let pairs = || {
                 let both = members.iter().zip(&later);

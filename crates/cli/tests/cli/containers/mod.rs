@@ -1,0 +1,3 @@
+//! Containers and sandboxes.
+
+mod overlay;
