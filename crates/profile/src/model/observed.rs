@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memline_layout::Gauge;
 
-use super::{DriverUse, Kind, Timeline};
+use super::{DriverUse, Kind, PeakReport, Timeline};
 
 /// Everything sampled of one image.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -27,6 +27,9 @@ pub struct Observed {
     /// The highest sample of what a driver held for it, by the number of the device.
     #[prost(btree_map = "uint32, message", tag = "6")]
     pub drivers: BTreeMap<u32, DriverUse>,
+    /// What it learned of other processes' peaks.
+    #[prost(message, repeated, tag = "7")]
+    pub peak_reports: Vec<PeakReport>,
 }
 
 /// A process at one moment.

@@ -119,7 +119,7 @@ fn publish(entry: &'static SharedEntry, stack: StackBounds) {
     entry.state.store(THREAD_RUNNING, Release);
 }
 
-/// The key whose destructor is [`at_exit`]. The first call, which makes it, comes as the first image attaches.
+/// The key whose destructor is [`at_exit`]. The first call, which makes it, comes before there is a second thread.
 fn key() -> Option<libc::pthread_key_t> {
     type Create = unsafe extern "C" fn(&mut libc::pthread_key_t, extern "C" fn(usize)) -> c_int;
     static KEY: AtomicU32 = AtomicU32::new(u32::MAX);
@@ -130,6 +130,11 @@ fn key() -> Option<libc::pthread_key_t> {
         KEY.store(key, Release);
     }
     Some(key)
+}
+
+/// Has [`at_exit`] called as the calling thread ends, even if the thread has no entry.
+pub fn watch_exit() -> Option<()> {
+    if thread::current().entry.get().is_some() { Some(()) } else { call_at_exit(1) }
 }
 
 /// Has [`at_exit`] called with `round` as the thread ends.
@@ -146,9 +151,9 @@ extern "C" fn at_exit(round: usize) {
     if round < DESTRUCTOR_ROUNDS && call_at_exit(round + 1).is_some() {
         return;
     }
+    crate::sdk::regions::end_thread();
     let Some(entry) = thread::current().entry.get() else { return };
     marks::measure(entry);
-    crate::sdk::regions::end_thread();
     store_own_name(entry);
     overflow::unwatch_thread(entry);
     thread::current().entry.set(None);
