@@ -38,6 +38,8 @@ pub struct Thread {
     pub refuses_heap: Cell<bool>,
     /// Whether it is looking up the real functions, and so cannot call them.
     pub is_looking_up: Cell<bool>,
+    /// Whether it is inside a mapping function that a hook has called.
+    pub is_in_mapping_call: Cell<bool>,
     /// Whether it is inside a call about an arena.
     pub is_in_arena_call: Cell<bool>,
     /// Whether it is inside an accelerator's function that a wrapper has called.
