@@ -104,6 +104,8 @@ pub struct Process {
     pub host: String,
     /// Its rank in a job, which its descendants share.
     pub rank: Option<u32>,
+    /// The rank of the `memline run` that started it. With a launcher inside each rank it differs from `rank`.
+    pub run_rank: Option<u32>,
     /// The process.
     pub pid: u32,
     /// Its parent.

@@ -29,11 +29,13 @@ pub enum BlindSpot {
     UnfollowedCall = 11,
     /// A CUDA or HIP graph allocates, which it does at its launches and with no call.
     GraphMemory = 12,
+    /// A forked child could not reach the live directory.
+    SandboxedChild = 13,
 }
 
 impl BlindSpot {
     /// Every blind spot.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::DiskFull,
         Self::FileLimit,
         Self::OutOfMemory,
@@ -47,6 +49,7 @@ impl BlindSpot {
         Self::UnwrappedDriver,
         Self::UnfollowedCall,
         Self::GraphMemory,
+        Self::SandboxedChild,
     ];
 
     /// Its bit in [`Header::blind_spots`](crate::Header::blind_spots).

@@ -74,6 +74,10 @@ pub(super) fn blind_spot_sort(blind_spot: BlindSpot) -> Sort {
             "lost_process",
             "{}: a forked child could not make its live file, as after chroot, under a seccomp filter or with no free descriptor; choose a --live-dir that it can write"
         ),
+        BlindSpot::SandboxedChild => sort!(
+            "sandboxed",
+            "{}: a forked child entered a sandbox that hides the live directory, and was not seen; run memline inside it"
+        ),
         BlindSpot::HookOverwritten => sort!(
             "hook_overwritten",
             "{}: a library wrote its own hook over memline's mmap, so mappings are missing; turn that library's memory hooks off"
@@ -119,7 +123,7 @@ pub(super) fn loss_sort(loss: Loss) -> Sort {
             sort!("other_libc", "{}: built for musl, so memline cannot see inside; build it against glibc")
         }
         Loss::Obstacle(Obstacle::LibraryOutOfReach) => sort!(
-            "lost_process",
+            "sandboxed",
             "{}: started where memline's library cannot be read, as after chroot; run memline inside that environment"
         ),
         Loss::Obstacle(Obstacle::LiveDirectoryOutOfReach) => sort!(
