@@ -23,6 +23,7 @@ mod process;
 mod query;
 mod ranks;
 mod regions;
+mod resident;
 mod sampling;
 mod warnings;
 
@@ -39,10 +40,11 @@ pub use memline_profile::{
 pub use merger::Merger;
 pub use nodes::{JointPeak, Node};
 pub use owners::{Owner, OwnerFinder};
-pub use process::{Ending, Memory, Point, Process, Rss, Thread};
+pub use process::{Ending, Memory, Point, Process, Thread};
 pub use query::{Cost, Patterns, Query};
 pub use ranks::{Roll, rank_list};
 pub use regions::{MergedRegion, RegionMemory, RegionPath, RegionPaths};
+pub use resident::{PeakEvidence, Rss};
 pub use sampling::Sampling;
 pub use warnings::Warning;
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Arena, Backing, Device, Kind, Ledger, Region, RegionPath, Series, Site, StackId, Totals, TraceLog,
+    Arena, Backing, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site, StackId, Totals,
+    TraceLog,
 };
 
 /// How a process image ended.
@@ -50,21 +51,6 @@ pub struct Memory {
     pub peak_error_bytes: u64,
     /// For mappings, the sum over the sites of each sort.
     pub by_backing: BTreeMap<Backing, Totals>,
-}
-
-/// A process's resident memory, without memline's.
-#[derive(Clone, Copy, Debug)]
-pub struct Rss {
-    /// The samples. Their peak is a lower bound.
-    pub series: Series,
-    /// How much higher the true peak may be. It is unknown unless the process saw its own end.
-    pub peak_error_bytes: Option<u64>,
-    /// memline's own resident pages, at the last sample.
-    pub own_bytes: u64,
-    /// The highest proportional share of resident memory that was sampled.
-    pub pss_peak_bytes: Option<u64>,
-    /// Where it lay, near the peak.
-    pub ledger: Option<Ledger>,
 }
 
 /// A thread, and how much stack it used.
@@ -136,6 +122,8 @@ pub struct Process {
     pub forked: bool,
     /// Its resident memory, if that was sampled.
     pub rss: Option<Rss>,
+    /// What it tells of its own and other processes' peaks.
+    pub peak_evidence: PeakEvidence,
     /// Its shared pool, if that was sampled.
     pub pool: Option<Series>,
     /// Its threads, in the order in which they began.
