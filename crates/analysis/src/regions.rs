@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_profile::{Region, Regions};
+use memline_profile::{Image, Region, Regions};
 use rustc_hash::FxHashMap;
 
+use crate::image::sampling_of;
 use crate::process::text;
+
 use crate::{Kind, Process, Spread};
 
 /// A nesting of regions in [`RegionPaths`]. The default is outside them all.
@@ -159,6 +161,21 @@ impl MergedRegion {
             memory,
         }
     }
+}
+
+/// The figures of each label in `image`: since the program's last reset, unless it `ignores_resets`.
+pub(crate) fn of_image(image: &Image, ignores_resets: bool) -> Vec<Region> {
+    let Regions { figures, whole_run_figures, .. } = &image.regions;
+    let mut regions =
+        if ignores_resets && !whole_run_figures.is_empty() { whole_run_figures } else { figures }.clone();
+    if let Some(sampling) = sampling_of(image) {
+        let parts = regions.iter_mut().flat_map(|region| &mut region.memory);
+        for heap in parts.filter(|part| part.kind() == Kind::Heap) {
+            heap.peak_error_bytes =
+                heap.peak_error_bytes.saturating_add(sampling.widest_margin(heap.peak_bytes));
+        }
+    }
+    regions
 }
 
 /// The regions of `processes`, in the order of their labels.

@@ -20,7 +20,8 @@ words! {
         parent,
         /// The label, as in [`Record::Name`](crate::Record::Name).
         label,
-        /// The [generation](crate::Header::region_generation) of the figures. Older ones count as nothing.
+        /// The [generation](crate::Header::region_generation) of the last change. A later one means that the program
+        /// has reset the figures since.
         generation,
         /// The thread that is in a pass now, or 0.
         open_tid,
@@ -34,13 +35,15 @@ words! {
         most_seconds,
         /// Work that the program has added.
         work_units,
-        /// Passes that have ended, without those inside another of the same label.
+        /// Passes that have ended in the whole run, without those inside another of the same label.
         passes,
+        /// How many of them had ended when this generation began.
+        passes_at_reset,
     }
 }
 
 words! {
-    /// A path's figures for one kind of memory, with those of the paths inside it.
+    /// A path's figures for one kind of memory, with those of the paths inside it. A reset clears only the peak.
     RegionMemory {
         /// Blocks allocated.
         allocations,
@@ -57,6 +60,20 @@ words! {
     }
 }
 
+words! {
+    /// The figures of a [`RegionMemory`] when its generation began. Budgets count them, and reports leave them out.
+    RegionMemoryAtReset {
+        /// Blocks allocated.
+        allocations,
+        /// The bytes of those blocks.
+        allocated_bytes,
+        /// The highest peak of any earlier generation.
+        peak_bytes,
+        /// The change in live bytes over the passes. It wraps below zero.
+        growth_bytes,
+    }
+}
+
 /// All of one slot's figures for one path.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -65,6 +82,8 @@ pub struct RegionEntry<W = u64> {
     pub head: RegionHead<W>,
     /// For each [`MemoryKind`](crate::MemoryKind).
     pub memory: [RegionMemory<W>; GAUGE_COUNT],
+    /// For each kind, what came before the last reset.
+    pub at_reset: [RegionMemoryAtReset<W>; GAUGE_COUNT],
 }
 
 impl RegionEntry {
@@ -73,10 +92,14 @@ impl RegionEntry {
 
     /// Decodes a copy of the bytes in the file.
     pub fn from_bytes(bytes: &[u8; Self::BYTES]) -> Self {
-        let (head, memory) = bytes.split_at(RegionHead::BYTES);
+        let (head, rest) = bytes.split_at(RegionHead::BYTES);
+        let (memory, at_reset) = rest.split_at(RegionMemory::BYTES * GAUGE_COUNT);
         Self {
             head: RegionHead::from_bytes(&head.as_chunks().0[0]),
             memory: core::array::from_fn(|kind| RegionMemory::from_bytes(&memory.as_chunks().0[kind])),
+            at_reset: core::array::from_fn(|kind| {
+                RegionMemoryAtReset::from_bytes(&at_reset.as_chunks().0[kind])
+            }),
         }
     }
 }
@@ -118,12 +141,23 @@ impl RegionEntry {
     pub fn counts_in(&self, generation: u64) -> bool {
         self.head.generation == generation || self.head.open_tid != 0
     }
+
+    /// The entry as it would be in generation 0 if the program had never reset it. Samples, times and work are lost.
+    pub fn without_resets(&self) -> Self {
+        let RegionHead { fingerprint, parent, label, open_tid, passes, .. } = self.head;
+        let memory = core::array::from_fn(|kind| RegionMemory {
+            peak_bytes: self.memory[kind].peak_bytes.max(self.at_reset[kind].peak_bytes),
+            ..self.memory[kind]
+        });
+        let head = RegionHead { fingerprint, parent, label, open_tid, passes, ..RegionHead::default() };
+        Self { head, memory, ..Self::default() }
+    }
 }
 
 impl RegionSum {
     /// Adds what `entry` holds in `generation`.
     pub fn add(&mut self, entry: &RegionEntry, generation: u64) {
-        let RegionEntry { head, memory } = entry;
+        let RegionEntry { head, memory, at_reset } = entry;
         for (sum, kind) in self.memory.iter_mut().zip(memory).filter(|_| head.open_tid != 0) {
             sum.peak_bytes = sum.peak_bytes.max(kind.high_bytes.saturating_sub(kind.start_bytes));
         }
@@ -137,13 +171,16 @@ impl RegionSum {
             self.total_seconds = (self.total_seconds + f64::from_bits(head.total_seconds)).min(f64::MAX);
         }
         self.samples = self.samples.saturating_add(head.samples);
-        self.passes = self.passes.saturating_add(head.passes);
+        self.passes = self.passes.saturating_add(head.passes.saturating_sub(head.passes_at_reset));
         self.work_units = self.work_units.saturating_add(head.work_units);
-        for (sum, kind) in self.memory.iter_mut().zip(memory) {
-            sum.allocations = sum.allocations.saturating_add(kind.allocations);
-            sum.allocated_bytes = sum.allocated_bytes.saturating_add(kind.allocated_bytes);
-            sum.peak_bytes = sum.peak_bytes.max(kind.peak_bytes);
-            sum.growth_bytes = sum.growth_bytes.wrapping_add_unsigned(kind.growth_bytes);
+        for (sum, (now, then)) in self.memory.iter_mut().zip(memory.iter().zip(at_reset)) {
+            sum.allocations =
+                sum.allocations.saturating_add(now.allocations.saturating_sub(then.allocations));
+            sum.allocated_bytes =
+                sum.allocated_bytes.saturating_add(now.allocated_bytes.saturating_sub(then.allocated_bytes));
+            sum.peak_bytes = sum.peak_bytes.max(now.peak_bytes);
+            sum.growth_bytes =
+                sum.growth_bytes.wrapping_add_unsigned(now.growth_bytes.wrapping_sub(then.growth_bytes));
         }
     }
 }

@@ -7,7 +7,7 @@ use memline_unwind::Caller;
 use crate::arch;
 use crate::loader::AddressRange;
 use crate::pages::Pages;
-use crate::sdk::regions::Opener;
+use crate::sdk::regions::{Link, Opener};
 use crate::slot::Seat;
 use crate::threads::{SharedEntry, StackBounds};
 
@@ -54,6 +54,8 @@ pub struct Thread {
     pub is_measuring_stack: Cell<bool>,
     /// Its open regions, once it has used any.
     pub opener: Cell<Option<&'static Opener>>,
+    /// Its place among the threads that have started one another.
+    pub link: Cell<Option<&'static Link>>,
     /// The thread's entry in the live file.
     pub entry: Cell<Option<&'static SharedEntry>>,
     /// Its stack. A forked child inherits it.

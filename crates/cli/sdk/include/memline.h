@@ -81,7 +81,8 @@ MEMLINE_API_ void memline_region_record(const char *label, double seconds) MEMLI
 /* Adds work units, and no sample. */
 MEMLINE_API_ void memline_region_add_work(const char *label, uint64_t units) MEMLINE_OR_(return)
 
-/* Forgets the figures of every region. Open passes go on, and count when they end. */
+/* Forgets the figures of every region. Open passes go on, and count when they end. A budget still
+ * sees every pass. */
 MEMLINE_API_ void memline_regions_reset(void) MEMLINE_OR_(return)
 
 /* ---- Tables of regions. <memline_mpi.h> makes them over many ranks. ---- */

@@ -18,7 +18,7 @@ pub(super) fn assemble(
     replay: &Replay,
 ) -> (Regions, FxHashMap<u64, u32>) {
     let (mut paths, mut numbers) = (Vec::new(), FxHashMap::from_iter([(0, 0)]));
-    let mut sums = BTreeMap::<&[u8], RegionSum>::new();
+    let [mut sums, mut whole_run_sums]: [BTreeMap<&[u8], RegionSum>; 2] = Default::default();
     let mut innermost = BTreeMap::new();
     for entry @ RegionEntry { head, .. } in entries {
         let (Some(label), Some(&parent)) = (replay.names.get(&head.label), numbers.get(&head.parent)) else {
@@ -31,13 +31,17 @@ pub(super) fn assemble(
         if entry.counts_in(header.region_generation) {
             sums.entry(label).or_default().add(entry, header.region_generation);
         }
+        if header.region_generation != 0 {
+            whole_run_sums.entry(label).or_default().add(&entry.without_resets(), 0);
+        }
         if head.open_tid != 0 {
             innermost.insert((head.open_tid != header.pid, head.open_tid), number);
         }
     }
     let heap_error_bytes = header.creditors.saturating_mul(MAX_CREDIT_BYTES);
-    let figures = sums.into_iter().map(|(label, sum)| region(label, &sum, heap_error_bytes)).collect();
-    (Regions { paths, figures, open_paths: innermost.into_values().collect() }, numbers)
+    let [figures, whole_run_figures] = [sums, whole_run_sums]
+        .map(|sums| sums.into_iter().map(|(label, sum)| region(label, &sum, heap_error_bytes)).collect());
+    (Regions { paths, figures, whole_run_figures, open_paths: innermost.into_values().collect() }, numbers)
 }
 
 fn region(label: &[u8], sum: &RegionSum, heap_error_bytes: u64) -> Region {

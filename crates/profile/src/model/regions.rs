@@ -14,6 +14,9 @@ pub struct Regions {
     /// For each thread that was in a region at the end, its path. The main thread's is first.
     #[prost(uint32, repeated, tag = "3")]
     pub open_paths: Vec<u32>,
+    /// If the program reset the figures: each label's passes and memory in the whole run, with no samples or work.
+    #[prost(message, repeated, tag = "4")]
+    pub whole_run_figures: Vec<Region>,
 }
 
 /// A label inside the regions that were open around it.

@@ -59,7 +59,7 @@ impl Sdk {
 /// For the thread that attaches `process` to call.
 pub fn attach(process: &'static Process) {
     match process.ancestor {
-        Some(_) => regions::reopen_after_fork(),
+        Some(parent) => regions::reopen_after_fork(parent),
         None => trace::start_if_logged(process),
     }
 }

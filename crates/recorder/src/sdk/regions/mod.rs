@@ -8,6 +8,7 @@
 //! the floor visits the open passes.
 
 mod passes;
+mod starters;
 mod tree;
 
 use core::ffi::c_char;
@@ -17,7 +18,8 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use memline_layout::{GAUGE_COUNT, MemoryKind, Misuse};
 
-pub use self::passes::{Opener, end_thread};
+pub use self::passes::Opener;
+pub use self::starters::{Link, start_thread};
 pub use self::tree::{Region, Tree};
 use super::labels::Label;
 use crate::accounts::add;
@@ -35,6 +37,7 @@ pub struct Regions {
     main_opener: AtomicPtr<Opener>,
     newest_opener: AtomicPtr<Opener>,
     newest_region: AtomicPtr<Region>,
+    starters: starters::Starters,
 }
 
 /// What `link` points to. An allocation must not read an opener's link before it has raised the floor.
@@ -77,14 +80,20 @@ impl Regions {
     }
 }
 
-/// Finds the regions that an allocation is in now, and returns their fingerprint or 0. A thread with none open
-/// takes the main thread's.
+/// The innermost region that the calling thread is in, as a thread of `process`. One with none open takes those of
+/// its nearest starter that has any, or else the main thread's.
+#[inline(always)]
+fn innermost(process: &Process) -> Option<&'static Region> {
+    let own = thread::current().opener.get().filter(|opener| opener.is_of(process));
+    own.and_then(Opener::innermost)
+        .or_else(|| starters::nearest_open(process))
+        .or_else(|| follow(&process.sdk.regions.main_opener)?.innermost())
+}
+
+/// Finds the regions that an allocation is in now, and returns their fingerprint or 0.
 #[inline(never)]
 pub fn locate(slot: &mut Slot) -> u64 {
-    let own = thread::current().opener.get().filter(|opener| opener.is_of(slot.process));
-    let open = own
-        .and_then(Opener::innermost)
-        .or_else(|| follow(&slot.process.sdk.regions.main_opener)?.innermost());
+    let open = innermost(slot.process);
     let fingerprint = open.map_or(0, |region| region.fingerprint);
     if slot.regions.located.map_or(0, |region| region.fingerprint) != fingerprint {
         slot.regions.located = open.and_then(|region| tree::counterpart(slot, region));
@@ -112,9 +121,17 @@ pub fn allocated(slot: &Slot, kind: MemoryKind, blocks: u64, bytes: u64, level: 
     }
 }
 
-/// Opens in a forked child the regions that its thread was in.
-pub(super) fn reopen_after_fork() {
-    let inherited = thread::current().opener.take().and_then(Opener::innermost);
+/// To be called as a thread ends.
+pub fn end_thread() {
+    if let Some(process) = process::current() {
+        passes::abandon_all(process);
+        starters::leave(process);
+    }
+}
+
+/// Opens in a forked child the regions that its thread was in, as a thread of the `parent`.
+pub(super) fn reopen_after_fork(parent: &Process) {
+    let inherited = innermost(parent);
     for depth in 1..=inherited.map_or(0, |region| region.depth) {
         if let Some((region, process)) =
             Region::chain(inherited).find(|region| region.depth == depth).zip(process::current())

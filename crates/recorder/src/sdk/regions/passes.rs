@@ -7,10 +7,10 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 use memline_layout::{BlindSpot, Misuse};
 
 use super::tree::{self, Region};
-use super::{follow, prepend};
+use super::{follow, prepend, starters};
 use crate::accounts::add;
 use crate::loader::Real;
-use crate::process::{self, Process};
+use crate::process::Process;
 use crate::sdk::labels::Label;
 use crate::sdk::warn;
 use crate::slot::{self, Entered, Seat};
@@ -117,6 +117,7 @@ fn adopt(process: &'static Process) -> Option<&'static Opener> {
     }
     process.is_watched.store(true, Relaxed);
     thread::current().opener.set(Some(opener));
+    starters::publish(process, opener);
     Some(opener)
 }
 
@@ -162,9 +163,9 @@ pub(super) fn end(process: &'static Process, label: Label) {
 }
 
 /// Gives up the passes that the calling thread, which is ending, has left open. They would take in later peaks.
-pub fn end_thread() {
+pub(super) fn abandon_all(process: &Process) {
     let own = thread::current().opener.get().filter(|opener| opener.innermost().is_some());
-    if let Some((opener, process)) = own.zip(process::current())
+    if let Some(opener) = own
         && opener.is_of(process)
         && let Some(_slot) = opener.seat.try_enter()
     {

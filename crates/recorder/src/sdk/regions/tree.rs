@@ -38,7 +38,7 @@ impl Region {
         core::iter::successors(innermost, |region| region.parent)
     }
 
-    /// Its entry, for its slot to change. Figures from before a reset are cleared first.
+    /// Its entry, for its slot to change. Figures from before a reset are set aside first.
     #[inline(always)]
     pub(super) fn figures(&self, process: &Process) -> &SharedEntry {
         let generation = process.file.header.region_generation.load(Relaxed);
@@ -50,17 +50,17 @@ impl Region {
 
     #[cold]
     fn clear(&self, generation: u64) {
-        let RegionEntry { head, memory } = self.entry;
-        let words = memory.iter().flat_map(|kind| {
-            [&kind.allocations, &kind.allocated_bytes, &kind.peak_bytes, &kind.growth_bytes]
-        });
-        for word in words.chain([
-            &head.samples,
-            &head.total_seconds,
-            &head.most_seconds,
-            &head.work_units,
-            &head.passes,
-        ]) {
+        let RegionEntry { head, memory, at_reset } = self.entry;
+        let copy = |from: &AtomicU64, to: &AtomicU64| to.store(from.load(Relaxed), Relaxed);
+        for (now, then) in memory.iter().zip(at_reset) {
+            copy(&now.allocations, &then.allocations);
+            copy(&now.allocated_bytes, &then.allocated_bytes);
+            copy(&now.growth_bytes, &then.growth_bytes);
+            then.peak_bytes.store(then.peak_bytes.load(Relaxed).max(now.peak_bytes.load(Relaxed)), Relaxed);
+            now.peak_bytes.store(0, Release);
+        }
+        copy(&head.passes, &head.passes_at_reset);
+        for word in [&head.samples, &head.total_seconds, &head.most_seconds, &head.work_units] {
             word.store(0, Relaxed);
         }
         head.generation.store(generation, Release);
