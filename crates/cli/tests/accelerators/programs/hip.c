@@ -6,10 +6,48 @@
 
 static void *address;
 
+static hipMemPool_t new_pool(int device) {
+    hipMemPool_t pool;
+    hipMemLocation location = {hipMemLocationTypeDevice, device};
+    OK(hipMemPoolCreate(&pool, &(hipMemPoolProps){.allocType = hipMemAllocationTypePinned, .location = location}));
+    return pool;
+}
+
 SCENE before_reset(void) {
     OK(hipMalloc(&address, 7001));
+    OK(hipMallocAsync(&address, 200, NULL));
+    OK(hipMallocFromPoolAsync(&address, 30, new_pool(0), NULL));
     OK(hipDeviceReset());
-    EXPECT("device", 1, 7001, 0);
+    EXPECT("device", 3, 7231, 0);
+}
+
+SCENE beside_reset(int device) {
+    OK(hipMallocFromPoolAsync(&address, 4000, new_pool(device), NULL));
+    OK(hipDeviceReset());
+    EXPECT_ON(device, "device", 1, 4000, device ? 4000 : 0);
+}
+
+/* Only newer versions of ROCm have these, and the second type of pool, which is managed. */
+SCENE located_pools(int device) {
+    int (*get)(hipMemPool_t *, hipMemLocation *, int);
+    hipMemPool_t pool;
+    if ((get = dlsym(RTLD_DEFAULT, "hipMemGetMemPool"))) {
+        OK(get(&pool, &(hipMemLocation){hipMemLocationTypeDevice, device}, 1));
+        OK(hipMallocFromPoolAsync(&address, 600, pool, NULL));
+        EXPECT_ON(device, "device", 1, 600, 600);
+    }
+    if ((get = dlsym(RTLD_DEFAULT, "hipMemGetDefaultMemPool"))) {
+        OK(get(&pool, &(hipMemLocation){hipMemLocationTypeDevice, device}, 2));
+        OK(hipMallocFromPoolAsync(&address, 700, pool, NULL));
+        EXPECT_ON(device, "managed", 1, 700, 700);
+    }
+}
+
+SCENE host_extension(void) {
+    int (*allocate)(void **, size_t, unsigned) = dlsym(RTLD_DEFAULT, "hipExtHostAlloc");
+    if (!allocate) return;
+    OK(allocate(&address, 900, 0));
+    EXPECT("pinned", 1, 900, 900);
 }
 
 SCENE plain(void) {
@@ -58,11 +96,9 @@ SCENE by_look_up(void) {
 }
 
 SCENE on_last_device(int device) {
-    hipMemPool_t pool;
     hipMemGenericAllocationHandle_t handle;
     hipMemLocation location = {hipMemLocationTypeDevice, device};
-    OK(hipMemPoolCreate(&pool, &(hipMemPoolProps){.allocType = hipMemAllocationTypePinned, .location = location}));
-    OK(hipMallocFromPoolAsync(&address, 100, pool, NULL));
+    OK(hipMallocFromPoolAsync(&address, 100, new_pool(device), NULL));
     OK(hipMemCreate(&handle, 2 * MIB, &(hipMemAllocationProp){.type = hipMemAllocationTypePinned, .location = location}, 0));
     OK(hipMemAddressReserve(&address, 2 * MIB, 0, NULL, 0));
     OK(hipMemMap(address, 2 * MIB, 0, handle, 0));
@@ -99,7 +135,10 @@ SCENE arrays(void) {
 int main(void) {
     int devices;
     OK(hipGetDeviceCount(&devices));
+    beside_reset(devices - 1);
     before_reset();
+    located_pools(devices - 1);
+    host_extension();
     plain();
     on_the_host();
     refused();

@@ -1,6 +1,11 @@
 /* Each way to allocate and free through Level Zero. With an argument, also what needs another's memory or a newer driver. */
 #include "expect.h"
 #include <level_zero/ze_api.h>
+#ifdef BY_TABLES
+#include "level_zero_tables.h"
+#else
+#define fetch_tables()
+#endif
 
 static const ze_device_mem_alloc_desc_t ON_DEVICE = {ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC};
 static const ze_host_mem_alloc_desc_t ON_HOST = {ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
@@ -62,15 +67,31 @@ SCENE existing_memory(void) {
     RETURNS(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, zeMemAllocDevice(context, &ON_DEVICE, MIB << 30, 0, devices[0], &address));
 }
 
+/* These are newer than the header: an image over a block, as a bindless one asks for it, and layouts of 3 components. */
+SCENE newer_images(void) {
+    ze_image_handle_t image;
+    OK(zeMemAllocDevice(context, &ON_DEVICE, 6400, 0, devices[0], &address));
+    struct { int type; void *next, *block; } pitched = {0x2001f, NULL, address};
+    struct { int type; void *next; uint32_t flags; } bindless = {0x2001e, &pitched, 1};
+    ze_image_desc_t descriptor = {ZE_STRUCTURE_TYPE_IMAGE_DESC, &bindless, .type = ZE_IMAGE_TYPE_2D, .width = 10, .height = 10};
+    OK(zeImageCreate(context, devices[0], &descriptor, &image));
+    OK(zeImageDestroy(image));
+    bindless.next = NULL;
+    for (descriptor.format.layout = 43; descriptor.format.layout <= 45; descriptor.format.layout++)
+        OK(zeImageCreate(context, devices[0], &descriptor, &image));
+    EXPECT("device", 4, 6400 + 100 * (3 + 6 + 12), 6400 + 100 * (3 + 6 + 12));
+}
+
 int main(int count, char **words) {
     uint32_t device_count = 2;
     OK(zeInit(0));
+    fetch_tables();
     OK(zeDriverGet(&(uint32_t){1}, &driver));
     OK(zeDeviceGet(driver, &device_count, devices));
     new_context();
     plain();
     physical();
     images();
-    if (count > 1) existing_memory();
+    if (count > 1) existing_memory(), newer_images();
     destroyed_context(device_count - 1);
 }

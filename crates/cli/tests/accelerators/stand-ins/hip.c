@@ -48,6 +48,14 @@ hipError_t hipMallocFromPoolAsync(void **address, size_t bytes, hipMemPool_t poo
 hipError_t hipFreeAsync(void *address, hipStream_t stream) { return hipFree(address); }
 hipError_t hipMemPoolCreate(hipMemPool_t *pool, const hipMemPoolProps *properties) HANDLE(pool)
 
+/* These are newer than the header. */
+hipError_t hipExtHostAlloc(void **address, size_t bytes, unsigned flags) { return hipHostMalloc(address, bytes, flags); }
+hipError_t hipMemGetDefaultMemPool(hipMemPool_t *pool, hipMemLocation *location, hipMemAllocationType type) HANDLE(pool)
+hipError_t hipMemGetMemPool(hipMemPool_t *pool, hipMemLocation *location, hipMemAllocationType type) HANDLE(pool)
+hipError_t hipGraphAddMemAllocNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t count, void *parameters) HANDLE(node)
+hipError_t hipGraphLaunch_spt(hipGraphExec_t graph, hipStream_t stream) OK()
+hipError_t hipDeviceGetGraphMemAttribute(int device, int attribute, void *bytes) OK(*(uint64_t *)bytes = attribute == 3 ? 32 << 20 : 0)
+
 hipError_t hipMallocArray(hipArray **array, const hipChannelFormatDesc *format, size_t width, size_t height, unsigned flags) HANDLE(array)
 hipError_t hipMalloc3DArray(hipArray **array, const hipChannelFormatDesc *format, hipExtent extent, unsigned flags) HANDLE(array)
 hipError_t hipMallocMipmappedArray(hipMipmappedArray_t *array, const hipChannelFormatDesc *format, hipExtent extent, unsigned levels,

@@ -48,8 +48,19 @@ fn an_invalid_request_for_shared_memory_is_no_failed_allocation() {
 
 #[test]
 fn hip_is_exact_and_keeps_its_last_error() {
-    let report = Lab::with(&[StandIn::Hip]).check("build hip.c -lamdhip64 && profile ./program", 9);
+    let report = Lab::with(&[StandIn::Hip]).check("build hip.c -lamdhip64 && profile ./program", 13);
     assert_eq!(report.assert_complete().0["failed_allocations"][0]["largest_bytes"], 1u64 << 50);
+}
+
+#[test]
+fn a_hip_graph_on_the_threads_own_stream_shows_what_it_reserved() {
+    let lab = Lab::with(&[StandIn::Hip]);
+    lab.ok("build hip_graph.c -lamdhip64 && profile ./program");
+    let report = lab.report();
+    assert_eq!(
+        report.assert_misses("graph_memory").processes()[0]["devices"][0]["graph_peak_bytes"],
+        32 * MIB
+    );
 }
 
 #[test]
@@ -67,7 +78,7 @@ for allocate in hip.hipMalloc, hip.hipHostMalloc: print(allocate(ctypes.byref(ad
 #[test]
 fn level_zero_is_exact_through_the_real_loader() {
     let report =
-        Lab::with(&[StandIn::LevelZero]).check("build level_zero.c -lze_loader && profile ./program all", 7);
+        Lab::with(&[StandIn::LevelZero]).check("build level_zero.c -lze_loader && profile ./program all", 8);
     let devices = list(&report.assert_complete().processes()[0]["devices"]);
     let names: Vec<_> = devices.iter().map(|device| device["name"].as_str()).collect();
     assert_eq!(names, [Some("Stand-in 0"), Some("Stand-in 1"), None]);
@@ -75,6 +86,19 @@ fn level_zero_is_exact_through_the_real_loader() {
         report.0["failed_allocations"][0]["device"],
         serde_json::json!({"api": "level-zero", "index": 0})
     );
+}
+
+#[test]
+fn level_zeros_tables_are_counted_and_are_no_bypass() {
+    let lab = Lab::with(&[StandIn::LevelZero]);
+    lab.ok("build level_zero.c -DBY_TABLES -lze_loader");
+    // The loader puts its own functions in the tables where there is a layer, or more than one driver.
+    for setting in ["", "THEN_DLSYM=1", "ZE_ENABLE_LOADER_INTERCEPT=1", "ZE_ENABLE_TRACING_LAYER=1"] {
+        let report = lab.check(&format!("{setting} profile ./program all"), 8);
+        assert_eq!(report.assert_complete().processes()[0]["devices"][1]["name"], "Stand-in 1");
+    }
+    lab.ok("TABLES_FROM=./libstand-in-ze.so profile ./program");
+    lab.report().assert_misses("accelerator_bypassed");
 }
 
 #[test]

@@ -19,6 +19,7 @@ pub static FUNCTIONS: &[Function] = &[
     row(c"hipMallocManaged", |request| shared::allocate(request, Managed)),
     row(c"hipHostMalloc", |request| shared::allocate(request, Pinned)),
     row(c"hipHostAlloc", |request| shared::allocate(request, Pinned)),
+    row(c"hipExtHostAlloc", |request| shared::allocate(request, Pinned)),
     row(c"hipMallocHost", |request| shared::allocate(request, Pinned)),
     row(c"hipMemAllocHost", |request| shared::allocate(request, Pinned)),
     row(c"hipFree", shared::free),
@@ -35,6 +36,8 @@ pub static FUNCTIONS: &[Function] = &[
     row(c"hipMemPoolDestroy", shared::destroy_pool),
     row(c"hipDeviceGetDefaultMemPool", shared::get_device_pool),
     row(c"hipDeviceGetMemPool", shared::get_device_pool),
+    row(c"hipMemGetDefaultMemPool", shared::get_located_pool),
+    row(c"hipMemGetMemPool", shared::get_located_pool),
     // Virtual memory.
     row(c"hipMemCreate", create_physical),
     row(c"hipMemRelease", shared::release_physical),
@@ -65,6 +68,7 @@ pub static FUNCTIONS: &[Function] = &[
     row(c"hipGraphAddMemAllocNode", shared::add_allocation_node),
     row(c"hipGraphAddNode", |request| shared::add_node(request, 4)),
     row(c"hipGraphLaunch", shared::launch_graph),
+    row(c"hipGraphLaunch_spt", shared::launch_graph),
 ];
 
 /// `(address and pitch out, extent)`.
@@ -90,7 +94,13 @@ fn create_physical(request: &Request) -> Decision {
     shared::create_physical(request, if is_early { 4 } else { shared::PROPERTIES_LOCATION_OFFSET })
 }
 
+/// Unlike CUDA's reset, it also destroys the device's pools, with the blocks that are in use.
 fn reset_device(request: &Request) -> Decision {
-    let context = shared::current_place(request, Device).context;
-    request.tear_down(|| Some(context))
+    let current = shared::current_place(request, Device);
+    request.ledger().ending(|ending| {
+        request.then(|| {
+            ending.end_context(request.api(), current.context);
+            ending.end_pooled(request.api(), current.device)
+        })
+    })
 }

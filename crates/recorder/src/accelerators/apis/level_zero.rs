@@ -1,4 +1,6 @@
-//! Level Zero, at its loader.
+//! Level Zero, at its loader: the functions that it exports, and the same functions in its dispatch tables.
+
+use core::ffi::CStr;
 
 use memline_layout::BlindSpot;
 use memline_layout::MemoryKind::{self, Device, Managed, Pinned, Registered};
@@ -17,6 +19,10 @@ const NAME_WORD: usize = 14;
 /// The extensions by which a descriptor names memory that exists already: another's, and the program's own.
 const IMPORTS: [u32; 2] = [0x19, 0x22];
 const SYSTEM_MEMORY: u32 = 0x0002_0037;
+/// The extension that lays an image over a block from `zeMemAllocDevice`.
+const PITCHED_IMAGE: u32 = 0x0002_001f;
+/// The version of the API that added `zeMemFreeExt`. An older caller's table ends before that entry.
+const FREE_EXT_VERSION: u32 = 1 << 16 | 3;
 const MAX_EXTENSIONS: usize = 32;
 const PHYSICAL_ON_HOST: u32 = 2;
 
@@ -33,8 +39,49 @@ pub static FUNCTIONS: &[Function] = &[
     row(c"zePhysicalMemCreate", create_physical),
     row(c"zePhysicalMemDestroy", |request| request.free(Space::Object, request.argument(1))),
     row(c"zeContextDestroy", |request| request.tear_down(|| Some(request.argument(0)))),
-    row(c"zeGetMemProcAddrTable", |request| request.only_for_loaders()),
+    // Dispatch tables, with the index of each counted function in ze_ddi.h.
+    row(c"zeGetDeviceProcAddrTable", |request| {
+        get_table(request, [(0, c"zeDeviceGet"), (1, c"zeDeviceGetSubDevices")])
+    }),
+    row(c"zeGetMemProcAddrTable", |request| {
+        get_table(
+            request,
+            [
+                (0, c"zeMemAllocShared"),
+                (1, c"zeMemAllocDevice"),
+                (2, c"zeMemAllocHost"),
+                (3, c"zeMemFree"),
+                (9, c"zeMemFreeExt"),
+            ],
+        )
+    }),
+    row(c"zeGetImageProcAddrTable", |request| {
+        get_table(request, [(1, c"zeImageCreate"), (2, c"zeImageDestroy")])
+    }),
+    row(c"zeGetPhysicalMemProcAddrTable", |request| {
+        get_table(request, [(0, c"zePhysicalMemCreate"), (1, c"zePhysicalMemDestroy")])
+    }),
+    row(c"zeGetContextProcAddrTable", |request| get_table(request, [(1, c"zeContextDestroy")])),
 ];
+
+/// `(version, table out)`. Puts wrappers in the table's `entries`, so that calls through it count too. The static
+/// loader in Intel's SYCL runtime fetches every table, and then replaces each entry by `dlsym`.
+fn get_table<const N: usize>(request: &Request, entries: [(u64, &CStr); N]) -> Decision {
+    // A driver that exports only tables cannot be asked about its devices, and a loader would misread its handles.
+    if request.is_from_driver() || !request.library_defines(c"zeDeviceGetProperties") {
+        return request.only_for_loaders();
+    }
+    let is_asked_for =
+        |&(_, name): &(_, &CStr)| name != c"zeMemFreeExt" || request.argument(0) as u32 >= FREE_EXT_VERSION;
+    request.then(|| {
+        for (index, name) in entries.into_iter().filter(is_asked_for) {
+            let address = request.argument(1).wrapping_add(index * 8);
+            // SAFETY: the entry is inside the table that the loader has just written.
+            unsafe { request.wrap_at(address, super::named(request.api(), name)?) };
+        }
+        Some(())
+    })
+}
 
 fn device(request: &Request, handle: u64) -> devices::Device {
     let listed = request.ledger().place(request.key(Space::Device, handle));
@@ -98,7 +145,7 @@ fn allocate(
 /// `(context, device, descriptor, image out)`.
 fn create_image(request: &Request) -> Decision {
     let descriptor = request.argument(2);
-    if is_extended(request, descriptor, &IMPORTS) {
+    if is_extended(request, descriptor, &IMPORTS) || is_extended(request, descriptor, &[PITCHED_IMAGE]) {
         return request.pass();
     }
     let shape = request.read::<[u32; 18]>(descriptor).and_then(|words| {

@@ -157,9 +157,17 @@ impl Library {
     /// # Safety
     /// It must be loaded, as it is during a call to it.
     pub unsafe fn function(&self, name: &CStr) -> Option<usize> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.own_function(name) }.or_else(|| loader::first_definition(name))
+    }
+
+    /// Its function `name`, if it defines that itself.
+    ///
+    /// # Safety
+    /// It must be loaded, as it is during a call to it.
+    pub unsafe fn own_function(&self, name: &CStr) -> Option<usize> {
         // SAFETY: the loader keeps the map for as long as the library.
-        let own = unsafe { self.map.load(Acquire).as_ref() }?.symbols().find_function(name);
-        own.map(|definition| definition.address()).or_else(|| loader::first_definition(name))
+        Some(unsafe { self.map.load(Acquire).as_ref() }?.symbols().find_function(name)?.address())
     }
 
     /// What to give the program in place of `address`, which this library has said is `function`.

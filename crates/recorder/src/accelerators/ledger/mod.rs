@@ -236,6 +236,13 @@ impl Ending<'_> {
         self.end_all(keys, |entry| matches!(entry, Entry::Block { place, .. } if is_in_it(place)))
     }
 
+    /// Ends the blocks that came from the pools of a device. They are those with an address and no context.
+    pub fn end_pooled(&self, api: Api, device: Device) -> Option<()> {
+        let keys = Key(api, Space::Pointer, 0).raw()..=Key(api, Space::Pointer, u64::MAX).raw();
+        let is_in_them = |place: Place| place.context == 0 && place.device.number == device.number;
+        self.end_all(keys, |entry| matches!(entry, Entry::Block { place, .. } if is_in_them(place)))
+    }
+
     fn end_all(&self, keys: RangeInclusive<keyed::Key>, is_affected: impl Fn(Entry) -> bool) -> Option<()> {
         self.ledger.open(|open| {
             let mut next = *keys.start();

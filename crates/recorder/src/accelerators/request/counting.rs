@@ -50,10 +50,15 @@ impl Request<'_> {
         })
     }
 
+    /// Whether the caller is itself a loader, a layer or a driver.
+    pub fn is_from_driver(&self) -> bool {
+        Object::containing(return_address(self.call.caller))
+            .is_some_and(|object| entry::driver_in(&object).is_some())
+    }
+
     /// Passes a call by which a loader gets a driver's functions. Any other caller bypasses the loader, and us.
     pub fn only_for_loaders(&self) -> Decision {
-        let caller = Object::containing(return_address(self.call.caller));
-        if caller.and_then(|object| entry::driver_in(&object)).is_none() {
+        if !self.is_from_driver() {
             self.mark(BlindSpot::UnwrappedDriver);
         }
         self.pass()

@@ -174,9 +174,24 @@ impl<'a> Request<'a> {
 
     /// Wraps the function that a successful look-up has stored where argument `index` points.
     pub fn wrap_output(&self, index: usize, function: &'static Function) -> Option<()> {
-        let wrapper = self.wrap(self.output(index)?, function);
         // SAFETY: the driver has just written that word.
-        unsafe { (self.argument(index) as *mut u64).write_unaligned(wrapper) };
+        unsafe { self.wrap_at(self.argument(index), function) }
+    }
+
+    /// Replaces the pointer to `function` that is at `address` with one to its wrapper.
+    ///
+    /// # Safety
+    /// The word must be one that the driver has been given to write.
+    pub unsafe fn wrap_at(&self, address: u64, function: &'static Function) -> Option<()> {
+        let wrapper = self.wrap(self.read(address)?, function);
+        // SAFETY: passed on to the caller.
+        unsafe { (address as *mut u64).write_unaligned(wrapper) };
         Some(())
+    }
+
+    /// Whether the library that is being called has a function `name` of its own.
+    pub fn library_defines(&self, name: &CStr) -> bool {
+        // SAFETY: the library is being called.
+        unsafe { self.library.own_function(name) }.is_some()
     }
 }
