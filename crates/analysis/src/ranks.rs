@@ -19,6 +19,14 @@ pub struct Roll {
 
 /// Sets the rank of each of `members`, which are in order. `None` if the profile is of no job.
 pub(crate) fn assign(members: &mut [Member], runs: &[Run]) -> Option<Roll> {
+    let origins = origins(members, runs);
+    drop_inherited_claims(members, runs, &origins);
+    let outer_launcher = runs.iter().find_map(|run| Some(run.rank?.launcher));
+    for (member, origin) in members.iter_mut().zip(origins) {
+        let by_claim = || member.claim.filter(|claim| Some(claim.launcher) == outer_launcher);
+        member.process.run_rank =
+            origin.and_then(|run| runs[run].rank).or_else(by_claim).map(|rank| rank.number);
+    }
     let claims = members.iter().flat_map(|member| member.claim).chain(runs.iter().flat_map(|run| run.rank));
     let mut by_launcher = BTreeMap::<_, (BTreeSet<u32>, Option<u32>)>::new();
     for claim in claims {
@@ -52,6 +60,37 @@ pub(crate) fn assign(members: &mut [Member], runs: &[Run]) -> Option<Roll> {
     let present: BTreeSet<_> = ranks.into_iter().flatten().collect();
     let end = count.or(present.last().copied()).unwrap_or(0);
     Some(Roll { count, missing: (0..end).filter(|rank| !present.contains(rank)).collect() })
+}
+
+/// For each of `members`, the index of the run that it descends from, if its ancestors are known.
+fn origins(members: &[Member], runs: &[Run]) -> Vec<Option<usize>> {
+    let mut known: FxHashMap<_, _> = runs
+        .iter()
+        .enumerate()
+        .map(|(index, run)| ((run.host.as_str(), run.pid_namespace, run.pid), Some(index)))
+        .collect();
+    let origins = members.iter().map(|Member { process, namespace, .. }| {
+        let key = |pid| (process.host.as_str(), *namespace, pid);
+        let origin = known.get(&key(process.parent_pid)).copied().flatten();
+        known.insert(key(process.pid), origin);
+        origin
+    });
+    origins.collect()
+}
+
+/// A run that is no rank may still have had a rank's variables, as in an interactive shell of Slurm's. They then
+/// mean nothing in its descendants either, unless a launcher among those has given out ranks of the same sort.
+fn drop_inherited_claims(members: &mut [Member], runs: &[Run], origins: &[Option<usize>]) {
+    for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.rank.is_none()) {
+        let descendants = members.iter_mut().zip(origins).filter(|(_, origin)| **origin == Some(index));
+        let mut descendants: Vec<_> = descendants.map(|(member, _)| member).collect();
+        let program = descendants.first().filter(|first| first.process.parent_pid == run.pid);
+        let Some(inherited) = program.and_then(|program| program.claim) else { continue };
+        let mut claims = descendants.iter().filter_map(|member| member.claim);
+        if claims.all(|claim| claim.launcher != inherited.launcher || claim == inherited) {
+            descendants.iter_mut().for_each(|member| _ = member.claim.take_if(|claim| *claim == inherited));
+        }
+    }
 }
 
 /// Ascending `ranks` as `0-3, 7`, with at most `most` stretches.

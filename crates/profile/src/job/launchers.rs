@@ -8,7 +8,8 @@ const RANK: &str = "MEMLINE_RANK";
 const RANKS: &str = "MEMLINE_RANKS";
 /// No job is larger, and a list of missing ranks must fit in memory.
 pub(super) const MAX_RANKS: u32 = 1 << 24;
-/// Slurm numbers its own steps, such as a batch script or an interactive shell, from here.
+/// Slurm numbers its own steps, such as a batch script or an interactive shell, from here. Some versions print
+/// them as negative numbers.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
 /// What started a rank. Launchers start one another, and each comes before those that may have started it.
@@ -58,7 +59,8 @@ const CONVENTIONS: [Convention; 8] = {
     }
     [
         of(Explicit, &[RANK], &[RANKS], &[]),
-        of(Torchrun, &["RANK"], &["WORLD_SIZE"], &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"]),
+        // Each node counts its own restarts, so TORCHELASTIC_RESTART_COUNT is no part of the id.
+        of(Torchrun, &["RANK"], &["WORLD_SIZE"], &["TORCHELASTIC_RUN_ID"]),
         of(OpenMpi, &["OMPI_COMM_WORLD_RANK"], &["OMPI_COMM_WORLD_SIZE"], &["PMIX_NAMESPACE"]),
         of(Pmi, &["PMI_RANK", "PMI_ID"], &["PMI_SIZE"], &["I_MPI_HYDRA_UUID"]),
         of(Pmix, &["PMIX_RANK"], &[], &["PMIX_NAMESPACE"]),
@@ -80,8 +82,8 @@ impl Convention {
             // RANK is too common a name to mean anything by itself.
             Launcher::Torchrun => variables("TORCHELASTIC_RUN_ID").is_some(),
             // A batch script has a rank and a size too, and is the only one of its kind.
-            Launcher::Slurm => match number(&["SLURM_STEP_ID"]) {
-                Some(step) => step < FIRST_SPECIAL_STEP,
+            Launcher::Slurm => match variables("SLURM_STEP_ID") {
+                Some(step) => step.parse().is_ok_and(|step: u32| step < FIRST_SPECIAL_STEP),
                 None => variables("SLURM_STEP_NUM_TASKS").is_some() || variables("SLURM_JOB_ID").is_none(),
             },
             _ => true,
@@ -188,7 +190,7 @@ mod tests {
             (
                 "RANK=1 WORLD_SIZE=12 TORCHELASTIC_RUN_ID=x TORCHELASTIC_RESTART_COUNT=3",
                 (Torchrun, 1, Some(12)),
-                Some("x.3"),
+                Some("x"),
             ),
             ("MEMLINE_RANK=0 MEMLINE_RANKS=13", (Explicit, 0, Some(13)), None),
         ];
@@ -216,7 +218,10 @@ mod tests {
     fn a_batch_script_a_stray_rank_and_an_opt_out_are_no_ranks() {
         let batch = "SLURM_PROCID=0 SLURM_NTASKS=64 SLURM_JOB_ID=900";
         let shell = format!("{batch} SLURM_STEP_ID=4294967290");
-        for text in [batch, &shell, "RANK=1 WORLD_SIZE=2", "PMI_RANK=x", "PMI_RANK=1 MEMLINE_RANK=none"] {
+        let newer_shell = format!("{batch} SLURM_STEP_ID=-6 SLURM_STEP_NUM_TASKS=1");
+        for text in
+            [batch, &shell, &newer_shell, "RANK=1 WORLD_SIZE=2", "PMI_RANK=x", "PMI_RANK=1 MEMLINE_RANK=none"]
+        {
             assert_eq!((Rank::find(&variables(text)), logged_rank(text)), (Ok(None), None), "{text}");
         }
     }

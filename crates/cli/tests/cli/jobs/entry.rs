@@ -126,3 +126,16 @@ fn ranks_in_containers_with_the_same_process_numbers_are_kept_apart() {
     scratch.sh(&format!("mkfifo gate; for rank in 0 1; do {rank} & done; {both}; wait")).succeeded();
     assert_eq!(by_rank(scratch.report().assert_complete(), "exit_code"), [0, 1]);
 }
+
+#[test]
+fn torchruns_ranks_meet_whatever_their_nodes_restart_counts_and_a_restart_is_another_run() {
+    let scratch = Scratch::new();
+    let rank = "TORCHELASTIC_RESTART_COUNT=$((MASTER_PORT + RANK)) memline run true";
+    let script = format!(
+        "export TORCHELASTIC_RUN_ID=train WORLD_SIZE=2 RANK=0 MASTER_PORT=1; {rank}
+        MASTER_PORT=2; for RANK in 1 0; do {rank}; done; mv memline.true.train-2 profile"
+    );
+    assert_eq!(summaries(&scratch.sh(&script).succeeded()), 1);
+    assert_eq!(scratch.find("memline.*"), ["./memline.true.train"]);
+    assert_eq!(by_rank(scratch.report().assert_complete(), "rank"), [0, 1]);
+}

@@ -4,6 +4,7 @@ mod collectives;
 mod entry;
 mod kills;
 mod mpi;
+mod slurm;
 
 use serde_json::Value;
 

@@ -1,5 +1,7 @@
 //! What the launcher that started this `memline run`, if one did, says about the job.
 
+mod slurm;
+
 use std::os::fd::RawFd;
 
 use memline_profile::{BadRank, Job, Launcher, Rank};
@@ -28,10 +30,14 @@ fn variable(name: &str) -> Option<String> {
 impl Membership {
     /// Finds it, in the job that the user may have given a `name`.
     pub fn find(name: Option<&str>) -> Result<Option<Self>, BadRank> {
-        let Some(rank) = Rank::find(&variable)? else { return Ok(None) };
+        let Some(rank) = Rank::find(&variable)?.filter(|&rank| !is_merely_inherited(rank)) else {
+            return Ok(None);
+        };
         let given = Rank::job_id(&variable);
         let clue = match rank.launcher() {
             Launcher::OpenMpi => variable(OPEN_MPI_KEY),
+            // torchrun's id outlasts a restart, and its workers mostly meet at a new port each time.
+            Launcher::Torchrun => variable("MASTER_PORT"),
             Launcher::Pmi if given.is_none() => hydra_control_port(),
             _ => None,
         };
@@ -42,6 +48,21 @@ impl Membership {
         let key = [name, given.as_deref(), checksum.as_deref()].map(Option::unwrap_or_default).join("\n");
         Ok(Some(Self { rank, job: Job::new(key, rank.count), id }))
     }
+}
+
+/// Whether `rank` is one that Slurm gave to an interactive shell or left to a batch script, itself or through PMI.
+fn is_merely_inherited(rank: Rank) -> bool {
+    let is_from_slurm = |task: &slurm::Task| {
+        let original = |name: &str| task.original(name);
+        match rank.launcher() {
+            Launcher::Slurm => true,
+            Launcher::Pmi | Launcher::Pmix => {
+                Rank::find(&original) == Ok(Some(rank)) && Rank::job_id(&original) == Rank::job_id(&variable)
+            }
+            _ => false,
+        }
+    };
+    slurm::Task::first(&variable).is_some_and(|task| task.has_no_fellows() && is_from_slurm(&task))
 }
 
 /// Hydra has no job id. But on every host, its proxy is told the one `HOST:PORT` at which `mpiexec` listens.
