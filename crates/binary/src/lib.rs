@@ -21,7 +21,7 @@ pub mod spelling;
 mod symbol_table;
 mod symbols;
 
-pub use allocators::{AllocatorSymbols, allocator_symbols};
+pub use allocators::*;
 pub use identity::{FileStamp, ModuleIdentity, OpenError};
 pub use locator::Locator;
 pub use symbols::{Detail, Frame, Symbols};
