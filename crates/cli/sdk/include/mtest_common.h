@@ -55,6 +55,13 @@ void MTestFreeStringList(char **items, int count);
 mtest_mem_type_e MTest_memtype_random(void);
 const char *MTest_memtype_name(mtest_mem_type_e type);
 
+/* 1 for a predefined datatype, and 0 for a derived one. */
+static __inline__ int MTestIsBasicDtype(MPI_Datatype type) {
+    int integers, addresses, datatypes, combiner;
+    return MPI_Type_get_envelope(type, &integers, &addresses, &datatypes, &combiner) == MPI_SUCCESS &&
+           combiner == MPI_COMBINER_NAMED;
+}
+
 /* 1 GiB, or the bytes in MPITEST_MAXBUFFER. */
 MPI_Aint MTestDefaultMaxBufferSize(void);
 

@@ -5,6 +5,7 @@ mod arguments;
 mod blocks;
 mod buffers;
 mod contents;
+mod datatypes;
 mod memory_types;
 mod mpi;
 mod pools;

@@ -1,6 +1,7 @@
 //! The test kit, as programs in C and C++ use it.
 
 mod memory;
+mod mpich_suite;
 mod pools;
 mod sweep;
 

@@ -68,3 +68,11 @@ fn each_rank_gets_its_affinity_mask() {
         .said(1, "Unrecognized device affinity CONTIGUOUS_SUBDEVICE\n");
     masks("Contiguous_Device", 2, 0, "NO_RANK").said(1, "Unrecognized device affinity Contiguous_Device\n");
 }
+
+#[test]
+fn predefined_datatypes_are_basic_under_both_mpis() {
+    for (mpi, definition) in [MPICH, OPEN_MPI].into_iter().flat_map(|mpi| [(mpi, ""), (mpi, "-DDECLARED")]) {
+        let scratch = built(&format!("{} -Wall -Werror {definition}", mpi.compiler), &["basic_types.c"]);
+        launch(&scratch, &format!("{} -n 1 ./program", mpi.local)).succeeded();
+    }
+}
