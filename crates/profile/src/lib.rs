@@ -21,7 +21,7 @@ mod store;
 
 pub use error::Error;
 pub use identity::identity;
-pub use job::{BadRank, Job, Launcher, Tournament};
+pub use job::{BadRank, BudgetFile, Job, Launcher, RankBudget, Tournament};
 pub use live::{Head, LiveDirectory, LiveName, LiveView, Neighbours};
 pub use memline_layout::{
     Api, BlindSpot, MAX_STACK_DEPTH, Misuse, Obstacle, ProcMetrics, TraceLog, Traced, runtimes,

@@ -15,6 +15,7 @@ use crate::{Error, Run, Store};
 
 /// A rank gives up when other jobs have taken the profile from under it this often.
 const MAX_ATTEMPTS: usize = 4;
+const RECORD_STEM: &str = "job-";
 
 /// What tells one job from another.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -31,7 +32,7 @@ pub struct Job {
 
 /// The stem of the record that begins `generation`. The first is rewritten to be a short cut to the latest.
 fn record_stem(generation: u32) -> String {
-    format!("job-{generation}")
+    format!("{RECORD_STEM}{generation}")
 }
 
 impl Job {
@@ -112,8 +113,8 @@ impl Job {
         root.write(&first, JOB, &record)?;
         let kept = [first, record_stem(generation), record_stem(generation.saturating_add(1))];
         let is_old = |name: &String| match name.strip_suffix(JOB).and_then(|rest| rest.strip_suffix('.')) {
-            Some(stem) => !kept.iter().any(|kept| kept == stem),
-            None => !Store::is_partial(name) && Store::latest_generation(&[name]) < generation,
+            Some(stem) if stem.starts_with(RECORD_STEM) => !kept.iter().any(|kept| kept == stem),
+            _ => !Store::is_partial(name) && Store::latest_generation(&[name]) < generation,
         };
         // What cannot be removed does no harm: readers take only the latest generation.
         let _ = root.remove(&root.file_names()?.into_iter().filter(is_old).collect::<Vec<_>>());

@@ -11,6 +11,7 @@ use crate::store::MARK;
 use crate::{Rank, Store};
 
 const SUMMARY: &str = "summary-0";
+const LEFT_EARLY: &str = "early-0";
 
 /// One rank's part in the choice.
 pub struct Tournament<'a> {
@@ -41,6 +42,17 @@ impl<'a> Tournament<'a> {
     /// Whether the job has a known size, and a rank that this one would meet is not in the profile yet.
     pub fn lacks_a_rival(&self) -> bool {
         self.rank.count.is_some() && self.rounds().any(|(_, first_rival)| !self.store.has_rank(first_rival))
+    }
+
+    /// Notes that this rank ends while it lacks a rival. If that never comes, no rank will be the last.
+    pub fn leave_early(&self) {
+        self.mark(LEFT_EARLY);
+    }
+
+    /// Whether a rank has left early, and some rank of the job is still not in the profile.
+    pub fn may_have_no_last(&self) -> bool {
+        self.store.file(LEFT_EARLY, MARK).exists()
+            && (0..self.rank.count.unwrap_or(0)).any(|number| !self.store.has_rank(number))
     }
 
     /// The rounds in which this rank has rivals, and the lowest rank among them.
