@@ -7,7 +7,7 @@ use memline_profile::{Api, DriverUse, Image};
 
 use crate::frames::file_name;
 use crate::process::text;
-use crate::{CallTree, Kind, Memory, Site, StackId, Totals, Warning};
+use crate::{CallTree, Kind, Memory, Notice, Site, StackId, Totals, Warning};
 
 /// The recorder keeps no more.
 const MAX_HOLDERS: usize = 5;
@@ -122,18 +122,16 @@ impl CallTree {
 }
 
 /// Says that the sites of a framework are those of its cache.
-pub(crate) fn about_frameworks(sites: &[Site], stacks: &CallTree) -> impl Iterator<Item = Warning> {
+pub(crate) fn about_frameworks(sites: &[Site], stacks: &CallTree) -> impl Iterator<Item = Notice> {
     let codes =
         sites.iter().filter(|site| Kind::Gpu.includes(site.kind)).flat_map(|site| stacks.codes(site.stack));
     let modules: BTreeSet<_> = codes.map(|code| stacks.stacks.code_modules[code as usize]).collect();
     let has = move |part: &&str| {
         modules.iter().any(|&module| file_name(&stacks.modules[module as usize].path).contains(part))
     };
-    FRAMEWORKS.into_iter().filter(move |(parts, ..)| parts.iter().any(&has)).map(|(_, name, setting)| Warning {
-        code: "framework_cache",
-        message: format!(
+    FRAMEWORKS.into_iter().filter(move |(parts, ..)| parts.iter().any(&has)).map(|(_, name, setting)| {
+ Warning::FrameworkCache.notice(format!(
             "{name} keeps accelerator memory in a cache: a site is where the cache grew, not a tensor, and what is left at exit is no leak; to see each tensor, set {setting}"
-        ),
-        incomplete: false,
+        ))
     })
 }

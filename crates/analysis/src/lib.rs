@@ -28,7 +28,7 @@ mod sampling;
 mod warnings;
 
 pub use devices::{Device, DeviceId, Holders};
-pub use frames::{CallTree, Frame, StackId};
+pub use frames::*;
 pub use growth::Growth;
 pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
@@ -46,7 +46,7 @@ pub use ranks::{Roll, rank_list};
 pub use regions::{MergedRegion, RegionMemory, RegionPath, RegionPaths};
 pub use resident::{PeakEvidence, Rss};
 pub use sampling::Sampling;
-pub use warnings::Warning;
+pub use warnings::{Caveat, Figures, Notice, Reach, Warning};
 
 /// A kind of memory, a whole call stack and the open regions, with its figures summed over the processes.
 #[derive(Clone, Copy, Debug)]
@@ -113,13 +113,18 @@ pub struct Analysis {
     /// The nestings that sites and processes refer to.
     pub region_paths: RegionPaths,
     /// What the reader should know, most serious first. They concern the whole profile.
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<Notice>,
 }
 
 impl Analysis {
     /// Whether everything was seen.
     pub fn is_complete(&self) -> bool {
-        self.warnings.iter().all(|warning| !warning.incomplete)
+        self.blind_spots().next().is_none()
+    }
+
+    /// The warnings which say that something could not be seen.
+    pub fn blind_spots(&self) -> impl Iterator<Item = &Notice> {
+        self.warnings.iter().filter(|notice| notice.warning.is_incomplete())
     }
 
     /// How `kind` was sampled, if its figures are estimates.

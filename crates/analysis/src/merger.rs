@@ -61,6 +61,7 @@ pub struct Merger {
     members: Vec<Member>,
     evidence: Evidence,
     sampling: Option<Sampling>,
+    ignores_resets: bool,
 }
 
 impl Merger {
@@ -69,9 +70,17 @@ impl Merger {
         Self { query, ..Self::default() }
     }
 
+    /// Has regions keep the passes that came before the program reset their figures, as a gate needs.
+    pub fn ignoring_resets(self) -> Self {
+        Self { ignores_resets: true, ..self }
+    }
+
     /// Adds one image.
     pub fn add(&mut self, image: &Image) {
         let mut process = process_of(image);
+        if self.ignores_resets {
+            process.regions = regions::of_image(image, true);
+        }
         self.sampling = self.sampling.max(sampling_of(image));
         let paths = self.region_paths.add(&image.regions);
         process.open_regions = image.regions.open_paths.iter().map(|&path| paths[path as usize]).collect();
@@ -169,7 +178,7 @@ impl Merger {
 
     /// Names the stacks, applies the filters that need names, and works out what could not be seen.
     pub fn finish(self, contents: &Contents) -> Analysis {
-        let Self { query, interner, region_paths, sites, members, evidence, sampling } = self;
+        let Self { query, interner, region_paths, sites, members, evidence, sampling, .. } = self;
         let mut members = family::assemble(members, &contents.runs);
         let roll = ranks::assign(&mut members, &contents.runs);
         let nodes = nodes::assemble(&mut members, &contents.runs);

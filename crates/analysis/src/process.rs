@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Arena, Backing, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site, StackId, Totals,
-    TraceLog,
+    Arena, Backing, Caveat, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site, StackId,
+    Totals, TraceLog,
 };
+
+/// Less memory than this outside the heap is what any runtime keeps.
+const NOTABLE_OUTSIDE_HEAP_BYTES: u64 = 16 << 20;
 
 /// How a process image ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,6 +115,8 @@ pub struct Process {
     pub seen: bool,
     /// Whether calls of its own are known to be missing from `memory`.
     pub partial: bool,
+    /// The warnings that are about it.
+    pub caveats: Vec<Caveat>,
     /// Whether its figures were read while it ran.
     pub approximate: bool,
     /// Its figures, for each kind that it was seen to use.
@@ -157,6 +162,12 @@ impl Process {
     /// Its figures for `kind`, which are zero if it was not seen to use any.
     pub fn totals(&self, kind: Kind) -> Totals {
         self.memory.get(&kind).map(|memory| memory.totals).unwrap_or_default()
+    }
+
+    /// Its resident anonymous memory that is not heap, if that is both large and more than the heap.
+    pub fn outside_heap_bytes(&self) -> Option<u64> {
+        let bytes = self.rss.filter(|_| self.seen)?.outside_heap_bytes();
+        (bytes > NOTABLE_OUTSIDE_HEAP_BYTES.max(self.totals(Kind::Heap).at_peak_bytes)).then_some(bytes)
     }
 
     /// Its RSS when it was last sampled, or 0.

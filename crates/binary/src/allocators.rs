@@ -1,25 +1,120 @@
-//! Spots, from a module's symbol tables, allocators that are reached without passing through `malloc`.
+//! Spots, from a module's symbols and strings, allocators that are reached without passing through `malloc`.
 
 use std::collections::BTreeSet;
 
-use object::{Object, ObjectSymbol};
+use memchr::memmem;
+use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::demangle::without_clone_suffixes;
 use crate::identity::ModuleIdentity;
 use crate::symbol_table::{is_defined_function, without_version};
 
-/// What a module's own symbol tables say about allocators that bypass `malloc`. Both lists are sorted.
+/// What a module says about allocators that bypass `malloc`. Both lists are sorted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AllocatorSymbols {
     /// Allocator entry points that the module calls in another module, such as `mallocx` or `__libc_malloc`.
     pub imported: Vec<String>,
-    /// Functions which show that an allocator is linked into the module, such as `_rjem_malloc`.
+    /// Signs that an allocator is linked into the module, which [`Allocator::shown_by`] reads: functions such as
+    /// `_rjem_malloc`, and the names of allocators whose strings it has. Also `malloc` and `mmap`, if it exports them.
     pub defined: Vec<String>,
 }
 
-/// The prefixes that allocators put before the verbs below. jemalloc has two besides none at all,
-/// `scalable_` is oneTBB's and `rp` is rpmalloc's.
-const PREFIXES: &[&str] = &["je_", "_rjem_", "mi_", "tc_", "rp", "sn_", "scalable_"];
+/// An allocator, or a runtime with a garbage-collected heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Allocator {
+    /// jemalloc.
+    Jemalloc,
+    /// mimalloc.
+    Mimalloc,
+    /// gperftools' tcmalloc.
+    Tcmalloc,
+    /// oneTBB's scalable allocator.
+    Tbb,
+    /// rpmalloc.
+    Rpmalloc,
+    /// snmalloc.
+    Snmalloc,
+    /// The runtime of Go.
+    Go,
+    /// V8, as in Node.js.
+    V8,
+    /// HotSpot or OpenJ9.
+    Jvm,
+}
+
+/// The prefixes that allocators put before the verbs below. jemalloc may also have none.
+const PREFIXES: &[(&str, Allocator)] = &[
+    ("je_", Allocator::Jemalloc),
+    ("_rjem_", Allocator::Jemalloc),
+    ("mi_", Allocator::Mimalloc),
+    ("tc_", Allocator::Tcmalloc),
+    ("rp", Allocator::Rpmalloc),
+    ("sn_", Allocator::Snmalloc),
+    ("scalable_", Allocator::Tbb),
+];
+
+/// C strings that outlast stripping, renaming and LTO, because the code that starts the allocator uses them.
+/// `$` stands for the terminator, so that memline's own executable does not have them.
+const STRINGS: &[(&str, Allocator)] = &[
+    ("<jemalloc>: Error in munmap(): %s\n$", Allocator::Jemalloc),
+    ("mimalloc: warning: $", Allocator::Mimalloc),
+    ("TCMALLOC_SKIP_SBRK$", Allocator::Tcmalloc),
+    ("TBB_MALLOC_USE_HUGE_PAGES$", Allocator::Tbb),
+    ("v8::HandleScope::CreateHandle()$", Allocator::V8),
+];
+
+/// An allocator gets its memory through one of these. The strings of a file that imports none are not read.
+const SOURCES_OF_MEMORY: &[&str] = &["mmap", "mmap64", "sbrk", "__sbrk", "syscall"];
+/// Go's linker makes these, and `strip` leaves them.
+const GO_SECTIONS: &[&str] = &[".go.buildinfo", ".note.go.buildid"];
+/// Only the virtual machine itself exports this.
+const JVM_ENTRY: &str = "JNI_CreateJavaVM";
+
+impl Allocator {
+    const ALL: [Self; 9] = [
+        Self::Jemalloc,
+        Self::Mimalloc,
+        Self::Tcmalloc,
+        Self::Tbb,
+        Self::Rpmalloc,
+        Self::Snmalloc,
+        Self::Go,
+        Self::V8,
+        Self::Jvm,
+    ];
+
+    /// Its name, which profiles store as a sign of it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Jemalloc => "jemalloc",
+            Self::Mimalloc => "mimalloc",
+            Self::Tcmalloc => "tcmalloc",
+            Self::Tbb => "oneTBB",
+            Self::Rpmalloc => "rpmalloc",
+            Self::Snmalloc => "snmalloc",
+            Self::Go => "Go",
+            Self::V8 => "V8",
+            Self::Jvm => "the JVM",
+        }
+    }
+
+    /// Whether it is a language's runtime.
+    pub fn is_runtime(self) -> bool {
+        matches!(self, Self::Go | Self::V8 | Self::Jvm)
+    }
+
+    /// The allocator that an entry of [`AllocatorSymbols::defined`] is a sign of.
+    pub fn shown_by(sign: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|allocator| allocator.name() == sign).or_else(|| Self::defining(sign))
+    }
+
+    /// The allocator that has a function of this name. Names like `tc_new` and `sn_free` are too likely in
+    /// ordinary code to count.
+    fn defining(function: &str) -> Option<Self> {
+        let split = split(function).filter(|(_, verb)| ALLOCATING.contains(verb) && verb.contains("alloc"));
+        split.map(|(allocator, _)| allocator).or((function == "mallocx").then_some(Self::Jemalloc))
+    }
+}
 
 const ALLOCATING: &[&str] = &[
     "aligned_alloc",
@@ -59,38 +154,42 @@ const UNPREFIXED_JEMALLOC: &[&str] = &["mallocx", "rallocx", "xallocx", "dallocx
 const GLIBC: &[&str] =
     &["__libc_malloc", "__libc_calloc", "__libc_realloc", "__libc_free", "__libc_memalign"];
 
-/// Reads only the module's own symbol tables. Empty if the file is missing or is another build.
+/// Reads only the module's own file. Empty if that is missing or is another build.
 pub fn allocator_symbols(module: &ModuleIdentity) -> AllocatorSymbols {
     let Ok(elf) = module.open_at(&module.path) else { return AllocatorSymbols::default() };
     let file = elf.object();
-    let imports = file.dynamic_symbols().filter(ObjectSymbol::is_undefined);
-    let definitions = file.symbols().chain(file.dynamic_symbols()).filter(is_defined_function);
-    AllocatorSymbols {
-        imported: select(imports, is_entry_point),
-        defined: select(definitions, shows_allocator),
+    let imports = || names(file.dynamic_symbols().filter(ObjectSymbol::is_undefined));
+    let exports = || names(file.dynamic_symbols().filter(is_defined_function));
+    let mut defined: BTreeSet<_> = exports().filter(|name| ["malloc", "mmap"].contains(name)).collect();
+    let functions = names(file.symbols().filter(is_defined_function)).chain(exports());
+    defined.extend(functions.filter(|name| Allocator::defining(name).is_some()));
+    defined.extend(exports().any(|name| name == JVM_ENTRY).then_some(Allocator::Jvm.name()));
+    defined.extend(
+        GO_SECTIONS.iter().any(|name| file.section_by_name(name).is_some()).then_some(Allocator::Go.name()),
+    );
+    if imports().any(|name| SOURCES_OF_MEMORY.contains(&name)) {
+        let strings =
+            file.section_by_name(".rodata").and_then(|section| section.data().ok()).unwrap_or_default();
+        let has = |text: &str| memmem::find(strings, text.replace('$', "\0").as_bytes()).is_some();
+        defined.extend(STRINGS.iter().filter(|(text, _)| has(text)).map(|(_, allocator)| allocator.name()));
     }
+    let imported: BTreeSet<_> = imports().filter(|name| is_entry_point(name)).collect();
+    let owned = |names: BTreeSet<&str>| names.into_iter().map(str::to_owned).collect();
+    AllocatorSymbols { imported: owned(imported), defined: owned(defined) }
 }
 
-fn select<'a>(
-    symbols: impl Iterator<Item = object::Symbol<'a, 'a>>,
-    wanted: fn(&str) -> bool,
-) -> Vec<String> {
-    let names =
-        symbols.filter_map(|symbol| symbol.name().ok()).map(without_version).map(without_clone_suffixes);
-    names.filter(|name| wanted(name)).collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
+fn names<'a>(symbols: impl Iterator<Item = object::Symbol<'a, 'a>>) -> impl Iterator<Item = &'a str> {
+    symbols.filter_map(|symbol| symbol.name().ok()).map(without_version).map(without_clone_suffixes)
 }
 
 fn is_entry_point(name: &str) -> bool {
     GLIBC.contains(&name)
         || UNPREFIXED_JEMALLOC.contains(&name)
-        || verb(name).is_some_and(|verb| ALLOCATING.contains(&verb) || RESIZING_OR_FREEING.contains(&verb))
+        || split(name)
+            .is_some_and(|(_, verb)| ALLOCATING.contains(&verb) || RESIZING_OR_FREEING.contains(&verb))
 }
 
-/// Names like `tc_new` and `sn_free` are too likely in ordinary code to count as evidence.
-fn shows_allocator(name: &str) -> bool {
-    name == "mallocx" || verb(name).is_some_and(|verb| ALLOCATING.contains(&verb) && verb.contains("alloc"))
-}
-
-fn verb(name: &str) -> Option<&str> {
-    PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))
+/// The allocator whose prefix `name` has, and the rest of the name.
+fn split(name: &str) -> Option<(Allocator, &str)> {
+    PREFIXES.iter().find_map(|&(prefix, allocator)| Some((allocator, name.strip_prefix(prefix)?)))
 }

@@ -7,9 +7,9 @@ use memline_analysis::{Kind, Totals};
 use memline_input::{Document, Mistake, Value};
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
-use crate::Snapshot;
 use crate::budget_file::settings;
 use crate::snapshot::{Line, Program, sum};
+use crate::{Metric, Snapshot, Tolerances};
 
 const VERSION_KEY: &str = "memline_baseline";
 const VERSION: u64 = 1;
@@ -38,6 +38,11 @@ impl Snapshot<'_> {
             {
                 let _ = writeln!(text, "{metric} = {figure}");
             }
+            if !program.incomplete.is_empty() {
+                let names =
+                    Vec::from_iter(program.incomplete.iter().map(|metric| toml_string(&metric.to_string())));
+                let _ = writeln!(text, "incomplete = [{}]", names.join(", "));
+            }
             let is_abridged =
                 program.is_abridged || program.owners.values().map(Vec::len).sum::<usize>() > MAX_WHOLE_LINES;
             let is_minor = program.is_minor();
@@ -60,12 +65,25 @@ impl Snapshot<'_> {
         text
     }
 
-    /// Adds the programs that only the baseline in `file` has.
-    pub fn keep_others(&mut self, file: &Document) -> Result<(), Mistake> {
-        for (name, program) in Self::open(file)?.programs {
+    /// Takes over from the `old` baseline each figure of RSS that is still within its tolerance, either way. RSS
+    /// differs in every run, and the file should change only when the program does.
+    pub fn keep_steady_rss(&mut self, old: &Self, tolerances: &Tolerances) {
+        let Some(tolerance) = tolerances.metrics.get(&Metric::RssPeak) else { return };
+        for (name, program) in &mut self.programs {
+            let saved = old.programs.get(name).and_then(|program| *program.figures.get(&Metric::RssPeak)?);
+            if let (Some(saved), Some(Some(figure))) = (saved, program.figures.get_mut(&Metric::RssPeak))
+                && saved.max(*figure) <= tolerance.limit(saved.min(*figure))
+            {
+                *figure = saved;
+            }
+        }
+    }
+
+    /// Adds the programs that only the `old` baseline has.
+    pub fn keep_others(&mut self, old: Self) {
+        for (name, program) in old.programs {
             self.programs.entry(name).or_insert(program);
         }
-        Ok(())
     }
 
     /// The baseline that is saved in `file`.
@@ -92,7 +110,7 @@ impl Snapshot<'_> {
                 _ => return Err(file.unknown_key(key, &["program"])),
             }
         }
-        Ok(Self { subject: None, doubts: Vec::new(), programs })
+        Ok(Self { subject: None, doubts: Vec::new(), flaw: None, programs })
     }
 }
 
@@ -105,6 +123,11 @@ fn read_program<'a>(file: &Document, table: &Value) -> Result<(String, Program<'
                 program.is_abridged =
                     file.scalar(value, |text| text.parse().map_err(|_| "expected true or false".into()))?
             }
+            "incomplete" => {
+                for name in Document::items(value) {
+                    program.incomplete.insert(file.scalar(name, str::parse)?);
+                }
+            }
             "owners" => {
                 has_owners = true;
                 for row in Document::items(value) {
@@ -113,7 +136,9 @@ fn read_program<'a>(file: &Document, table: &Value) -> Result<(String, Program<'
                 }
             }
             _ => {
-                for (metric, _, value) in settings(file, key, value, &["name", "abridged", "owners"])? {
+                for (metric, _, value) in
+                    settings(file, key, value, &["name", "abridged", "incomplete", "owners"])?
+                {
                     program.figures.insert(metric, Some(file.scalar(value, |text| metric.value(text))?));
                 }
             }

@@ -3,13 +3,40 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use memline_analysis::{Kind, Query};
+use memline_analysis::{Kind, Process, Query, rank_list};
 
-use crate::subject::program_name;
+use crate::subject::{command_of, program_name};
 use crate::{Aspect, Metric, Name, Suppressions};
 
 /// A tolerance is kept in millionths, so that a limit is the same whole number everywhere.
 const MILLION: u64 = 1_000_000;
+
+/// RSS varies with the machine and its libraries, and with where pages fall. It may rise by this share of itself
+/// and by this much, unless it is given a tolerance of its own.
+const RSS_MILLIONTHS: u64 = MILLION / 5;
+const RSS_LEAST_BYTES: u64 = 8 << 20;
+/// How many stretches of ranks a scope's text lists.
+const MAX_STRETCHES: usize = 4;
+
+/// Some ranks of a job.
+#[derive(Clone, Debug)]
+pub struct Ranks {
+    numbers: Vec<u32>,
+    text: String,
+}
+
+impl Ranks {
+    /// The ranks with these `numbers`.
+    pub fn new(mut numbers: Vec<u32>) -> Self {
+        numbers.sort_unstable();
+        Self { text: rank_list(&numbers, MAX_STRETCHES), numbers }
+    }
+
+    /// Whether `process` was started by one of them. A process of no known rank may have been.
+    pub(crate) fn has(&self, process: &Process) -> bool {
+        process.run_rank.is_none_or(|rank| self.numbers.binary_search(&rank).is_ok())
+    }
+}
 
 /// What a limit applies to. With nothing set, that is each process.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +53,8 @@ pub struct Scope {
     pub region: Option<Name>,
     /// The processes of each machine together.
     pub per_node: bool,
+    /// Processes of these ranks, in a job whose ranks were given different limits.
+    pub ranks: Option<Ranks>,
     /// Processes of exactly this program, as a baseline names it.
     pub(crate) program: Option<String>,
 }
@@ -37,7 +66,7 @@ impl Scope {
 
     /// Its keys and values, as a budget file has them.
     pub fn parts(&self) -> Vec<(&'static str, &str)> {
-        let Self { command, thread, module, function, region, per_node, program } = self;
+        let Self { command, thread, module, function, region, per_node, ranks, program } = self;
         let names = [
             ("command", command),
             ("thread", thread),
@@ -49,6 +78,7 @@ impl Scope {
         named
             .chain(program.as_deref().map(|name| ("command", name)))
             .chain(per_node.then_some(("per", "node")))
+            .chain(ranks.as_ref().map(|ranks| ("ranks", ranks.text.as_str())))
             .collect()
     }
 
@@ -56,6 +86,17 @@ impl Scope {
     pub fn selects_command(&self, path: &str) -> bool {
         self.command.as_ref().is_none_or(|name| name.matches_path(path) || name.matches(program_name(path)))
             && self.program.as_ref().is_none_or(|program| program == program_name(path))
+    }
+
+    /// Whether it takes in `process`, by the name that it was started by or by its executable.
+    pub(crate) fn selects_program(&self, process: &Process) -> bool {
+        self.selects_command(command_of(process))
+            || (self.program.is_none()
+                && process.executable.as_deref().is_some_and(|path| self.selects_command(path)))
+    }
+
+    pub(crate) fn has_rank_of(&self, process: &Process) -> bool {
+        self.ranks.as_ref().is_none_or(|ranks| ranks.has(process))
     }
 
     pub(crate) fn selects_by_stack(&self) -> bool {
@@ -122,6 +163,8 @@ pub enum Tolerance {
     Millionths(u64),
     /// This many bytes or blocks.
     Amount(u64),
+    /// The larger of a share in millionths and an amount.
+    Either(u64, u64),
 }
 
 impl Tolerance {
@@ -154,25 +197,40 @@ impl Tolerance {
                 .try_into()
                 .unwrap_or(u64::MAX),
             Self::Amount(amount) => amount,
+            Self::Either(share, amount) => (Self::Millionths(share).limit(baseline) - baseline).max(amount),
         })
+    }
+
+    /// The tolerance of RSS, where this is that of the other figures.
+    fn for_rss(self) -> Self {
+        match self {
+            Self::Millionths(share) => Self::Either(share.max(RSS_MILLIONTHS), RSS_LEAST_BYTES),
+            Self::Amount(amount) => Self::Either(RSS_MILLIONTHS, amount.max(RSS_LEAST_BYTES)),
+            either => either,
+        }
     }
 }
 
 /// The metrics that are held to a baseline.
 #[derive(Clone, Debug)]
-pub struct Tolerances(pub(crate) BTreeMap<Metric, Tolerance>);
+pub struct Tolerances {
+    pub(crate) metrics: BTreeMap<Metric, Tolerance>,
+    /// Whether the user named the metrics. A baseline that lacks one of those cannot pass.
+    pub(crate) are_named: bool,
+}
 
 impl Tolerances {
-    /// Each kind's peak and leaks.
+    /// Each kind's peak and leaks, and the peak of RSS.
     pub(crate) fn usual(tolerance: Tolerance) -> Self {
         let of_kind =
             |kind| [Aspect::Peak, Aspect::Leaked].map(|aspect| (Metric::Memory(kind, aspect), tolerance));
-        Self(Kind::ALL.into_iter().flat_map(of_kind).collect())
+        let metrics = Kind::ALL.into_iter().flat_map(of_kind).chain([(Metric::RssPeak, tolerance.for_rss())]);
+        Self { metrics: metrics.collect(), are_named: false }
     }
 
     /// The metrics.
     pub fn metrics(&self) -> Vec<Metric> {
-        self.0.keys().copied().collect()
+        self.metrics.keys().copied().collect()
     }
 }
 
@@ -189,6 +247,8 @@ pub struct Budget {
     pub limits: Vec<Limit>,
     /// Whether the file and its baseline serve programs that are profiled apart, so that a run may lack some.
     pub has_separate_runs: bool,
+    /// The ranks that the baseline is for, in a job whose ranks were given different budgets.
+    pub ranks: Option<Ranks>,
     /// What is held to a baseline, if the file has a `[baseline]`.
     pub tolerances: Option<Tolerances>,
     /// The baseline, unless the command names another.

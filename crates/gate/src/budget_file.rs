@@ -92,7 +92,8 @@ impl Budget {
         self.tolerances = Some(match named.is_empty() {
             true => Tolerances::usual(general),
             false => {
-                Tolerances(named.into_iter().map(|(metric, own)| (metric, own.unwrap_or(general))).collect())
+                let metrics = named.into_iter().map(|(metric, own)| (metric, own.unwrap_or(general)));
+                Tolerances { metrics: metrics.collect(), are_named: true }
             }
         });
         Ok(())
@@ -287,7 +288,7 @@ mod tests {
     #[test]
     fn named_metrics_replace_the_usual_ones_and_may_have_their_own_tolerance() {
         let limits = |text: &str| -> Vec<_> {
-            let Tolerances(held) = parse(text).unwrap().tolerances.unwrap();
+            let held = parse(text).unwrap().tolerances.unwrap().metrics;
             held.iter().map(|(metric, tolerance)| format!("{metric} {}", tolerance.limit(1000))).collect()
         };
         assert_eq!(

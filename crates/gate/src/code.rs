@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use memline_analysis::Process;
 use memline_binary::frames::{self, Function};
 use memline_profile::{Image, Module};
 use rustc_hash::FxHashMap;
@@ -15,20 +16,30 @@ const INSTALLED: [&str; 7] = ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib/", "/
 /// The files that a profile's processes had loaded.
 #[derive(Default)]
 pub struct Modules {
-    /// For each, the first arguments of those processes.
-    commands: FxHashMap<Module, BTreeSet<String>>,
+    files: FxHashMap<Module, u32>,
+    /// The numbers of the files of each image, by its host, process and start.
+    images: FxHashMap<(String, u32, u64), Vec<u32>>,
 }
 
 impl Modules {
     /// Adds those of one image.
     pub fn add(&mut self, image: &Image) {
-        let command = String::from_utf8_lossy(image.command.first().map_or(&[], Vec::as_slice));
         // The kernel's vDSO has a name and no file.
-        for module in
-            image.stacks.modules.iter().filter(|module| !module.is_recorder && module.path.starts_with(b"/"))
-        {
-            self.commands.entry(module.clone()).or_default().insert(command.to_string());
-        }
+        let modules =
+            image.stacks.modules.iter().filter(|module| !module.is_recorder && module.path.starts_with(b"/"));
+        let numbers = modules.map(|module| {
+            let next = self.files.len() as u32;
+            *self.files.entry(module.clone()).or_insert(next)
+        });
+        self.images.insert((image.host.clone(), image.pid, image.started_ns), numbers.collect());
+    }
+
+    /// The files that any of `processes` had loaded.
+    fn of(&self, processes: &[&Process]) -> Vec<&Module> {
+        let of_process =
+            |process: &&Process| self.images.get(&(process.host.clone(), process.pid, process.started_ns));
+        let numbers: BTreeSet<_> = processes.iter().filter_map(of_process).flatten().collect();
+        self.files.iter().filter(|(_, number)| numbers.contains(number)).map(|(module, _)| module).collect()
     }
 }
 
@@ -66,26 +77,23 @@ impl<'a> Code<'a> {
         Self { modules, reader, known: BTreeMap::new() }
     }
 
-    /// The user's own files among those of the scope's processes, or else their executables; and the scope's modules.
-    pub(crate) fn files(&mut self, scope: &Scope) -> Result<Rc<Files>, Doubt> {
-        let is_loaded =
-            |commands: &BTreeSet<String>| commands.iter().any(|command| scope.selects_command(command));
-        let mut modules: Vec<_> = self
-            .modules
-            .commands
-            .iter()
-            .filter(|(_, commands)| is_loaded(commands))
-            .map(|(module, _)| module)
-            .collect();
+    /// The user's own files among those of `processes`, or else their executables; and the scope's modules.
+    pub(crate) fn files(&mut self, processes: &[&Process], scope: &Scope) -> Result<Rc<Files>, Doubt> {
+        let mut modules = self.modules.of(processes);
         let is_own =
             |module: &Module| !INSTALLED.iter().any(|start| module.path.starts_with(start.as_bytes()));
         let has_own = modules.iter().any(|module| is_own(module));
-        modules.retain(|module| {
-            scope.module.as_ref().is_some_and(|name| name.matches_module(&path_of(module)))
-                || if has_own { is_own(module) } else { module.is_executable }
+        let is_named =
+            |module: &Module| scope.module.as_ref().is_some_and(|name| name.matches_module(&path_of(module)));
+        modules
+            .retain(|module| is_named(module) || if has_own { is_own(module) } else { module.is_executable });
+        // One build may have been loaded under several paths.
+        modules.sort_by_key(|module| (!is_named(module), &module.path, &module.build_id));
+        let mut builds = BTreeSet::new();
+        modules.retain(|module| match module.build_id.is_empty() {
+            true => builds.insert((&module.path, module.modified_ns)),
+            false => builds.insert((&module.build_id, 0)),
         });
-        modules.sort_by_key(|module| (&module.path, &module.build_id));
-        modules.dedup_by_key(|module| (&module.path, &module.build_id, module.modified_ns));
         let key = modules.iter().map(|module| (module.path.clone(), module.build_id.clone())).collect();
         let files = self.known.entry(key).or_insert_with(|| {
             let modules: Vec<_> = modules.into_iter().cloned().collect();

@@ -23,7 +23,7 @@ mod subject;
 
 pub use assume_file::assumptions;
 pub use baseline_file::toml_string;
-pub use budget::{Budget, Limit, Scope, Tolerance, Tolerances};
+pub use budget::{Budget, Limit, Ranks, Scope, Tolerance, Tolerances};
 pub use check::{Check, Culprit, Outcome, Verdict, check};
 pub use code::{Code, CodeReader, Modules};
 pub use diff::{

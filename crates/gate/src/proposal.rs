@@ -22,6 +22,8 @@ pub struct ProposedLimit {
     pub most: u64,
     /// Whether it should hold from the start. Others are only suggested.
     pub is_active: bool,
+    /// Whether the figure is all there was, and no lower bound.
+    pub is_whole: bool,
 }
 
 /// One `[[budget]]`.
@@ -32,10 +34,10 @@ pub struct Proposal {
     pub limits: Vec<ProposedLimit>,
 }
 
-/// Budgets that `subject` is within: one for each program, and one for each region that allocates nothing.
+/// Budgets that `subject` is within: one for each program, one for any program that a later run may add, and
+/// one for each region that allocates nothing.
 pub fn propose(subject: &Subject, code: &mut Code) -> Result<Vec<Proposal>, Doubt> {
-    let cut_short = || subject.analysis.processes.iter().find_map(Doubt::about_ending);
-    if let Some(doubt) = subject.doubts().into_iter().next().or_else(cut_short) {
+    if let Some(doubt) = subject.mishap() {
         return Err(doubt);
     }
     let (programs, mut proposals) = (subject.programs(), Vec::new());
@@ -57,10 +59,18 @@ pub fn propose(subject: &Subject, code: &mut Code) -> Result<Vec<Proposal>, Doub
             of_kinds.chain(others).filter_map(|metric| limit(subject, code, metric, &scope)).collect();
         proposals.push(Proposal { scope, limits });
     }
+    if programs.len() > 1 {
+        let peaks = [Metric::Memory(Kind::Heap, Aspect::Peak), Metric::RssPeak];
+        let limits = peaks.into_iter().filter_map(|metric| limit(subject, code, metric, &Scope::default()));
+        proposals.push(Proposal { scope: Scope::default(), limits: limits.collect() });
+    }
+    // A budget with no limit in force would not be read.
+    proposals.retain(|proposal| proposal.limits.iter().any(|limit| limit.is_active));
     let allocations = Metric::Memory(Kind::Heap, Aspect::Allocations);
     let idle = subject.analysis.regions.iter().filter_map(|region| {
         let scope = Scope { region: Some(Name::new(&region.label).ok()?), ..Scope::default() };
-        let limit = limit(subject, code, allocations, &scope).filter(|limit| limit.figure == 0)?;
+        let limit =
+            limit(subject, code, allocations, &scope).filter(|limit| limit.figure == 0 && limit.is_whole)?;
         Some(Proposal {
             scope,
             limits: vec![ProposedLimit { most: 0, is_active: subject.analysis.sampling.is_none(), ..limit }],
@@ -89,7 +99,13 @@ fn limit(subject: &Subject, code: &mut Code, metric: Metric, scope: &Scope) -> O
         Metric::StackFrame | Metric::StackWorstCase => (50, 4 * KIB),
     };
     let most = round_up(bound.saturating_add((bound / 100 * percent).max(least_room)), metric.is_count());
-    Some(ProposedLimit { metric, figure, most, is_active: is_known && !metric.is_count() })
+    Some(ProposedLimit {
+        metric,
+        figure,
+        most,
+        is_whole: is_known,
+        is_active: is_known && !metric.is_count(),
+    })
 }
 
 /// The next number with two significant digits, in the largest binary unit that leaves it two, or plainly for a count.

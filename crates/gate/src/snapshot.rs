@@ -1,12 +1,12 @@
 //! What is left of a profile without all that changes from one run or build to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memline_analysis::{Cost, Ending, Frame, Kind, Ledger, Process, Site, Totals};
 use rustc_hash::FxHashMap;
 
-use crate::measure::{Reading, measure};
-use crate::{Aspect, Code, Doubt, Metric, Part, Scope, Subject};
+use crate::measure::{Concern, Reading, measure};
+use crate::{Aspect, Code, Doubt, Metric, Part, Scope, Subject, Tolerances};
 
 /// An owner is minor if it has less than one in so many of each of its kind's figures.
 const MINOR_SHARE: u64 = 1000;
@@ -19,6 +19,8 @@ pub struct Snapshot<'a> {
     pub subject: Option<&'a Subject<'a>>,
     /// Why its figures are not the whole truth.
     pub doubts: Vec<Doubt>,
+    /// Why it cannot serve as a baseline: the run was sampled, or was not a whole one.
+    pub flaw: Option<Doubt>,
     pub(crate) programs: BTreeMap<String, Program<'a>>,
 }
 
@@ -27,6 +29,8 @@ pub struct Snapshot<'a> {
 pub(crate) struct Program<'a> {
     /// The highest of any process, if that is known. A kind that was not used has none.
     pub(crate) figures: BTreeMap<Metric, Option<u64>>,
+    /// The metrics of which memline could see only a part, or nothing.
+    pub(crate) incomplete: BTreeSet<Metric>,
     /// The same of regions, threads and the ledger. A saved baseline has none.
     pub(crate) parts: Option<BTreeMap<Part, u64>>,
     /// The lines of each function that owns sites, in the order of the source.
@@ -49,8 +53,6 @@ pub(crate) struct Line<'a> {
 impl<'a> Snapshot<'a> {
     /// The figures of each kind in `subject`, its owners, and `others` of its metrics.
     pub fn new(subject: &'a Subject<'a>, code: &mut Code, others: &[Metric]) -> Self {
-        let mut snapshot =
-            Self { subject: Some(subject), doubts: subject.doubts(), programs: BTreeMap::new() };
         let estimates = || {
             Doubt::new(
                 "sampled",
@@ -58,7 +60,11 @@ impl<'a> Snapshot<'a> {
                     .into(),
             )
         };
-        snapshot.doubts.extend(subject.analysis.sampling.is_some().then(estimates));
+        let estimates = subject.analysis.sampling.is_some().then(estimates);
+        let flaw = subject.mishap().or(estimates.clone());
+        let mut doubts: Vec<_> = subject.analysis.blind_spots().map(Doubt::from).chain(estimates).collect();
+        doubts.extend(flaw.clone().filter(|flaw| !doubts.contains(flaw)));
+        let mut snapshot = Self { subject: Some(subject), doubts, flaw, programs: BTreeMap::new() };
         for (name, processes) in subject.programs() {
             let mut program =
                 Program { parts: Some(parts(&processes)), ..Program::with_owners(subject, &processes) };
@@ -72,23 +78,34 @@ impl<'a> Snapshot<'a> {
                 of_kinds.chain(others.iter().copied().filter(|metric| !matches!(metric, Metric::Memory(..))))
             {
                 if !(matches!(metric, Metric::Memory(_, Aspect::Leaked)) && never_exits(&processes)) {
-                    let readings = measure(subject, code, metric, &Scope::of_program(name));
+                    let scope = Scope::of_program(name);
+                    let (readings, concern) =
+                        (measure(subject, code, metric, &scope), Concern::new(metric, &scope));
+                    if processes.iter().any(|process| concern.caveats(process).next().is_some()) {
+                        program.incomplete.insert(metric);
+                    }
                     program
                         .figures
                         .insert(metric, readings.ok().and_then(|readings| highest(&readings, metric)));
                 }
             }
-            let cut_short = processes.iter().find_map(|process| Doubt::about_ending(process));
-            snapshot.doubts.extend(cut_short.filter(|_| snapshot.doubts.is_empty()));
             snapshot.programs.insert(name.to_owned(), program);
         }
         snapshot
     }
 
-    /// One of `metrics` that is unknown for some program, and that program.
-    pub fn unknown_among(&self, metrics: &[Metric]) -> Option<(Metric, &str)> {
+    /// A metric that some program must have to be held to `tolerances` and lacks, and that program.
+    ///
+    /// What memline cannot see in a program at all is not required, unless it was named.
+    pub fn unknown_among(&self, tolerances: &Tolerances) -> Option<(Metric, &str)> {
         self.programs.iter().find_map(|(name, program)| {
-            Some((*metrics.iter().find(|metric| program.figures.get(metric) == Some(&None))?, name.as_str()))
+            let is_required = |metric: &&Metric| match metric {
+                _ if tolerances.are_named => true,
+                Metric::RssPeak => !program.incomplete.is_empty(),
+                _ => !program.incomplete.contains(metric),
+            };
+            let mut required = tolerances.metrics.keys().filter(is_required);
+            Some((*required.find(|metric| program.figures.get(metric) == Some(&None))?, name.as_str()))
         })
     }
 }
@@ -96,7 +113,11 @@ impl<'a> Snapshot<'a> {
 fn highest(readings: &[Reading], metric: Metric) -> Option<u64> {
     let mut figures = readings.iter().map(|reading| reading.figure);
     match metric {
-        Metric::Memory(_, Aspect::Leaked) if readings.iter().any(|reading| reading.doubt.is_some()) => None,
+        Metric::Memory(_, Aspect::Leaked)
+            if readings.iter().any(|reading| Some(reading.least) != reading.figure) =>
+        {
+            None
+        }
         Metric::Memory(..) => figures.try_fold(0, |most, figure| Some(figure?.max(most))),
         _ => figures.flatten().max(),
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use memline_analysis::{Analysis, Ending, Frame, OwnerFinder, Process, Sampling, Site};
+use memline_analysis::{Analysis, Ending, Frame, OwnerFinder, Process, Sampling, Site, Warning};
 
 use crate::leaks::Settlement;
 use crate::{Doubt, Metric, Suppressions, diff};
@@ -58,43 +58,43 @@ impl<'a> Subject<'a> {
         Self { analysis, leaks, owners: OwnerFinder::new(&analysis.stacks), paths: OnceLock::new() }
     }
 
+    /// The program that was run, as it was named. Its arguments may be private, so the gate shows none.
+    pub fn program(&self) -> &'a str {
+        self.analysis.command.first().map_or("", String::as_str)
+    }
+
     /// How the figures of `metric` were sampled, if they are estimates.
     pub(crate) fn sampling_of(&self, metric: Metric) -> Option<Sampling> {
         let Metric::Memory(kind, _) = metric else { return None };
         self.analysis.sampling_of(kind)
     }
 
-    /// Why no figure of this profile can be taken for the whole truth.
-    pub fn doubts(&self) -> Vec<Doubt> {
-        let Analysis { warnings, processes, .. } = self.analysis;
-        let incomplete = warnings.iter().filter(|warning| warning.incomplete);
-        let mut doubts: Vec<_> =
-            incomplete.map(|warning| Doubt::new(warning.code, warning.message.clone())).collect();
-        // What the program would have gone on to start is missing too, so this concerns every scope.
-        let program = processes.first().and_then(|first| {
-            processes.iter().find(|image| {
-                (&image.host, image.pid) == (&first.host, first.pid) && image.ending != Ending::Exec
-            })
-        });
-        doubts.extend(
-            program.filter(|program| program.seen && !program.approximate).and_then(Doubt::about_ending),
-        );
-        doubts
+    /// That the program which was run did not reach its end, if it did not. What it would have gone on to start is
+    /// missing too, so this concerns every scope.
+    pub(crate) fn cut_short(&self) -> Option<Doubt> {
+        let processes = &self.analysis.processes;
+        let first = processes.first()?;
+        let is_last = |image: &&Process| {
+            (&image.host, image.pid) == (&first.host, first.pid) && image.ending != Ending::Exec
+        };
+        processes.iter().find(is_last).filter(|program| !program.approximate).and_then(Doubt::about_ending)
+    }
+
+    /// Why this is not a typical run, from which a budget or a baseline could be made.
+    pub(crate) fn mishap(&self) -> Option<Doubt> {
+        let notice = self.analysis.blind_spots().find(|notice| !notice.warning.is_inherent());
+        notice.map(Doubt::from).or_else(|| self.analysis.processes.iter().find_map(Doubt::about_ending))
     }
 
     /// Whether the frames have yet to be given names.
     pub(crate) fn lacks_names(&self) -> bool {
-        self.has_warning("not_symbolized")
+        self.analysis.warnings.iter().any(|notice| notice.warning == Warning::NotSymbolized)
     }
 
-    pub(crate) fn has_warning(&self, code: &str) -> bool {
-        self.analysis.warnings.iter().any(|warning| warning.code == code)
-    }
-
-    /// The processes that were seen, by program.
+    /// The processes, by program.
     pub(crate) fn programs(&self) -> BTreeMap<&'a str, Vec<&'a Process>> {
         let mut programs = BTreeMap::<_, Vec<_>>::new();
-        for process in self.analysis.processes.iter().filter(|process| process.seen) {
+        for process in self.analysis.processes.iter().filter(|process| !process.command.is_empty()) {
             programs.entry(program_name(command_of(process))).or_default().push(process);
         }
         programs
@@ -117,6 +117,12 @@ impl<'a> Subject<'a> {
     pub(crate) fn paths(&self) -> &diff::Paths {
         self.paths.get_or_init(|| diff::Paths::new(&self.analysis.stacks))
     }
+}
+
+/// Whether what `process` left counts as leaked. An exec frees everything, and a worker that its program ends with a
+/// signal is given no chance to.
+pub(crate) fn can_leak(process: &Process) -> bool {
+    process.ending != Ending::Exec && !process.is_dismissed
 }
 
 pub(crate) fn command_of(process: &Process) -> &str {

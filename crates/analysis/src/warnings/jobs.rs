@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use memline_profile::{Contents, Gap};
 
-use super::{Warning, incomplete, list};
+use super::{Notice, Warning, list};
 use crate::family::Member;
 use crate::{Ending, Process, Roll, rank_list};
 
@@ -15,14 +15,13 @@ const MAX_STRETCHES: usize = 4;
 const REMEDY: &str = "ranks on other hosts are out of reach of a memline that starts the launcher; \
                       let the launcher start it instead, as in `mpirun -n 4 memline run -- PROGRAM`";
 
-pub(super) fn about_ranks(roll: Option<&Roll>, members: &[Member], contents: &Contents) -> Option<Warning> {
+pub(super) fn about_ranks(roll: Option<&Roll>, members: &[Member], contents: &Contents) -> Option<Notice> {
     let is_inside_ranks = contents.runs.iter().any(|run| run.rank.is_some());
     let Some(Roll { missing, .. }) = roll else {
         let launcher = members.iter().map(|member| &member.process).find(|process| has_launched(process))?;
-        return Some(incomplete(
-            "missing_ranks",
-            format!("no rank of {} was seen: {REMEDY}", launcher.program()),
-        ));
+        return Some(
+            Warning::MissingRanks.notice(format!("no rank of {} was seen: {REMEDY}", launcher.program())),
+        );
     };
     let (ranks, verb) = if missing.len() == 1 { ("rank", "is") } else { ("ranks", "are") };
     let reason = match is_inside_ranks {
@@ -31,7 +30,7 @@ pub(super) fn about_ranks(roll: Option<&Roll>, members: &[Member], contents: &Co
     };
     let message =
         format!("{ranks} {} {verb} not in the profile: {reason}", rank_list(missing, MAX_STRETCHES));
-    (!missing.is_empty()).then(|| incomplete("missing_ranks", message))
+    (!missing.is_empty()).then(|| Warning::MissingRanks.notice(message))
 }
 
 fn has_launched(process: &Process) -> bool {
@@ -48,12 +47,12 @@ pub(super) fn hosts_without_live_files(gaps: &[Gap]) -> BTreeSet<&str> {
         .collect()
 }
 
-pub(super) fn about_lost_live_files(gaps: &[Gap]) -> Option<Warning> {
+pub(super) fn about_lost_live_files(gaps: &[Gap]) -> Option<Notice> {
     let hosts: Vec<_> = hosts_without_live_files(gaps).into_iter().map(str::to_owned).collect();
     let message = format!(
         "the profile was not finished on {}, and the live files are not here, so figures are those of the last \
          checkpoint; if the files remain, run `memline report` there",
         list(&hosts)
     );
-    (!hosts.is_empty()).then(|| incomplete("unfinished_run", message))
+    (!hosts.is_empty()).then(|| Warning::UnfinishedRun.notice(message))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memline_profile::{Mistake, Misuse};
 
-use super::Warning;
+use super::{Notice, Warning};
 
 /// The subject of the first mistake of each sort, in any process.
 #[derive(Default)]
@@ -17,22 +17,18 @@ impl Mistakes {
         }
     }
 
-    pub(super) fn warnings(&self) -> impl Iterator<Item = Warning> {
+    pub(super) fn warnings(&self) -> impl Iterator<Item = Notice> {
         self.0.iter().filter_map(|(&sort, subject)| {
             let misuse = *Misuse::ALL.get(sort as usize)?;
-            let code = match misuse {
-                Misuse::NoLabel | Misuse::LongLabel | Misuse::OddLabel => "odd_label",
-                Misuse::NotOpen | Misuse::NotEnded => "unbalanced_region",
-                Misuse::OddTime => "odd_time",
-                Misuse::TooManyRegions => "too_many_regions",
-                Misuse::Reentered => "reentered",
-                Misuse::BlockReused | Misuse::OverReleased => "unbalanced_arena",
+            let warning = match misuse {
+                Misuse::NoLabel | Misuse::LongLabel | Misuse::OddLabel => Warning::OddLabel,
+                Misuse::NotOpen | Misuse::NotEnded => Warning::UnbalancedRegion,
+                Misuse::OddTime => Warning::OddTime,
+                Misuse::TooManyRegions => Warning::TooManyRegions,
+                Misuse::Reentered => Warning::Reentered,
+                Misuse::BlockReused | Misuse::OverReleased => Warning::UnbalancedArena,
             };
-            Some(Warning {
-                code,
-                message: misuse.message(subject).to_string(),
-                incomplete: misuse.loses_figures(),
-            })
+            Some(warning.notice(misuse.message(subject).to_string()))
         })
     }
 }

@@ -45,13 +45,21 @@ pub fn execute(Arguments { profile, output, budget }: Arguments) -> anyhow::Resu
         "{} is not a saved baseline, so it is not replaced",
         path.display()
     );
-    let metrics = gate.baseline_metrics();
+    let tolerances = gate.budget.tolerances.clone().unwrap_or_default();
     let text = gate.with_subject(&Store::open(&profile)?, true, |subject, code| {
-        let mut snapshot = Snapshot::new(subject, code, &metrics);
-        if let Some(old) = old.filter(|old| gate.budget.has_separate_runs && !old.text().is_empty()) {
-            snapshot.keep_others(&old)?;
+        let mut snapshot = Snapshot::new(subject, code, &tolerances.metrics());
+        match old.filter(|old| !old.text().is_empty()).map(|old| Snapshot::open(&old)) {
+            Some(Ok(old)) => {
+                snapshot.keep_steady_rss(&old, &tolerances);
+                if gate.budget.has_separate_runs {
+                    snapshot.keep_others(old);
+                }
+            }
+            // A damaged baseline is replaced, unless other programs' figures would go with it.
+            Some(Err(mistake)) if gate.budget.has_separate_runs => return Err(mistake.into()),
+            _ => {}
         }
-        match (snapshot.doubts.first(), snapshot.unknown_among(&metrics)) {
+        match (&snapshot.flaw, snapshot.unknown_among(&tolerances)) {
             (Some(doubt), _) => bail!("a baseline needs the exact profile of a whole run: {}", doubt.message),
             (_, Some((metric, program))) => {
                 bail!(

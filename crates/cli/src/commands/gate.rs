@@ -36,8 +36,17 @@ pub struct Gate {
 impl Gate {
     /// Reads the budget in `file`, if there is one, and adds `limits` to it.
     pub fn read(file: Option<&Path>, limits: &[Limit]) -> anyhow::Result<Self> {
+        Self::read_from(file, limits, &mut |path| values::document(path))
+    }
+
+    /// As [`Gate::read`], with `read` to get the budget file and the files that it names.
+    pub fn read_from(
+        file: Option<&Path>,
+        limits: &[Limit],
+        read: &mut dyn FnMut(&Path) -> anyhow::Result<Document>,
+    ) -> anyhow::Result<Self> {
         let mut budget = match file {
-            Some(file) => Budget::parse(&values::document(file)?)?,
+            Some(file) => Budget::parse(&read(file)?)?,
             None => Budget::default(),
         };
         for (index, limit) in limits.iter().enumerate() {
@@ -48,11 +57,11 @@ impl Gate {
         }
         let folder = file.and_then(Path::parent).unwrap_or(Path::new("")).to_owned();
         for name in &budget.suppression_files {
-            let file = values::document(&folder.join(name)).context("in the budget's `suppression_files`")?;
+            let file = read(&folder.join(name)).context("in the budget's `suppression_files`")?;
             budget.suppressions.read(&file)?;
         }
         if let Some(name) = &budget.assume_file {
-            memline_gate::assumptions(&values::document(&folder.join(name))?)?;
+            memline_gate::assumptions(&read(&folder.join(name))?)?;
         }
         Ok(Self { budget, folder, locator: Locator::new(Vec::new(), None) })
     }
@@ -161,7 +170,7 @@ fn both<A: Send, B>(
 }
 
 fn analyse(store: &Store, query: Query, status: Status) -> anyhow::Result<(Analysis, Modules)> {
-    let (mut merger, mut modules) = (Merger::new(query), Modules::default());
+    let (mut merger, mut modules) = (Merger::new(query).ignoring_resets(), Modules::default());
     let contents = memline_profile::read(store, status, &mut |image| {
         merger.add(image);
         modules.add(image);

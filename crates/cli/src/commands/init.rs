@@ -36,8 +36,7 @@ pub fn execute(Arguments { profile, output, overwrite }: Arguments) -> anyhow::R
     );
     let gate = Gate::read(None, &[])?;
     let text = gate.with_subject(&Store::open(&profile)?, false, |subject, code| {
-        memline_gate::propose(subject, code)
-            .map(|proposals| budget_file::text(&subject.analysis.command, &proposals))
+        memline_gate::propose(subject, code).map(|proposals| budget_file::text(subject.program(), &proposals))
     })?;
     let text =
         text.map_err(|doubt| anyhow!("a budget needs the profile of a whole run: {}", doubt.message))?;

@@ -3,11 +3,12 @@
 mod baseline;
 mod culprits;
 mod notes;
+mod unbudgeted;
 
-use memline_analysis::Kind;
+use memline_analysis::{Kind, Notice};
 pub use memline_binary::frames::Verdict;
 
-use crate::measure::{self, Holder, Reading};
+use crate::measure::{self, Concern, Holder, Reading};
 use crate::subject::{command_of, program_name};
 use crate::{Aspect, Budget, Code, Doubt, Limit, Metric, Place, Snapshot, Subject, Suppressed};
 
@@ -56,8 +57,8 @@ impl Check {
 
 /// The answer of the gate.
 pub struct Outcome {
-    /// The command that was run.
-    pub command: Vec<String>,
+    /// The name of the program that was run, without its arguments.
+    pub program: String,
     /// Those of the budget in its order, and then those of the baseline.
     pub checks: Vec<Check>,
     /// What keeps every limit from passing.
@@ -69,6 +70,17 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Adds the answer for another budget of the same profile.
+    pub fn absorb(&mut self, other: Self) {
+        fn add<T: PartialEq>(known: &mut Vec<T>, more: Vec<T>) {
+            more.into_iter().for_each(|item| known.extend((!known.contains(&item)).then_some(item)));
+        }
+        self.checks.extend(other.checks);
+        self.suppressed.extend(other.suppressed);
+        add(&mut self.doubts, other.doubts);
+        add(&mut self.notes, other.notes);
+    }
+
     /// Being over outranks a doubt, because no better profile could cure it.
     pub fn verdict(&self) -> Verdict {
         let worst = self.checks.iter().map(|check| check.verdict).max().unwrap_or(Verdict::Unknown);
@@ -78,7 +90,7 @@ impl Outcome {
 
 /// Holds `subject` to `budget`, and to `baseline` if there is one.
 pub fn check(subject: &Subject, code: &mut Code, budget: &Budget, baseline: Option<&Snapshot>) -> Outcome {
-    let mut doubts = subject.doubts();
+    let mut doubts = Vec::new();
     let ran_apart =
         |limit: &&Limit| budget.has_separate_runs && measure::select(subject, &limit.scope).is_err();
     let (absent, limits): (Vec<_>, Vec<_>) = budget.limits.iter().partition(ran_apart);
@@ -86,13 +98,11 @@ pub fn check(subject: &Subject, code: &mut Code, budget: &Budget, baseline: Opti
     let mut notes =
         Vec::from_iter(notes::on_absent(&absent).into_iter().chain(notes::on_scope(subject, &checks)));
     match (baseline, &budget.tolerances) {
-        (Some(baseline), tolerances) => {
-            let pairs = baseline::pair(subject, baseline, budget.has_separate_runs);
-            let tolerances = tolerances.clone().unwrap_or_default();
-            let (more, unmatched) = baseline::hold(subject, code, baseline, &pairs, &tolerances, &mut checks);
-            notes.extend(pairs.iter().filter_map(notes::on_renaming));
-            checks.extend(more);
-            doubts.extend(unmatched);
+        (Some(baseline), _) => {
+            let held = baseline::hold(subject, code, baseline, budget, &mut checks);
+            notes.extend(held.notes);
+            checks.extend(held.checks);
+            doubts.extend(held.doubts);
         }
         (None, _) if checks.is_empty() => doubts.push(Doubt::new(
             "no_budget",
@@ -105,12 +115,11 @@ pub fn check(subject: &Subject, code: &mut Code, budget: &Budget, baseline: Opti
         }
         (None, None) => {}
     }
-    for check in checks.iter_mut().filter(|check| check.verdict != Verdict::Over && !doubts.is_empty()) {
-        check.verdict = Verdict::Unknown;
-        // That a process was not seen follows from the profile's own warning, which also has the remedy.
-        check.doubt =
-            check.doubt.take().filter(|doubt| doubt.code != "not_seen").or_else(|| doubts.first().cloned());
+    for check in checks.iter_mut().filter(|check| check.verdict == Verdict::Within && !doubts.is_empty()) {
+        (check.verdict, check.doubt) = (Verdict::Unknown, doubts.first().cloned());
     }
+    unbudgeted::apply(subject, &mut checks);
+    doubts.splice(..0, common_doubts(subject, &checks));
 
     let limits_leaks = |kind| {
         let is_leaked =
@@ -120,8 +129,23 @@ pub fn check(subject: &Subject, code: &mut Code, budget: &Budget, baseline: Opti
     let suppressed =
         subject.leaks.suppressed.iter().filter(|entry| limits_leaks(entry.kind)).cloned().collect();
     notes.extend(notes::on_unused(subject).filter(|_| Kind::ALL.into_iter().any(limits_leaks)));
+    notes.extend(notes::on_dismissed(subject, &checks));
     notes.extend(notes::on_exit(subject));
-    Outcome { command: subject.analysis.command.clone(), checks, doubts, suppressed, notes }
+    Outcome { program: subject.program().to_owned(), checks, doubts, suppressed, notes }
+}
+
+/// What the profile lacks, as far as that touches every one of `checks`.
+fn common_doubts(subject: &Subject, checks: &[Check]) -> Vec<Doubt> {
+    let touches = |notice: &Notice, Limit { metric, scope, .. }: &Limit| {
+        let concern = Concern::new(*metric, scope);
+        let processes = measure::select(subject, scope).unwrap_or_default();
+        let mut caveats = processes.into_iter().flat_map(|process| concern.caveats(process));
+        concern.is_touched_by(notice) || caveats.any(|caveat| *caveat.message == notice.message)
+    };
+    let is_common = |notice: &&Notice| {
+        checks.iter().all(|check| check.verdict != Verdict::Within && touches(notice, &check.limit))
+    };
+    subject.analysis.blind_spots().filter(is_common).map(Doubt::from).chain(subject.cut_short()).collect()
 }
 
 fn hold(subject: &Subject, code: &mut Code, limit: Limit) -> Check {
@@ -149,8 +173,7 @@ fn hold(subject: &Subject, code: &mut Code, limit: Limit) -> Check {
     let is_higher = |other: &&Reading| worst.figure.is_some() && other.figure > worst.figure;
     let higher = readings.iter().filter(is_higher).max_by_key(|other| other.figure);
     let shown = higher.filter(|_| check.verdict == Verdict::Unknown).unwrap_or(worst);
-    let is_seen = !matches!(shown.holder, Holder::Process(process) if !process.seen);
-    check.figure = shown.figure.filter(|_| is_seen).or((shown.least != 0).then_some(shown.least));
+    check.figure = shown.figure.or((shown.least != 0).then_some(shown.least));
     check.holder = Some(culprits::name(&shown.holder));
     if let (Holder::Process(process), false, None) =
         (&worst.holder, limit.scope.selects_by_stack(), &limit.scope.region)

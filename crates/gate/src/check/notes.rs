@@ -6,9 +6,10 @@ use memline_analysis::Ending;
 
 use super::baseline::Names;
 use super::{Check, Verdict};
+use crate::measure::select;
 use crate::snapshot::never_exits;
 use crate::subject::title;
-use crate::{Limit, Subject};
+use crate::{Aspect, Limit, Metric, Subject};
 
 /// The `limits` that were left out, because their programs are profiled apart.
 pub(super) fn on_absent(limits: &[&Limit]) -> Option<String> {
@@ -37,6 +38,28 @@ pub(super) fn on_unused(subject: &Subject) -> Option<String> {
     let (first, others) = subject.leaks.unused.split_first()?;
     let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
     Some(format!("nothing was suppressed by {first}{more}"))
+}
+
+/// That some figures of the workers which their program ended were not to be had.
+pub(super) fn on_dismissed(subject: &Subject, checks: &[Check]) -> Option<String> {
+    let limits = |wanted: fn(Metric) -> bool| {
+        let mut limits = checks.iter().map(|check| &check.limit).filter(|limit| wanted(limit.metric));
+        limits.any(|limit| {
+            select(subject, &limit.scope).is_ok_and(|all| all.iter().any(|one| one.is_dismissed))
+        })
+    };
+    let parts = [
+        (limits(|metric| matches!(metric, Metric::Memory(_, Aspect::Leaked))), "its leaks are left out"),
+        (limits(|metric| metric == Metric::StackPeak), "its stacks are as last sampled"),
+    ];
+    let parts: Vec<_> = parts.into_iter().filter_map(|(applies, words)| applies.then_some(words)).collect();
+    let mut dismissed = subject.analysis.processes.iter().filter(|process| process.is_dismissed);
+    let first = title(dismissed.next().filter(|_| !parts.is_empty())?);
+    let others = match dismissed.count() {
+        0 => String::new(),
+        count => format!(", and the same goes for {count} more"),
+    };
+    Some(format!("{first} was ended by its own program, so {}{others}", parts.join(" and ")))
 }
 
 pub(super) fn on_exit(subject: &Subject) -> Option<String> {

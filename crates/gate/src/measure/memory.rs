@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use memline_analysis::{Ending, Kind, Process, Region};
+use memline_analysis::{Kind, Process, Region};
 
-use super::{Doubt, Holder, Reading, SiteFilter, shortfall};
-use crate::subject::title;
-use crate::{Aspect, Scope, Subject};
+use super::{Concern, Doubt, Holder, Reading, SiteFilter};
+use crate::subject::{can_leak, title};
+use crate::{Aspect, Metric, Scope, Subject};
 
 /// The regions of `process` that were entered. A label that was only given times or work has measured no memory.
 fn entered(process: &Process) -> impl Iterator<Item = (String, &Region)> {
@@ -43,26 +43,22 @@ pub(super) fn measure<'a>(
     let has_own_figures =
         !scope.selects_by_stack() && !scope.per_node && !matches!(aspect, Aspect::Leaked | Aspect::AtPeak);
     let mut readings = Vec::new();
-    // An exec frees everything, and the process goes on as its next image.
-    for &process in
-        processes.iter().filter(|process| aspect != Aspect::Leaked || process.ending != Ending::Exec)
-    {
+    let concern = Concern::new(Metric::Memory(kind, aspect), scope);
+    for &process in processes.iter().filter(|process| aspect != Aspect::Leaked || can_leak(process)) {
         let mut found: Vec<_> = match scope.region.as_ref().filter(|_| has_own_figures) {
             Some(name) => (entered(process).filter(|(label, _)| name.matches(label)))
                 .map(|(label, region)| of_region(Holder::Region(process, label), region, kind, aspect))
                 .collect(),
             None => vec![of_process(subject, process, kind, aspect, &mut filter)],
         };
-        // It may have been about to enter the region.
+        // It may have been about to enter the region, or have entered it unseen.
         if found.is_empty() {
-            found.extend(shortfall(process).map(|doubt| Reading::unknown(Holder::Process(process), doubt)));
+            let missed =
+                concern.caveats(process).find(|caveat| !caveat.warning.is_inherent() || !process.seen);
+            let doubt = missed.map(Doubt::from).or_else(|| Doubt::about_ending(process));
+            found.extend(doubt.map(|doubt| Reading::unknown(Holder::Process(process), doubt)));
         }
-        let is_inflated =
-            process.partial && subject.has_warning("missed_free") && aspect.cost() == Aspect::Peak.cost();
-        let widened = |reading: Reading<'a>| {
-            reading.or_higher(shortfall(process)).or_lower(shortfall(process).filter(|_| is_inflated))
-        };
-        readings.extend(found.into_iter().map(widened));
+        readings.extend(found.into_iter().map(|reading| concern.widen(reading, process)));
     }
     Ok(if scope.per_node { sum_by_node(readings) } else { readings })
 }
@@ -94,9 +90,8 @@ fn of_process<'a>(
         false => filter.sum(subject, process, kind, aspect),
     };
     let parts = process.memory.keys().filter(|&&part| part != kind && kind.includes(part));
-    match (aspect, shortfall(process)) {
-        (Aspect::Leaked, Some(doubt)) => Reading::unknown(holder, doubt),
-        (Aspect::AtPeak, _) if !is_whole && parts.count() > 1 => {
+    match aspect {
+        Aspect::AtPeak if !is_whole && parts.count() > 1 => {
             let message = format!(
                 "{} has several kinds of accelerator memory, whose sites are known at each kind's own peak; \
                  limit `device.at_peak` and the like",
@@ -104,7 +99,7 @@ fn of_process<'a>(
             );
             Reading::unknown(holder, Doubt::new("several_kinds", message))
         }
-        (Aspect::Peak | Aspect::AtPeak, _) => {
+        Aspect::Peak | Aspect::AtPeak => {
             reading.with_error(Some(process.memory.get(&kind).map_or(0, |memory| memory.peak_error_bytes)))
         }
         _ => reading,

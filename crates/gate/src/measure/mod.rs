@@ -1,5 +1,6 @@
 //! Measures a metric in a scope. Each figure is a range that holds the truth.
 
+mod caveats;
 mod memory;
 mod sites;
 mod stacks;
@@ -9,6 +10,7 @@ use std::rc::Rc;
 
 use memline_analysis::{Ending, Figure, Node, Process, Sampling, Thread};
 
+pub(crate) use self::caveats::Concern;
 pub(crate) use self::sites::SiteFilter;
 use crate::code::Files;
 use crate::subject::{command_of, program_name, title};
@@ -31,10 +33,11 @@ impl Doubt {
         Self { code, message }
     }
 
-    /// That `process` did not run to its end, if it did not.
+    /// That `process` did not run to its end, if it did not. The end of a dismissed worker is its normal one.
     pub(crate) fn about_ending(process: &Process) -> Option<Self> {
         let how = match process.ending {
             Ending::Exit(_) | Ending::Exec => return None,
+            _ if process.is_dismissed => return None,
             Ending::Signal(signal) => format!("was killed by signal {signal}"),
             Ending::OutOfMemory => "was killed for want of memory".into(),
             Ending::StackOverflow(_) => "overflowed its stack".into(),
@@ -138,17 +141,30 @@ pub(crate) fn measure<'a>(
     metric: Metric,
     scope: &Scope,
 ) -> Result<Vec<Reading<'a>>, Doubt> {
-    let processes = select(subject, scope)?;
-    let mut readings = match metric {
+    let (processes, concern) = (select(subject, scope)?, Concern::new(metric, scope));
+    let readings = match metric {
         Metric::Memory(kind, Aspect::Peak) if scope.per_node => {
-            joint_peaks(subject, &processes, Figure::Kind(kind))
+            Ok(joint_peaks(subject, &processes, Figure::Kind(kind), concern))
         }
-        Metric::RssPeak if scope.per_node => joint_peaks(subject, &processes, Figure::Rss),
-        Metric::Memory(kind, aspect) => memory::measure(subject, &processes, kind, aspect, scope)?,
-        Metric::RssPeak => processes.iter().map(|process| rss_peak(process)).collect(),
-        Metric::StackPeak => stacks::marks(&processes, scope)?,
-        Metric::StackFrame | Metric::StackWorstCase => stacks::functions(&code.files(scope)?, metric, scope)?,
+        Metric::RssPeak if scope.per_node => Ok(joint_peaks(subject, &processes, Figure::Rss, concern)),
+        Metric::Memory(kind, aspect) => memory::measure(subject, &processes, kind, aspect, scope),
+        Metric::RssPeak => {
+            Ok(processes.iter().map(|process| concern.widen(rss_peak(process), process)).collect())
+        }
+        Metric::StackPeak => stacks::marks(&processes, scope),
+        Metric::StackFrame | Metric::StackWorstCase => {
+            code.files(&processes, scope).and_then(|files| stacks::functions(&files, metric, scope))
+        }
     };
+    let shortfall = processes.iter().find_map(|process| concern.shortfall(process));
+    // What was not seen may be the very thing that the scope names.
+    let is_unseen = processes.iter().all(|process| !process.seen);
+    let mut readings = readings.map_err(|doubt| shortfall.clone().filter(|_| is_unseen).unwrap_or(doubt))?;
+    let doubt = concern.doubt_in(subject).or(shortfall.filter(|_| metric.is_static()));
+    if let (Some(doubt), true) = (&doubt, readings.is_empty()) {
+        return Err(doubt.clone());
+    }
+    readings = readings.into_iter().map(|reading| reading.or_higher(doubt.clone())).collect();
     if let Some(sampling) = subject.sampling_of(metric) {
         readings.iter_mut().for_each(|reading| reading.allow_for(sampling));
     }
@@ -161,7 +177,16 @@ pub(crate) fn measure<'a>(
 /// The processes in `scope`.
 pub(crate) fn select<'a>(subject: &Subject<'a>, scope: &Scope) -> Result<Vec<&'a Process>, Doubt> {
     let all = subject.analysis.processes.iter();
-    let selected: Vec<_> = all.clone().filter(|process| scope.selects_command(command_of(process))).collect();
+    // A node is held whole, whichever of its ranks have the limit.
+    let hosts: BTreeSet<_> = all
+        .clone()
+        .filter(|process| scope.per_node && scope.has_rank_of(process))
+        .map(|process| &process.host)
+        .collect();
+    let is_selected = |process: &&Process| {
+        (scope.has_rank_of(process) || hosts.contains(&process.host)) && scope.selects_program(process)
+    };
+    let selected: Vec<_> = all.clone().filter(is_selected).collect();
     match &scope.command {
         Some(name) if selected.is_empty() => {
             let names = all.map(|process| program_name(command_of(process)));
@@ -173,12 +198,6 @@ pub(crate) fn select<'a>(subject: &Subject<'a>, scope: &Scope) -> Result<Vec<&'a
     }
 }
 
-/// Why the figures of `process` may be too low by any amount.
-fn shortfall(process: &Process) -> Option<Doubt> {
-    let unseen = || Doubt::new("not_seen", format!("not all of {} was seen", title(process)));
-    (process.partial || !process.seen).then(unseen).or_else(|| Doubt::about_ending(process))
-}
-
 fn rss_peak(process: &Process) -> Reading<'_> {
     let holder = Holder::Process(process);
     let doubt = |what| Doubt::new("no_rss", format!("the RSS of {} {what}", title(process)));
@@ -188,19 +207,22 @@ fn rss_peak(process: &Process) -> Reading<'_> {
             .or_higher(rss.peak_error_bytes.is_none().then(|| doubt("was not read at its end"))),
         None => Reading::unknown(holder, doubt("was never read")),
     }
-    .or_higher(shortfall(process))
 }
 
-fn joint_peaks<'a>(subject: &Subject<'a>, processes: &[&'a Process], figure: Figure) -> Vec<Reading<'a>> {
+fn joint_peaks<'a>(
+    subject: &Subject<'a>,
+    processes: &[&'a Process],
+    figure: Figure,
+    concern: Concern,
+) -> Vec<Reading<'a>> {
     let reading = |node: &'a Node| {
         let members: Vec<_> = processes.iter().copied().filter(|process| process.host == node.host).collect();
-        let doubt = members.iter().find_map(|process| shortfall(process));
-        let holder = Holder::Node(&node.host, members);
-        match node.peaks.get(&figure) {
+        let holder = Holder::Node(&node.host, members.clone());
+        let reading = match node.peaks.get(&figure) {
             Some(peak) => Reading::exact(holder, peak.bytes).with_error(peak.error_bytes),
             None => Reading::exact(holder, 0).with_error((figure != Figure::Rss).then_some(0)),
-        }
-        .or_higher(doubt)
+        };
+        (!members.is_empty()).then(|| concern.widen_joint(reading, &members))
     };
-    subject.analysis.nodes.iter().map(reading).collect()
+    subject.analysis.nodes.iter().filter_map(reading).collect()
 }

@@ -6,7 +6,7 @@ use memline_analysis::{Process, Thread};
 use memline_binary::frames::{Function, Pattern};
 use memline_binary::spelling::source_name;
 
-use super::{Doubt, Holder, Reading, shortfall};
+use super::{Concern, Doubt, Holder, Reading};
 use crate::code::{Files, path_of};
 use crate::subject::title;
 use crate::{Metric, Name, Scope};
@@ -22,7 +22,7 @@ pub(super) fn marks<'a>(processes: &[&'a Process], scope: &Scope) -> Result<Vec<
         let names = processes.iter().flat_map(|process| &process.threads).map(|thread| thread.name.as_str());
         return Err(Doubt::no_match(name, "thread", names));
     }
-    let mut readings = Vec::new();
+    let (concern, mut readings) = (Concern::new(Metric::StackPeak, scope), Vec::new());
     for &process in processes {
         let doubt = |message| Doubt::new("lower_bound", message);
         for thread in process.threads.iter().filter(|thread| is_selected(process, thread)) {
@@ -34,7 +34,9 @@ pub(super) fn marks<'a>(processes: &[&'a Process], scope: &Scope) -> Result<Vec<
                 ))
             };
             let reading = Reading::exact(Holder::Thread(process, thread), thread.peak_bytes);
-            readings.push(reading.or_higher(thread.lower_bound.then(early)).or_higher(shortfall(process)));
+            // A signal leaves no time to measure, so a dismissed worker is held to its last sample, with a note.
+            let is_early = thread.lower_bound && !process.is_dismissed;
+            readings.push(concern.widen(reading.or_higher(is_early.then(early)), process));
         }
         // The threads that are left out of a long list are those with the lowest marks.
         if process.dropped_threads != 0 && scope.thread.is_some() {
@@ -42,7 +44,9 @@ pub(super) fn marks<'a>(processes: &[&'a Process], scope: &Scope) -> Result<Vec<
             let most = process.threads.iter().map(|thread| thread.peak_bytes).max();
             readings.push(Reading { most, ..Reading::unknown(Holder::Process(process), lost) });
         }
-        readings.extend(shortfall(process).map(|doubt| Reading::unknown(Holder::Process(process), doubt)));
+        readings.extend(
+            concern.shortfall(process).map(|doubt| Reading::unknown(Holder::Process(process), doubt)),
+        );
     }
     Ok(readings)
 }

@@ -24,13 +24,16 @@ const ENDING: &str = r#"
 # tolerance = "5%"
 "#;
 
-/// The file for `proposals`, which come from a profile of `command`.
-pub fn text(command: &[String], proposals: &[Proposal]) -> String {
-    let command = cut_end(&command_line(command.iter().map(String::as_str)), 90);
+/// The file for `proposals`, which come from a profile of `program`.
+pub fn text(program: &str, proposals: &[Proposal]) -> String {
+    let program = cut_end(&command_line(program.rsplit('/').take(1)), 90);
     let mut text = format!(
-        "# Memory budgets, which `memline check PROFILE` holds each process to.\n# They leave some room above a run of: {command}\n"
+        "# Memory budgets, which `memline check PROFILE` holds each process to.\n# They leave some room above a run of {program}.\n"
     );
     for Proposal { scope, limits } in proposals {
+        if scope.parts().is_empty() && proposals.iter().any(|other| other.scope.command.is_some()) {
+            text.push_str("\n# Every program, so also one that was not in that run.");
+        }
         text.push_str("\n[[budget]]\n");
         for (key, name) in scope.parts() {
             let _ = writeln!(text, "{key} = {}", toml_string(name));
@@ -57,10 +60,10 @@ fn value(&ProposedLimit { metric, most, .. }: &ProposedLimit) -> String {
 
 fn remark(limit: &ProposedLimit) -> &'static str {
     match limit.metric {
+        _ if !limit.is_whole => " or more",
         Metric::Memory(_, Aspect::Leaked) if limit.figure != 0 => "; set it to 0 to see whose that is",
         Metric::Memory(_, Aspect::Leaked) => ", without what the runtimes keep",
         Metric::Memory(..) => "",
-        _ if !limit.is_active => " or more",
         Metric::StackPeak => "; each thread",
         Metric::StackFrame => "; each function, whether it ran or not",
         _ => "",

@@ -5,11 +5,11 @@ use std::fmt::Write;
 use memline_gate::{Check, Doubt, Outcome, Verdict};
 
 use super::{exact, function, holder, location, part, subject, suppressed};
-use crate::terminal::{command_line, escape};
+use crate::terminal::escape;
 
 /// The answer of `check`.
 pub fn check(outcome: &Outcome) -> String {
-    let name = xml(&command_line(outcome.command.iter().map(String::as_str)));
+    let name = xml(&outcome.program);
     let with = |verdict| outcome.checks.iter().filter(|check| check.verdict == verdict).count();
     let counts = format!(
         r#"tests="{}" failures="{}" errors="{}""#,

@@ -61,7 +61,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         warnings: analysis
             .warnings
             .iter()
-            .map(|warning| Warning { code: warning.code, message: &warning.message })
+            .map(|notice| Warning { code: notice.warning.code(), message: &notice.message })
             .collect(),
         processes: analysis.processes.iter().map(|process| ProcessEntry::new(process, analysis)).collect(),
         omitted_sites: analysis.sites.len() - sites.len(),

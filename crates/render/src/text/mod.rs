@@ -131,13 +131,13 @@ fn write_absence(page: &mut Page, analysis: &Analysis) {
 fn write_warnings(page: &mut Page, analysis: &Analysis) {
     // Failures have a section of their own.
     let mut warnings =
-        analysis.warnings.iter().filter(|warning| warning.code != Warning::FAILED_ALLOCATION).peekable();
+        analysis.warnings.iter().filter(|notice| notice.warning != Warning::FailedAllocation).peekable();
     if warnings.peek().is_some() {
         page.gap();
     }
-    for warning in warnings {
+    for notice in warnings {
         let (label, style) =
-            if warning.incomplete { ("warning:", page::ALERT) } else { ("note:", page::FAINT) };
-        page.paragraph(label, style, &escape(&warning.message));
+            if notice.warning.is_incomplete() { ("warning:", page::ALERT) } else { ("note:", page::FAINT) };
+        page.paragraph(label, style, &escape(&notice.message));
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use memline_analysis::{Analysis, Cost, Ending, Kind, Memory, Process};
+use memline_analysis::{Analysis, Cost, Ending, Kind, Memory, Process, Warning};
 use memline_binary::spelling::shorten;
 
 use super::Screen;
@@ -71,8 +71,9 @@ impl Top {
         processes
             .sort_by_key(|process| Reverse((process.ending == Ending::Running, process.last_rss_bytes())));
         self.processes = processes.into_iter().take(MAX_PROCESSES).map(process_row).collect();
-        let mut warnings =
-            analysis.warnings.iter().filter(|warning| warning.incomplete && warning.code != "still_running");
+        let mut warnings = analysis
+            .blind_spots()
+            .filter(|notice| !matches!(notice.warning, Warning::StillRunning | Warning::DescendantRunning));
         self.warning = warnings.next().map(|warning| escape(&warning.message));
     }
 

@@ -51,7 +51,7 @@ fn of_kind(trial: &Trial, kind: Kind) -> Finding {
     if is_seen || said.verdict == Verdict::No {
         return said;
     }
-    let warning = trial.analysis.warnings.iter().find(|warning| warning.incomplete);
+    let warning = trial.analysis.blind_spots().next();
     let detail = warning
         .map_or("it was allocated and freed, and the profile does not say so", |warning| &warning.message);
     Finding { verdict: Verdict::Missed, detail: detail.into(), ..said }

@@ -77,7 +77,7 @@ pub(super) fn warn(analysis: &Analysis) {
     if analysis.sites.is_empty() && (analysis.query.kind.is_some() || analysis.query.filters_stacks()) {
         console::print("memline: no site matches\n");
     }
-    for warning in analysis.warnings.iter().filter(|warning| warning.incomplete) {
+    for warning in analysis.blind_spots() {
         console::print(&format!("memline: {}\n", escape(&warning.message)));
     }
 }

@@ -41,7 +41,10 @@ fn a_saved_baseline_is_the_same_after_a_rebuild_and_one_command_updates_it() {
         scratch.sh(&format!("cd old && memline baseline ../{profile} && cat ../kept")).succeeded().stdout
     };
     let sample = std::fs::read_to_string(source("samples/version-1.baseline")).unwrap();
-    assert_eq!([saved("old.profile"), saved("again.profile")], [sample.as_str(); 2]);
+    let first = saved("old.profile");
+    assert_eq!(saved("again.profile"), first);
+    let (rss, others): (Vec<_>, Vec<_>) = first.lines().partition(|line| line.starts_with("rss.peak = "));
+    assert_eq!((rss.len(), others), (1, sample.lines().collect()));
     assert_eq!(check(&scratch, "new.profile")["verdict"], "over");
     saved("new.profile");
     assert_eq!(check(&scratch, "new.profile")["verdict"], "within");
@@ -74,8 +77,8 @@ fn a_baseline_that_is_not_of_the_same_whole_run_cannot_pass_anything() {
     );
     scratch.sh("memline baseline crashed").said(2, "killed by signal 6");
     scratch.sh("memline baseline profile").succeeded();
-    write(&scratch, "memline.toml", "[baseline]\nfile = 'memline.baseline'\nmetrics = ['rss.peak']");
-    assert_doubts(&check(&scratch, "profile"), "bad_baseline", "has no rss.peak");
+    write(&scratch, "memline.toml", "[baseline]\nfile = 'memline.baseline'\nmetrics = ['stack.peak']");
+    assert_doubts(&check(&scratch, "profile"), "bad_baseline", "has no stack.peak");
 }
 
 #[test]

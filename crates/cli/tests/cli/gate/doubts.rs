@@ -43,11 +43,8 @@ fn an_incomplete_profile_or_a_missing_rank_cannot_pass() {
     let scratch = built("gcc", "figures.c");
     scratch.compile(&source("cases/static_program.c"), &["-static", "-o", "static"]);
     scratch.profile("sh -c './static; ./program'").succeeded();
-    assert_doubts(
-        &check_budget(&scratch, "command = 'program'\nheap.peak = '1G'"),
-        "static_program",
-        "statically linked",
-    );
+    assert_doubts(&check_budget(&scratch, "heap.peak = '1G'"), "static_program", "statically linked");
+    assert_eq!(check_budget(&scratch, "command = 'program'\nheap.peak = '1G'")["verdict"], "within");
 
     let rank = |rank: u32, options: &str| {
         let place = format!(

@@ -1,0 +1,143 @@
+//! Tells what could not be seen of each process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use memline_profile::{BlindSpot, Contents, Image, Module};
+use rustc_hash::FxHashMap;
+
+use super::allocators::{self, Mapped};
+use super::causes::{self, Cause};
+use super::{Caveat, Notice, Warning, jobs, list};
+use crate::family::{Loss, Member};
+use crate::{Ending, Process};
+
+const SIGSYS: u32 = 31;
+
+/// What one image showed.
+struct Witness {
+    blind_spots: u64,
+    overwritten: bool,
+    allocator_replaced: bool,
+    /// The number of each file that it had loaded, and what that mapped.
+    modules: BTreeMap<u32, Mapped>,
+}
+
+/// What the images showed of themselves, kept until the names are known.
+#[derive(Default)]
+pub(super) struct Witnesses {
+    /// By host, process and start.
+    images: BTreeMap<(String, u32, u64), Witness>,
+    modules: FxHashMap<Module, u32>,
+}
+
+fn key(process: &Process) -> (String, u32, u64) {
+    (process.host.clone(), process.pid, process.started_ns)
+}
+
+impl Witnesses {
+    pub(super) fn add(&mut self, image: &Image, process: &Process) {
+        let mut number = |module: &Module| {
+            let next = self.modules.len() as u32;
+            *self.modules.entry(module.clone()).or_insert(next)
+        };
+        let witness = Witness {
+            blind_spots: image.blind_spots,
+            overwritten: image.overwritten,
+            allocator_replaced: image.allocator_replaced,
+            modules: image.stacks.modules.iter().map(&mut number).zip(Mapped::by_module(image)).collect(),
+        };
+        self.images.insert(key(process), witness);
+    }
+
+    /// A forked child's allocators go on with the mappings that they had in its parent.
+    fn pass_on_mappings(&mut self, members: &[Member]) {
+        for child in members.iter().map(|member| &member.process).filter(|process| process.forked) {
+            let parent = |at_ns| (child.host.clone(), child.parent_pid, at_ns);
+            let inherited = self.images.range(parent(0)..parent(child.started_ns)).next_back();
+            let inherited = inherited.map(|(_, parent)| parent.modules.clone()).unwrap_or_default();
+            let Some(witness) = self.images.get_mut(&key(child)) else { continue };
+            inherited
+                .into_iter()
+                .for_each(|(module, mapped)| witness.modules.entry(module).or_default().inherit(mapped));
+        }
+    }
+
+    /// Gives the `members`, which are in order, their caveats, and returns a notice for each cause.
+    pub(super) fn notices(mut self, members: &mut [Member], contents: &Contents) -> Vec<Notice> {
+        self.pass_on_mappings(members);
+        let names: FxHashMap<_, _> = (contents.names.modules.iter())
+            .filter_map(|names| Some((*self.modules.get(&names.module)?, names)))
+            .collect();
+        let lost_hosts = jobs::hosts_without_live_files(&contents.gaps);
+        let started: BTreeSet<_> = contents
+            .runs
+            .iter()
+            .filter_map(|run| Some((run.host.as_str(), run.launch.as_ref()?.pid)))
+            .collect();
+        let mut groups = BTreeMap::<_, Vec<(usize, Cause)>>::new();
+        for (index, Member { process, loss, .. }) in members.iter_mut().enumerate() {
+            let mut found = Vec::new();
+            if let Some(witness) = self.images.get(&key(process)) {
+                let (of_children, own): (Vec<_>, Vec<_>) = (BlindSpot::ALL.into_iter())
+                    .filter(|spot| witness.blind_spots & spot.bit() != 0)
+                    .partition(|spot| matches!(spot, BlindSpot::LostChild | BlindSpot::SandboxedChild));
+                found.extend(own.into_iter().map(causes::of_blind_spot));
+                found.extend(witness.overwritten.then_some(causes::OVERWRITTEN));
+                let files: Vec<_> = (witness.modules.iter())
+                    .filter_map(|(module, &mapped)| Some((*names.get(module)?, mapped)))
+                    .collect();
+                found.extend(allocators::causes(&files, witness.allocator_replaced));
+                if found.iter().any(|cause| cause.warning == Warning::OwnMalloc) {
+                    found.retain(|cause| {
+                        !matches!(cause.warning, Warning::AllocatorApi | Warning::AllocatorInExecutable)
+                    });
+                }
+                process.partial = !found.is_empty();
+                found.extend(of_children.into_iter().map(causes::of_blind_spot));
+            }
+            // There, the warning about the live files explains what is absent or approximate.
+            let is_on_lost_host = lost_hosts.contains(process.host.as_str());
+            found.extend(loss.filter(|&loss| loss != Loss::Silent || !is_on_lost_host).map(causes::of_loss));
+            found.extend((process.ending == Ending::Signal(SIGSYS)).then_some(causes::SECCOMP));
+            if process.approximate && (process.ending == Ending::Running || !is_on_lost_host) {
+                found.push(causes::still_running(started.contains(&(process.host.as_str(), process.pid))));
+            }
+            for cause in found {
+                groups.entry((cause.warning.code(), cause.text.clone())).or_default().push((index, cause));
+            }
+        }
+        let mut notices = Vec::new();
+        for ((_, text), group) in groups {
+            let processes: BTreeSet<_> = group.iter().map(|&(index, _)| index).collect();
+            let subjects = subjects(processes.into_iter().map(|index| &members[index].process));
+            let message: Arc<str> = text.replacen("{}", &subjects, 1).into();
+            // Of warnings that share their words, the first reaches furthest.
+            notices.extend(
+                group.iter().map(|(_, cause)| cause.warning).min().map(|warning| warning.notice(&*message)),
+            );
+            for (index, Cause { warning, file, hidden_bytes, .. }) in group {
+                members[index].process.caveats.push(Caveat {
+                    warning,
+                    message: message.clone(),
+                    file,
+                    hidden_bytes,
+                });
+            }
+        }
+        notices
+    }
+}
+
+/// Names `processes`, by their programs.
+pub(super) fn subjects<'a>(processes: impl Iterator<Item = &'a Process>) -> String {
+    let mut programs = BTreeMap::<_, Vec<u32>>::new();
+    processes.for_each(|process| programs.entry(process.program()).or_default().push(process.pid));
+    let subject = |(program, pids): (&str, Vec<u32>)| match pids[..] {
+        // glibc does not tell the number of the shell that `system` starts.
+        [0] => program.to_owned(),
+        [pid] => format!("{program} (pid {pid})"),
+        _ => format!("{program} ({} processes)", pids.len()),
+    };
+    list(&Vec::from_iter(programs.into_iter().map(subject)))
+}
