@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memline_profile::{Image, SiteTable, TracedMemory};
 
 use crate::process::text;
-use crate::{Kind, Memory, Point, Process, Region, Rss, Sampling, Totals, TraceLog, Traced, devices};
+use crate::{Kind, Memory, Point, Process, Rss, Sampling, Totals, TraceLog, Traced, devices};
 
 pub(crate) fn sampling_of(image: &Image) -> Option<Sampling> {
     (image.sample_bytes != 0).then_some(Sampling { sample_bytes: image.sample_bytes })
@@ -39,18 +39,6 @@ fn kinds_of(image: &Image) -> BTreeMap<Kind, Memory> {
     kinds
 }
 
-fn regions_of(image: &Image) -> Vec<Region> {
-    let mut regions = image.regions.figures.clone();
-    if let Some(sampling) = sampling_of(image) {
-        let parts = regions.iter_mut().flat_map(|region| &mut region.memory);
-        for heap in parts.filter(|part| part.kind() == Kind::Heap) {
-            heap.peak_error_bytes =
-                heap.peak_error_bytes.saturating_add(sampling.widest_margin(heap.peak_bytes));
-        }
-    }
-    regions
-}
-
 /// The process of `image`, with all that has no call stack.
 pub(crate) fn process_of(image: &Image) -> Process {
     let (rss, pool, timeline) = (image.observed.rss, image.observed.pool, &image.observed.timeline);
@@ -70,7 +58,7 @@ pub(crate) fn process_of(image: &Image) -> Process {
         approximate: image.running,
         memory: kinds_of(image),
         devices: devices::of_image(image),
-        regions: regions_of(image),
+        regions: crate::regions::of_image(image, false),
         arenas: image.arenas.clone(),
         last_trace: traced(Kind::Heap)
             .map(|heap| TraceLog { heap, gpu: traced(Kind::Gpu).unwrap_or_default() }),

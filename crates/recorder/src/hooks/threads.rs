@@ -5,11 +5,24 @@ use core::ffi::{c_int, c_void};
 use libc::{pthread_attr_t, pthread_t};
 
 use crate::loader::Real;
+use crate::sdk::regions;
 use crate::threads::{self, Routine, StackBounds};
 use crate::{environment, process};
 
-/// Has `create` start a thread that begins in the recorder, and goes on to `routine`.
+/// Has `create` start a thread that runs `routine`, and takes the calling thread's regions.
 fn start(
+    routine: Routine,
+    argument: *mut c_void,
+    supplied: Option<StackBounds>,
+    create: impl FnOnce(Routine, *mut c_void) -> c_int,
+) -> c_int {
+    regions::start_thread(routine, argument, |routine, argument| {
+        start_measured(routine, argument, supplied, create)
+    })
+}
+
+/// Has `create` start a thread that begins in the recorder, and goes on to `routine`.
+fn start_measured(
     routine: Routine,
     argument: *mut c_void,
     supplied: Option<StackBounds>,
