@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use memline_gate::{Limit, Verdict};
-use memline_profile::Store;
+use memline_profile::{Rank, RankBudget, Store};
 use memline_render::text;
 
 use super::summary::Summary;
@@ -33,6 +33,8 @@ pub(super) struct Options {
 
 /// What is to be done with the profile.
 pub(super) struct Judge {
+    /// The budget, in the form in which a job's ranks tell it to each other.
+    pub(super) terms: RankBudget,
     gate: Gate,
     baseline: Option<Source>,
     is_quiet: bool,
@@ -67,6 +69,7 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Option<Judge>> {
         ensure!(old.path().canonicalize().ok() != new.canonicalize().ok(), "-o would replace the baseline");
     }
     Ok(Some(Judge {
+        terms: RankBudget::default(),
         gate,
         baseline,
         is_quiet: *cargo_runner,
@@ -74,35 +77,48 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Option<Judge>> {
     }))
 }
 
-impl Judge {
-    /// Prints the summary and the verdict, and returns the exit status for a program that gave `status`.
-    pub(super) fn conclude(&self, summary: Option<Summary>, store: &Store, live: &Path, status: u8) -> u8 {
-        let or_own = |ours| if status == 0 { ours } else { status };
-        let Some(summary) = summary else { return or_own(FAILED) };
-        if !summary.has_the_word() {
-            return summary.print(store.path(), live, status);
+/// Stores the budget of a `rank` in its job's profile.
+pub(super) fn share(
+    own: Option<&RankBudget>,
+    store: &Store,
+    rank: Option<Rank>,
+) -> Result<(), memline_profile::Error> {
+    own.zip(rank).map_or(Ok(()), |(own, rank)| own.store(store, rank.number))
+}
+
+/// Prints the summary and any verdict, and returns the exit status for a program that gave `status`.
+pub(super) fn conclude(
+    own: Option<&Judge>,
+    summary: Option<Summary>,
+    store: &Store,
+    live: &Path,
+    status: u8,
+) -> u8 {
+    let or_own = |ours| if status == 0 { ours } else { status };
+    let Some(summary) = summary else { return if own.is_some() { or_own(FAILED) } else { status } };
+    let Some(own) = own.filter(|_| summary.has_the_word()) else {
+        return summary.print(store.path(), live, status);
+    };
+    launch::allow_interruption();
+    let outcome = own.gate.judge(store, own.baseline.as_ref());
+    let verdict = outcome.as_ref().map_or(Verdict::Unknown, |outcome| outcome.verdict());
+    if verdict == Verdict::Within && own.is_quiet {
+        if own.is_profile_unwanted {
+            let _ = std::fs::remove_dir_all(store.path());
         }
-        launch::allow_interruption();
-        let outcome = self.gate.judge(store, self.baseline.as_ref());
-        let verdict = outcome.as_ref().map_or(Verdict::Unknown, |outcome| outcome.verdict());
-        if verdict == Verdict::Within && self.is_quiet {
-            if self.is_profile_unwanted {
-                let _ = std::fs::remove_dir_all(store.path());
-            }
-            return status;
-        }
-        summary.print(store.path(), live, status);
-        match outcome {
-            Ok(outcome) => console::print(&format!(
-                "\n{}",
-                text::check::report(&outcome, console::screen(std::io::stderr()))
-            )),
-            Err(error) => console::error(&error),
-        }
-        or_own(match verdict {
-            Verdict::Within => 0,
-            Verdict::Over => OVER,
-            Verdict::Unknown => COULD_NOT_TELL,
-        })
+        return status;
     }
+    summary.print(store.path(), live, status);
+    match outcome {
+        Ok(outcome) => console::print(&format!(
+            "\n{}",
+            text::check::report(&outcome, console::screen(std::io::stderr()))
+        )),
+        Err(error) => console::error(&error),
+    }
+    or_own(match verdict {
+        Verdict::Within => 0,
+        Verdict::Over => OVER,
+        Verdict::Unknown => COULD_NOT_TELL,
+    })
 }

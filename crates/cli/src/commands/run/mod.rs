@@ -110,7 +110,7 @@ fn stack_size(text: &str) -> Result<u64, String> {
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     let gate = budget::prepare(&arguments)?;
-    let is_a_budget = gate.is_some();
+    let own_budget = gate.as_ref().map(|gate| &gate.terms);
     let signals = InheritedSignals::block_all();
     let program = match Program::find(&arguments.command) {
         Ok(program) => program,
@@ -132,6 +132,8 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     let sampler =
         LiveDirectory::open(&live).map(|live| Sampler::new(live, observations.clone(), pool, is_light));
     let store = &recording.store().clone();
+    // The summary tries again, and reports a failure.
+    let _ = budget::share(own_budget, store, recording.run.rank);
     let neighbours = Neighbours::meet(recording.live_directory(), store, &recording.run);
     let mut node = NodeWatch::new(neighbours, observations.clone());
 
@@ -140,7 +142,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     std::thread::scope(|scope| {
         let collect = move || {
             let collected = collect(recording, &events, least_pause, arguments.checkpoint, progress);
-            deliver.send(collected.map(|collected| Summary::new(collected, store, is_a_budget, &status)))
+            deliver.send(collected.map(|collected| Summary::new(collected, store, own_budget, &status)))
         };
         std::thread::Builder::new().spawn_scoped(scope, collect).context("cannot start a thread")?;
         let tell = tell;
@@ -180,10 +182,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
             collected.recv()
         });
         progress.clear();
-        let status = match (collected.ok().flatten(), &gate) {
-            (summary, Some(gate)) => gate.conclude(summary, store, &live, status),
-            (summary, None) => summary.map_or(status, |summary| summary.print(store.path(), &live, status)),
-        };
+        let status = budget::conclude(gate.as_ref(), collected.ok().flatten(), store, &live, status);
         fatal_signal.into_iter().for_each(os::die_of);
         Ok(status)
     })

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use memline_analysis::Analysis;
-use memline_profile::{Error, Names, Rank, Status, Store, Tournament};
+use memline_profile::{Error, Names, Rank, RankBudget, Status, Store, Tournament};
 use memline_render::terminal::command_line;
 use memline_render::text;
 
-use super::FAILED;
 use super::collector::{self, Collected};
+use super::{FAILED, budget};
 use crate::console;
 
 /// The summary of a larger job has only the rank that prints it, since all the job's nodes wait meanwhile.
@@ -26,37 +26,54 @@ pub(super) struct Summary {
     text: Option<String>,
     error: Option<Error>,
     is_readable: bool,
+    /// Why the rank with the word cannot know this rank's budget.
+    budget_error: Option<Error>,
+    /// This run's place in a job.
+    pub(super) rank: Option<Rank>,
 }
 
 impl Summary {
-    /// The summary of what was `collected` into `store`. If there `is_a_budget`, some rank must have the word.
-    pub(super) fn new(collected: Collected, store: &Store, is_a_budget: bool, status: Status) -> Self {
+    /// The summary of what was `collected` into `store`. If any rank has a budget, one must have the word.
+    pub(super) fn new(
+        collected: Collected,
+        store: &Store,
+        own_budget: Option<&RankBudget>,
+        status: Status,
+    ) -> Self {
         let Collected { merger, contents, error, has_failed, duration } = collected;
         let run = &contents.runs[0];
         let (rank, is_readable) = (run.rank, store.has(run));
+        // The program may have removed the profile since the budget was first stored.
+        let budget_error = budget::share(own_budget, store, rank).err();
         let write = |analysis| text::summary(&analysis, console::columns(std::io::stderr()));
         let text = match rank {
             None => Some(write(merger.finish(&contents))),
             Some(rank) => {
                 let tournament = Tournament::new(store, rank);
                 let mut all_have_started = duration >= LAUNCH_TIME || uses_mpi(&contents.names);
+                if own_budget.is_none() && !all_have_started && tournament.lacks_a_rival() {
+                    tournament.leave_early();
+                }
+                let is_a_budget = own_budget.is_some() || RankBudget::is_any_in(store);
+                let may_have_no_last = || is_a_budget && tournament.may_have_no_last();
                 if is_a_budget && !all_have_started && !has_failed {
                     // Leaving the verdict to a rank that never comes would pass the job unjudged.
                     let deadline = Instant::now() + (LAUNCH_TIME - duration);
-                    while tournament.lacks_a_rival() && Instant::now() < deadline {
+                    while (tournament.lacks_a_rival() || may_have_no_last()) && Instant::now() < deadline {
                         status("waiting for the other ranks to start");
                         std::thread::sleep(LAUNCH_POLL);
                     }
                     all_have_started = true;
                 }
                 // The launcher kills the other ranks once one has failed, so there may never be a last.
-                let is_due = (tournament.is_last(all_have_started) || has_failed) && !tournament.is_decided();
+                let is_due = (tournament.is_last(all_have_started) || has_failed || may_have_no_last())
+                    && !tournament.is_decided();
                 let analysis = || of_job(store, rank, status).unwrap_or_else(|| merger.finish(&contents));
                 // The claim comes last, or a second rank that fails could exit and have this one killed unheard.
                 is_due.then(|| write(analysis())).filter(|_| tournament.claim())
             }
         };
-        Self { text, error, is_readable }
+        Self { text, error, is_readable, budget_error, rank }
     }
 
     /// Whether this run speaks for the profile. Of a job's ranks, only one does.
@@ -66,7 +83,7 @@ impl Summary {
 
     /// Prints it with the next command, and returns the exit status for a program that gave `status`.
     pub(super) fn print(self, path: &Path, live: &Path, status: u8) -> u8 {
-        let Self { text, error, is_readable } = self;
+        let Self { text, error, is_readable, budget_error, .. } = self;
         text.iter().for_each(|text| console::print(&format!("\n{text}\n")));
         match error {
             Some(error) if !live.exists() => console::error(&anyhow!("{error}; the live files are gone")),
@@ -82,7 +99,12 @@ impl Summary {
             ),
             None => {}
         }
-        if !is_readable {
+        // The rank with the word needs no stored copy of its own budget.
+        let budget_error = budget_error.filter(|_| text.is_none());
+        budget_error
+            .iter()
+            .for_each(|error| console::error(&anyhow!("{error}; this rank's budget is not applied")));
+        if !is_readable || budget_error.is_some() {
             return if status == 0 { FAILED } else { status };
         }
         if text.is_some() {
