@@ -149,7 +149,6 @@ impl LiveReader {
             launches: logged.launches.clone(),
             reaped: logged.reaped.clone(),
             borrower_pids: logged.borrower_pids.clone(),
-            stacks: Stacks::default(),
             memory,
             failures,
             observed,
@@ -164,6 +163,7 @@ impl LiveReader {
             sample_bytes: header.sample_bytes,
             gpu_peak_bytes: self.head.gauges[Kind::Gpu as usize].peak_bytes,
             devices: device_entries.unwrap_or_default().iter().map(Device::new).collect(),
+            ..Image::default()
         })
     }
 }
