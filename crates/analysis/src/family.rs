@@ -3,6 +3,8 @@
 //! No one process knows this. Each image says what it launched and whom it reaped, and process numbers
 //! are reused, so everything is matched by number and by time.
 
+mod dismissal;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use memline_profile::{Launch, Obstacle, Rank, Reaped, Run, Signalled};
@@ -74,6 +76,20 @@ impl Member {
     }
 }
 
+/// How a process ended, as its parent saw it.
+#[derive(Clone, Copy)]
+struct WaitStatus {
+    ending: Ending,
+    /// A time after that.
+    at_ns: u64,
+}
+
+impl WaitStatus {
+    fn of(reaped: &Reaped) -> Self {
+        Self { ending: Ending::from_status(reaped.status), at_ns: reaped.at_ns }
+    }
+}
+
 /// The members with each number, oldest first.
 type Lines = BTreeMap<Number, Vec<usize>>;
 
@@ -89,7 +105,7 @@ pub(crate) fn assemble(mut members: Vec<Member>, runs: &[Run]) -> Vec<Member> {
             let successor = line.get(place + 1).filter(|&&next| !members[next].process.forked).copied();
             let member = &mut members[index];
             let overflowed = member.process.threads.iter().any(|thread| thread.overflowed);
-            member.process.ending = match (statuses[index], member.exit_code) {
+            member.process.ending = match (statuses[index].map(|status| status.ending), member.exit_code) {
                 (Some(Ending::Signal(signal)), _) if overflowed => Ending::StackOverflow(signal),
                 (Some(ending), _) => ending,
                 _ if member.process.approximate && successor.is_none() => Ending::Running,
@@ -109,6 +125,7 @@ pub(crate) fn assemble(mut members: Vec<Member>, runs: &[Run]) -> Vec<Member> {
             }
         }
     }
+    dismissal::apply(&mut members, &lines, &statuses);
     let mut counts = BTreeMap::<_, u32>::new();
     for Member { process, .. } in &mut members {
         let count = counts.entry((process.host.clone(), process.pid)).or_default();
@@ -205,7 +222,7 @@ fn add_unseen_children(members: &mut Vec<Member>, runs: &[Run]) {
 }
 
 /// For each member, the ending that its parent saw. The members are in order.
-fn statuses(members: &[Member], lines: &Lines, runs: &[Run]) -> Vec<Option<Ending>> {
+fn statuses(members: &[Member], lines: &Lines, runs: &[Run]) -> Vec<Option<WaitStatus>> {
     let by_runs =
         runs.iter().flat_map(|run| run.reaped.iter().map(move |reaped| (Number::of_run(run), reaped)));
     let by_members =
@@ -219,7 +236,7 @@ fn statuses(members: &[Member], lines: &Lines, runs: &[Run]) -> Vec<Option<Endin
     };
     for (parent, reaped) in children {
         if let Some(index) = last_before(&parent.with(reaped.pid), reaped.at_ns) {
-            statuses[index].get_or_insert(Ending::from_status(reaped.status));
+            statuses[index].get_or_insert(WaitStatus::of(reaped));
         }
     }
     // A shell's number is not known: it is the parent's latest child whose ending is still open.
@@ -241,7 +258,7 @@ fn statuses(members: &[Member], lines: &Lines, runs: &[Run]) -> Vec<Option<Endin
                 && last_before(&parent.with(member.process.pid), u64::MAX) == Some(index)
         };
         if let Some(index) = started.iter().copied().rfind(is_open) {
-            statuses[index] = Some(Ending::from_status(reaped.status));
+            statuses[index] = Some(WaitStatus::of(reaped));
         }
     }
     statuses

@@ -51,7 +51,7 @@ pub(crate) fn find_victims(processes: &mut [&mut Process], mut kills: usize) {
             })
         };
         let victims = dead.iter_mut().take(kills).filter(|process| leads(process));
-        victims.for_each(|process| process.ending = Ending::OutOfMemory);
+        victims.for_each(|process| (process.ending, process.is_dismissed) = (Ending::OutOfMemory, false));
         kills = kills.saturating_sub(dead.len());
     }
 }

@@ -84,6 +84,49 @@ impl Field<'_> for Option<Obstacle> {
     }
 }
 
+/// A loaded ELF file, with what lets it be found again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ModuleFile<'a> {
+    /// Where it was loaded from.
+    pub path: &'a [u8],
+    /// Where `memline run` finds it, if the process has other mounts and that is not `path`; otherwise nothing.
+    pub outer_path: &'a [u8],
+    /// Its build-id, or nothing.
+    pub build_id: &'a [u8],
+    /// The file's size, if it has no build-id and could be examined; otherwise 0.
+    pub size_bytes: u64,
+    /// When that file was last modified.
+    pub modified_ns: i64,
+    /// Whether it is the recorder itself.
+    pub is_recorder: bool,
+    /// Whether it is the main program.
+    pub is_executable: bool,
+    /// The number of the [`Api`](crate::Api) whose loader or driver it is, or 0.
+    pub driver_api: u8,
+}
+
+impl<'a> Field<'a> for ModuleFile<'a> {
+    fn put(&self, sink: &mut impl FnMut(&[u8])) {
+        [self.path, self.outer_path, self.build_id].iter().for_each(|bytes| bytes.put(sink));
+        self.size_bytes.put(sink);
+        self.modified_ns.put(sink);
+        sink(&[self.is_recorder.into(), self.is_executable.into(), self.driver_api]);
+    }
+
+    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        Some(Self {
+            path: Field::take(bytes)?,
+            outer_path: Field::take(bytes)?,
+            build_id: Field::take(bytes)?,
+            size_bytes: Field::take(bytes)?,
+            modified_ns: Field::take(bytes)?,
+            is_recorder: u8::take(bytes)? != 0,
+            is_executable: u8::take(bytes)? != 0,
+            driver_api: Field::take(bytes)?,
+        })
+    }
+}
+
 macro_rules! records {
     ($($(#[$doc:meta])* $tag:literal $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {
         /// One entry of a log.
@@ -119,27 +162,15 @@ macro_rules! records {
 }
 
 records! {
-    /// The image's command line.
+    /// The command line that the image's program was started with.
     1 Command {
         /// The arguments, each ended by a zero byte.
         arguments: &'a [u8],
     }
-    /// A loaded ELF file.
+    /// A loaded ELF file that is on one of the slot's stacks. It takes the slot's next number.
     2 Module {
-        /// Where it was loaded from.
-        path: &'a [u8],
-        /// Its build-id, or nothing.
-        build_id: &'a [u8],
-        /// The file's size, if it has no build-id and could be examined; otherwise 0.
-        size_bytes: u64,
-        /// When that file was last modified.
-        modified_ns: i64,
-        /// 1 for the recorder itself.
-        is_recorder: u8,
-        /// 1 for the main program.
-        is_executable: u8,
-        /// The number of the [`Api`](crate::Api) whose loader or driver it is, or 0.
-        driver_api: u8,
+        /// The file.
+        file: ModuleFile<'a>,
     }
     /// A place in a module's code.
     3 Code {
@@ -161,7 +192,7 @@ records! {
     }
     /// A process is starting a new program: this one, or a child that has no live file yet.
     5 Launch {
-        /// The process that will run the program.
+        /// The process that will run the program, or 0 for a shell whose number the C library keeps.
         pid: u32,
         /// A time before the program began, on the monotonic clock.
         at_ns: u64,
@@ -233,6 +264,33 @@ records! {
         /// A fingerprint and its bytes, as two words, for each of the largest owners.
         owners: &'a [u8],
     }
+    /// A loaded ELF file, which need be on no stack. It takes no number.
+    15 Loaded {
+        /// The file.
+        file: ModuleFile<'a>,
+    }
+    /// The process is about to ask another to end.
+    16 Signalled {
+        /// The target, as `kill` takes it: a process, or below 1 a group.
+        pid: i32,
+        /// A time before the signal was sent.
+        at_ns: u64,
+        /// The signal.
+        signal: u8,
+    }
+    /// What the kernel said of another process's peak RSS.
+    17 PeakReport {
+        /// The process, or 0 for the shell of `system` or `popen`.
+        pid: u32,
+        /// When that was learned.
+        at_ns: u64,
+        /// The high-water mark.
+        bytes: u64,
+        /// Its page faults.
+        faults: u64,
+        /// The number of a [`PeakSource`](crate::status::PeakSource).
+        source: u8,
+    }
 }
 
 impl Record<'_> {
@@ -251,7 +309,19 @@ mod tests {
     use super::*;
     use std::vec::Vec;
 
-    const SAMPLES: [Record; 3] = [
+    const SAMPLES: [Record; 4] = [
+        Record::Loaded {
+            file: ModuleFile {
+                path: b"/mnt/a",
+                outer_path: b"/home/a",
+                build_id: b"\0\x01",
+                size_bytes: 3,
+                modified_ns: -4,
+                is_recorder: false,
+                is_executable: true,
+                driver_api: 2,
+            },
+        },
         Record::Site {
             kind: SiteKind::FailedHeap,
             fingerprint: u64::MAX,

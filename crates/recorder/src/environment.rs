@@ -6,6 +6,8 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use memline_layout::environment::{ADDED, LAUNCHER_VARIABLES, LIVE, PRELOAD, Settings, after_first, value};
+use rustix::fs::{self, Access};
+use rustix::io::Errno;
 
 use crate::loader;
 use crate::pages::Pages;
@@ -100,6 +102,13 @@ pub fn live_directory() -> Option<&'static CStr> {
     // SAFETY: once it is known, the path is never written again.
     let path = DIRECTORY.known.load(Acquire).then(|| unsafe { &*DIRECTORY.path.get() })?;
     CStr::from_bytes_until_nul(path).ok()
+}
+
+/// Whether there is a live directory that this process can no longer write to, as in a sandbox.
+pub fn is_live_directory_hidden() -> bool {
+    live_directory().is_some_and(|directory| {
+        matches!(fs::access(directory, Access::WRITE_OK), Err(Errno::NOENT | Errno::ROFS | Errno::ACCESS))
+    })
 }
 
 /// The entries that tell this process its place in a job.

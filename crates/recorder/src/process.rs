@@ -1,5 +1,7 @@
 //! The state of this process image, which is made at the first hooked call and again after a fork.
 
+mod command;
+
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
@@ -14,10 +16,7 @@ use crate::pages::{self, Pages};
 use crate::sdk::{self, Sdk};
 use crate::slot::{self, Seats};
 use crate::threads::{self, Threads};
-use crate::{arch, environment, loader, sys, thread};
-
-/// The most that is kept of a command line.
-const MAX_COMMAND_BYTES: usize = 32 << 10;
+use crate::{arch, environment, loader, stacks, sys, thread};
 
 /// What the threads of a process share.
 pub struct Process {
@@ -130,7 +129,8 @@ fn attach() {
         let ancestor = latest();
         let Some(process) = Process::create(attempt > 1, ancestor) else {
             if let Some(ancestor) = ancestor {
-                ancestor.file.mark(BlindSpot::LostChild);
+                let is_hidden = environment::is_live_directory_hidden();
+                ancestor.file.mark(if is_hidden { BlindSpot::SandboxedChild } else { BlindSpot::LostChild });
             }
             return ROOT.0.state.store(NOT_RECORDING, Release);
         };
@@ -146,15 +146,10 @@ fn attach() {
         if !process.file.is_shared {
             return;
         }
-        log_command();
+        command::log();
         environment::launcher_variables().for_each(|entry| _ = slot::log(&Record::Variable { entry }));
         threads::adopt_first(process, attempt > 1);
-        if attempt == 1
-            && let Some(mut slot) = slot::enter()
-        {
-            let slot = &mut *slot;
-            slot.stacks.log_suspects(&mut slot.log);
-        }
+        stacks::log_loaded(attempt > 1);
     });
 }
 
@@ -220,11 +215,4 @@ impl Process {
         let (rss, high_water) = status::resident(sys::read_file(c"/proc/thread-self/status", &mut buffer)?)?;
         Some([rss, high_water, self.memory.resident_bytes() + self.file.resident_bytes()])
     }
-}
-
-fn log_command() -> Option<()> {
-    let mut buffer = Pages::<u8>::new(MAX_COMMAND_BYTES)?;
-    let arguments =
-        sys::read_file(c"/proc/self/cmdline", &mut buffer).unwrap_or(loader::executed_path().to_bytes());
-    slot::log(&Record::Command { arguments })
 }

@@ -202,5 +202,7 @@ cases! {
     unshare_needs_one_thread.c
     unusual_frames.c
     vfork_spawn_system.c
+    wordexp_that_is_seen.c
+    wordexp_with_no_environment.c
     wrong_unwind_tables.c
 }

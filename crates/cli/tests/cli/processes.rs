@@ -1,5 +1,8 @@
 //! The process tree, and profiles that outlive a kill.
 
+mod dismissal;
+mod identity;
+
 use crate::support::{Scratch, Session, eventually, kill};
 
 #[test]

@@ -2,11 +2,11 @@
 
 use std::cell::OnceCell;
 
-use memline_layout::{FIRST_NODE, Record, SiteKind, Words};
+use memline_layout::{FIRST_NODE, ModuleFile, Record, SiteKind, Words};
 use rustc_hash::FxHashMap;
 
 use super::Overwritten;
-use crate::{Holders, Image, Launch, Mistake, Module, Reaped};
+use crate::{Holders, Image, Launch, Mistake, Module, PeakReport, Reaped, Signalled};
 
 /// What one slot's numbers stand for in the image.
 #[derive(Default)]
@@ -136,41 +136,10 @@ impl Replay {
                     stacks.code_svmas.len() as u32 - 1
                 }));
             }
-            Record::Module {
-                path,
-                build_id,
-                size_bytes,
-                modified_ns,
-                is_recorder,
-                is_executable,
-                driver_api,
-            } => {
-                let (path, build_id) = (path.to_vec(), build_id.to_vec());
-                let (is_recorder, is_executable) = (is_recorder != 0, is_executable != 0);
-                let driver_api = driver_api.into();
-                let module = Module {
-                    path,
-                    build_id,
-                    size_bytes,
-                    modified_ns,
-                    is_recorder,
-                    is_executable,
-                    driver_api,
-                };
-                numbers.modules.push(*self.module_numbers.entry(module).or_insert_with_key(|module| {
-                    image.stacks.modules.push(module.clone());
-                    image.stacks.modules.len() as u32 - 1
-                }));
-            }
+            Record::Module { file } => numbers.modules.push(self.module_number(file)),
+            Record::Loaded { file } => _ = self.module_number(file),
             Record::Command { arguments } => {
-                // A program that retitles itself pads its arguments with zeros.
-                let end = arguments.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-                let padded = arguments.len() - end > 8;
-                let arguments = if padded {
-                    &arguments[..end]
-                } else {
-                    arguments.strip_suffix(b"\0").unwrap_or(arguments)
-                };
+                let arguments = arguments.strip_suffix(b"\0").unwrap_or(arguments);
                 image.command = arguments.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect();
             }
             Record::Launch { pid, at_ns, path, obstacle } => {
@@ -185,6 +154,13 @@ impl Replay {
                 }
             }
             Record::Reaped { pid, at_ns, status } => image.reaped.push(Reaped { pid, at_ns, status }),
+            Record::Signalled { pid, at_ns, signal } => {
+                image.signalled.push(Signalled { pid, at_ns, signal: signal.into() })
+            }
+            Record::PeakReport { pid, at_ns, bytes, faults, source } => image
+                .observed
+                .peak_reports
+                .push(PeakReport { pid, at_ns, bytes, faults, source: source.into() }),
             Record::BorrowerExited { pid } => image.borrower_pids.push(pid),
             Record::Variable { entry } => image.launcher_variables.push(entry.to_vec()),
             Record::Name { fingerprint, text } => _ = self.names.insert(fingerprint, text.to_vec()),
@@ -203,6 +179,28 @@ impl Replay {
             }
         }
         Some(())
+    }
+
+    /// The image's number for `file`, which is added if it is new.
+    fn module_number(&mut self, file: ModuleFile) -> u32 {
+        let module = Module {
+            path: file.path.to_vec(),
+            outer_path: file.outer_path.to_vec(),
+            build_id: file.build_id.to_vec(),
+            size_bytes: file.size_bytes,
+            modified_ns: file.modified_ns,
+            is_recorder: file.is_recorder,
+            is_executable: file.is_executable,
+            driver_api: file.driver_api.into(),
+        };
+        let image = &mut self.image;
+        *self.module_numbers.entry(module).or_insert_with_key(|module| {
+            if module.is_executable {
+                image.executable.clone_from(&module.path);
+            }
+            image.stacks.modules.push(module.clone());
+            image.stacks.modules.len() as u32 - 1
+        })
     }
 
     /// Adds a branch, and returns its last node.

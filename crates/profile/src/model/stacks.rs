@@ -27,6 +27,9 @@ pub struct Module {
     /// The number of the [`Api`](crate::Api) whose loader or driver it is, or 0.
     #[prost(uint32, tag = "7")]
     pub driver_api: u32,
+    /// Where `memline run` found it, if the process had other mounts and that was not `path`; otherwise nothing.
+    #[prost(bytes = "vec", tag = "8")]
+    pub outer_path: Vec<u8>,
 }
 
 /// Call stacks, as a forest in columns. Equal paths may appear more than once.
@@ -35,7 +38,7 @@ pub struct Module {
 /// why the stacks that grow from it end there.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Stacks {
-    /// The modules.
+    /// The modules. Those of an image are all that it had loaded, whether or not a stack passes through them.
     #[prost(message, repeated, tag = "1")]
     pub modules: Vec<Module>,
     /// For each code address, its module.

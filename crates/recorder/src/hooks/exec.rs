@@ -4,21 +4,20 @@
 //! These run in `vfork` children too, on the parent's memory. So nothing is left mapped or busy when the
 //! real call is made, apart from a rewritten environment, which the parent frees later.
 
-use core::ffi::{c_char, c_int, c_long, c_void};
+use core::ffi::{c_char, c_int, c_void};
 
 use libc::{AT_FDCWD, pid_t};
 use memline_layout::Record;
 
-use super::endings;
 use super::target::{Named, Target};
-use crate::arch::{Call, Decision, Then, export_observer, export_variadic};
+use super::{endings, pidfd};
+use crate::arch::export_variadic;
 use crate::environment::{self, Strings};
 use crate::loader::Real;
 use crate::{process, slot, sys, thread};
 
 type Name = *const c_char;
-type Spawn = unsafe extern "C" fn(*mut pid_t, Name, *const c_void, *const c_void, Strings, Strings) -> c_int;
-type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
+type Spawn = unsafe extern "C" fn(*mut c_int, Name, *const c_void, *const c_void, Strings, Strings) -> c_int;
 
 /// Examines the program, and returns it with the environment to give it.
 ///
@@ -45,7 +44,8 @@ unsafe fn prepare(named: Named, variables: Strings) -> (Option<Target>, Strings)
     }
 }
 
-fn log_launch(target: Target, pid: u32, at_ns: u64) {
+/// Logs that process `pid` starts `target`.
+pub(super) fn log_launch(target: &Target, pid: u32, at_ns: u64) {
     slot::log(&Record::Launch {
         pid,
         at_ns,
@@ -58,11 +58,12 @@ fn log_launch(target: Target, pid: u32, at_ns: u64) {
 ///
 /// # Safety
 /// As for [`prepare`].
-unsafe fn replace<T>(named: Named, variables: Strings, exec: impl FnOnce(Strings) -> T) -> T {
+pub(super) unsafe fn replace<T>(named: Named, variables: Strings, exec: impl FnOnce(Strings) -> T) -> T {
     // SAFETY: passed on to the caller.
     let (Some(target), variables) = (unsafe { prepare(named, variables) }) else { return exec(variables) };
     let (pid, at_ns) = (sys::process_id(), sys::now_ns());
-    log_launch(target, pid, at_ns);
+    log_launch(&target, pid, at_ns);
+    drop(target);
     endings::settle();
     let failure = exec(variables);
     endings::carry_on();
@@ -174,10 +175,10 @@ unsafe extern "C" fn execveat(
 }
 
 macro_rules! export_spawn {
-    ($name:ident => $real:ident, $named:expr) => {
+    ($name:ident => $real:ident, $named:expr, $pid_of:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
-            child: *mut pid_t,
+            child: *mut c_int,
             name: Name,
             actions: *const c_void,
             attributes: *const c_void,
@@ -187,7 +188,7 @@ macro_rules! export_spawn {
             // SAFETY: the program's own arguments go to the real function, which has this type.
             unsafe {
                 let real = Real::$real.get::<Spawn>();
-                spawn($named(name), child, variables, |child, variables| {
+                spawn($named(name), child, $pid_of, variables, |child, variables| {
                     real(child, name, actions, attributes, arguments, variables)
                 })
             }
@@ -195,16 +196,20 @@ macro_rules! export_spawn {
     };
 }
 
-export_spawn!(posix_spawn => PosixSpawn, |path| Named::At(AT_FDCWD, path));
-export_spawn!(posix_spawnp => PosixSpawnp, Named::Searched);
+export_spawn!(posix_spawn => PosixSpawn, |path| Named::At(AT_FDCWD, path), Some);
+export_spawn!(posix_spawnp => PosixSpawnp, Named::Searched, Some);
+// These came with glibc 2.39, and give a descriptor in place of a number. Where it lacks them they are withdrawn.
+export_spawn!(pidfd_spawn => PidfdSpawn, |path| Named::At(AT_FDCWD, path), pidfd::process_of);
+export_spawn!(pidfd_spawnp => PidfdSpawnp, Named::Searched, pidfd::process_of);
 
 /// # Safety
-/// As for [`prepare`], and `start` must store the child's number when it returns 0.
+/// As for [`prepare`], and when `start` returns 0 it must have stored what `pid_of` takes.
 unsafe fn spawn(
     named: Named,
-    child: *mut pid_t,
+    child: *mut c_int,
+    pid_of: fn(c_int) -> Option<pid_t>,
     variables: Strings,
-    start: impl FnOnce(*mut pid_t, Strings) -> c_int,
+    start: impl FnOnce(*mut c_int, Strings) -> c_int,
 ) -> c_int {
     let mut own = 0;
     let child = if child.is_null() { &raw mut own } else { child };
@@ -214,53 +219,10 @@ unsafe fn spawn(
         let (_copy, at_ns) = (thread::current().exec_environment.take(), sys::now_ns());
         let error = start(child, variables);
         if let (0, Some(target)) = (error, target) {
-            log_launch(target, *child as u32, at_ns);
+            // With no number, only a launch that is known to go unseen says anything.
+            let pid = pid_of(*child).or(target.obstacle.map(|_| 0));
+            pid.into_iter().for_each(|pid| log_launch(&target, pid as u32, at_ns));
         }
         error
     }
-}
-
-export_observer!(syscall => before_syscall);
-
-/// Some runtimes exec and exit through `syscall`.
-extern "C" fn before_syscall(&Call { arguments: [number, first, ..], .. }: &Call) -> Decision {
-    unsafe extern "C" fn raw_execve(
-        number: c_long,
-        path: Name,
-        arguments: Strings,
-        variables: Strings,
-    ) -> c_long {
-        // SAFETY: the program's own arguments go to the real function.
-        unsafe {
-            let real = Real::Syscall.get::<Syscall>();
-            replace(Named::At(AT_FDCWD, path), variables, |variables| {
-                real(number, path, arguments, variables)
-            })
-        }
-    }
-
-    unsafe extern "C" fn raw_execveat(
-        number: c_long,
-        directory: c_int,
-        path: Name,
-        arguments: Strings,
-        variables: Strings,
-        flags: c_int,
-    ) -> c_long {
-        // SAFETY: as above.
-        unsafe {
-            let real = Real::Syscall.get::<Syscall>();
-            replace(Named::At(directory, path), variables, |variables| {
-                real(number, directory, path, arguments, variables, flags)
-            })
-        }
-    }
-
-    match c_long::from(number as c_int) {
-        libc::SYS_execve => return Decision(raw_execve as *const () as usize, Then::Jump),
-        libc::SYS_execveat => return Decision(raw_execveat as *const () as usize, Then::Jump),
-        libc::SYS_exit_group => endings::leave(first as c_int),
-        _ => {}
-    }
-    Decision(Real::Syscall.address(), Then::Jump)
 }

@@ -11,12 +11,12 @@ use memline_layout::BlindSpot;
 use super::mappings;
 use crate::arch::{Call, Decision, Then, export_observer, return_address};
 use crate::loader::{self, Object, Real};
-use crate::{accelerators, process};
+use crate::{accelerators, process, stacks};
 
 type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
 
 /// UCX's and Open MPI's memory hooks.
-const PATCHERS: [&[u8]; 2] = [b"libucm", b"libopen-pal"];
+pub(super) const PATCHERS: [&[u8]; 2] = [b"libucm", b"libopen-pal"];
 
 const ALLOCATOR: [Real; 7] = [
     Real::Malloc,
@@ -32,6 +32,15 @@ const ALLOCATOR: [Real; 7] = [
 export_observer!(dlopen => before_dlopen);
 export_observer!(dlmopen => before_dlmopen);
 export_observer!(dlsym => before_dlsym);
+
+/// Deals with the objects that `dlopen` has mapped and not yet bound.
+#[cold]
+#[inline(never)]
+pub(super) fn notice_loads() {
+    loader::notice_loads();
+    accelerators::notice_libraries();
+    stacks::notice_loads();
+}
 
 extern "C" fn before_dlopen(&Call { arguments: [path, mode, ..], .. }: &Call) -> Decision {
     note_mode(path, mode as c_int);
@@ -55,6 +64,7 @@ unsafe extern "C" fn before_dlsym(&Call { arguments: [handle, name, ..], caller,
     // Without our `malloc`, this is the first that we hear of a library.
     if loader::runtime().executable_has_malloc {
         accelerators::notice_libraries();
+        stacks::notice_loads();
     }
     let answer = if name.to_bytes().starts_with(b"cu") && from_patcher() {
         // SAFETY: the program's own handle.

@@ -5,7 +5,7 @@ use core::ptr;
 
 use super::{endings, mappings};
 use crate::loader::{self, Real};
-use crate::{environment, process, sdk, threads};
+use crate::{environment, process, sdk, stacks, threads};
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -25,6 +25,11 @@ static CONSTRUCTOR: extern "C" fn() = start;
 extern "C" fn start() {
     extern "C" fn exiting(code: c_int, _: *mut c_void) {
         sdk::at_exit();
+        // Without our `malloc` no load was heard of. In a forked child the loader's lock may be held for good.
+        let is_original = |process: &process::Process| process.ancestor.is_none();
+        if loader::runtime().executable_has_malloc && process::profiled().is_some_and(is_original) {
+            stacks::notice_loads();
+        }
         endings::leave(code);
     }
     process::current();

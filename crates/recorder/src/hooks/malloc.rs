@@ -5,7 +5,7 @@ use core::ptr;
 
 use memline_unwind::Caller;
 
-use crate::accelerators;
+use super::libraries;
 use crate::accounts::draw;
 use crate::accounts::heap::{self, Resizing};
 use crate::arch::export_with_caller;
@@ -98,8 +98,7 @@ extern "C" fn malloc_hook(size: usize, caller: Caller) -> Block {
 extern "C" fn counted_malloc(size: usize, caller: Caller) -> Block {
     // The loader allocates a list of a library's dependencies once it has mapped them all, before it binds any.
     if loader::runtime().loader.contains(return_address(caller)) && loader::is_adding() {
-        loader::notice_loads();
-        accelerators::notice_libraries();
+        libraries::notice_loads();
     }
     // SAFETY: `malloc` takes one size.
     count(unsafe { by_size(Real::Malloc, size) }, size, caller)

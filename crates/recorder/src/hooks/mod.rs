@@ -4,14 +4,17 @@
 
 mod endings;
 mod exec;
+mod kills;
 mod libraries;
 mod lifecycle;
 mod malloc;
 mod mapping_events;
 mod mappings;
 mod operators;
+mod pidfd;
 mod shell;
 mod signals;
+mod syscall;
 mod target;
 mod threads;
 

@@ -1,21 +1,25 @@
-//! `system` and `popen`, which start their shell inside glibc, past the exec hooks.
+//! `system`, `popen` and `wordexp`, which start their shell inside glibc, past the exec hooks.
 //!
 //! They always pass `environ`. Where that no longer carries the recorder, the command is wrapped so
-//! that the shell adds it and starts over; changing `environ` would race with other threads.
+//! that the shell adds it and starts over; changing `environ` would race with other threads. A shell that will run
+//! unseen all the same is logged as a launch with no process number.
 
 use core::ffi::{CStr, c_char, c_int};
 
 use libc::FILE;
 use memline_layout::environment::{ADDED, PRELOAD};
 
-use super::endings;
 use super::target::{Named, Target};
+use super::{endings, exec};
+use crate::arch::{Call, Decision, Then, export_observer};
 use crate::loader::{self, Real};
 use crate::pages::Text;
-use crate::{environment, process};
+use crate::{environment, process, sys};
 
 /// Linux's limit on one argument.
 const MAX_COMMAND_BYTES: usize = (128 << 10) - 1;
+/// From `<wordexp.h>`: commands are refused.
+const WRDE_NOCMD: usize = 4;
 const SHELL: &CStr = c"/bin/sh";
 
 /// The command to run in place of `command`, if it needs another.
@@ -27,10 +31,12 @@ unsafe fn wrap(command: *const c_char) -> Option<Text> {
     let directory = environment::live_directory().filter(|_| !command.is_null())?;
     // SAFETY: the C library's own array, a literal, and the caller's string.
     let (command, others) = unsafe {
+        let shell = Target::examine(Named::Searched(SHELL.as_ptr()))?;
+        if shell.obstacle.is_some() {
+            exec::log_launch(&shell, 0, sys::now_ns());
+        }
         if environment::carries_recorder(environment::current())
-            || Target::examine(Named::Searched(SHELL.as_ptr()))?
-                .obstacle
-                .is_some_and(|obstacle| obstacle.forbids_preload())
+            || shell.obstacle.is_some_and(|obstacle| obstacle.forbids_preload())
         {
             return None;
         }
@@ -90,4 +96,40 @@ unsafe extern "C" fn pclose(stream: *mut FILE) -> c_int {
         endings::note_reaped(0, status);
     }
     status
+}
+
+export_observer!(wordexp => before_wordexp);
+
+/// Its commands are pieces of the text that it expands, and so cannot be wrapped.
+unsafe extern "C" fn before_wordexp(&Call { arguments: [words, _, flags, ..], .. }: &Call) -> Decision {
+    // SAFETY: `wordexp` takes a C string. The others are a literal and the C library's own array.
+    unsafe {
+        if process::profiled().is_some()
+            && flags & WRDE_NOCMD == 0
+            && has_command(CStr::from_ptr(words as _).to_bytes())
+            && let Some(shell) = Target::examine(Named::Searched(SHELL.as_ptr()))
+            && (shell.obstacle.is_some() || !environment::carries_recorder(environment::current()))
+        {
+            exec::log_launch(&shell, 0, sys::now_ns());
+        }
+    }
+    Decision(Real::Wordexp.address(), Then::Jump)
+}
+
+/// Whether `words` have a command substitution outside single quotes.
+fn has_command(mut words: &[u8]) -> bool {
+    let (mut in_single, mut in_double) = (false, false);
+    while let Some((&byte, rest)) = words.split_first() {
+        words = rest;
+        match byte {
+            b'\'' if !in_double => in_single = !in_single,
+            _ if in_single => {}
+            b'"' => in_double = !in_double,
+            b'\\' => words = rest.get(1..).unwrap_or_default(),
+            b'`' => return true,
+            b'$' if rest.starts_with(b"(") && !rest.starts_with(b"((") => return true,
+            _ => {}
+        }
+    }
+    false
 }

@@ -46,7 +46,9 @@ impl Target {
             _ => path.set(&[name])?,
         }
         let obstacle = match fs::access(loader::runtime().recorder_path, Access::READ_OK) {
-            Ok(()) => obstacle_in(path.as_c_str(), true),
+            Ok(()) => obstacle_in(path.as_c_str(), true).or_else(|| {
+                environment::is_live_directory_hidden().then_some(Obstacle::LiveDirectoryOutOfReach)
+            }),
             Err(_) => Some(Obstacle::LibraryOutOfReach),
         };
         Some(Self { path, obstacle })

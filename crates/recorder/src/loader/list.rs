@@ -1,8 +1,12 @@
 //! The list of loaded objects, once other threads may be changing it.
 
 use core::ffi::{CStr, c_int, c_void};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Real, symbols};
+use libc::dl_phdr_info;
+
+use super::{Object, Real, symbols};
 
 /// Whether the loader is in the middle of loading objects.
 pub fn is_adding() -> bool {
@@ -13,19 +17,43 @@ pub fn is_adding() -> bool {
 /// Runs `work` while no object can be added or unloaded, and tells it how many have ever been loaded. The lock
 /// is the one of `dl_iterate_phdr`, which a thread may take again.
 pub fn with_list_locked<T>(work: impl FnOnce(u64) -> T) -> Option<T> {
-    type Visit = unsafe extern "C" fn(*mut libc::dl_phdr_info, usize, *mut c_void) -> c_int;
-    type Iterate = unsafe extern "C" fn(Visit, *mut c_void) -> c_int;
-    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, task: *mut c_void) -> c_int {
-        // SAFETY: the loader describes an object, and `task` is the closure below.
-        unsafe { (*task.cast::<&mut dyn FnMut(u64)>())((*info).dlpi_adds) };
-        1
-    }
     let (mut work, mut result) = (Some(work), None);
-    let mut task: &mut dyn FnMut(u64) = &mut |loads| result = work.take().map(|work| work(loads));
-    // ThreadSanitizer's, which comes before a library that is linked, crashes while it is still calling `dlsym`.
-    // SAFETY: that is its type, and `first` expects this argument.
-    unsafe { Real::IteratePhdr.get::<Option<Iterate>>()?(first, (&raw mut task).cast()) };
+    iterate(&mut |info| {
+        result = work.take().map(|work| work(info.dlpi_adds));
+        true
+    });
     result
+}
+
+/// Gives `visit` each object that has been loaded since `seen_loads` was last passed here, and perhaps a few older
+/// ones. It takes the lock of [`with_list_locked`].
+pub fn for_each_new_object(seen_loads: &AtomicU64, mut visit: impl FnMut(&Object)) {
+    let mut old_count = None;
+    iterate(&mut |info| {
+        let new_count = info.dlpi_adds.saturating_sub(seen_loads.swap(info.dlpi_adds, Relaxed)) as usize;
+        if old_count.is_none() && new_count == 0 {
+            return true;
+        }
+        match old_count.get_or_insert_with(|| symbols::link_maps().count().saturating_sub(new_count)) {
+            // SAFETY: the loader describes a loaded object.
+            0 => visit(&unsafe { Object::described_by(info) }),
+            left => *left -= 1,
+        }
+        false
+    });
+}
+
+/// Gives `visit` the loader's description of each object, until it returns true.
+fn iterate(mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
+    type Callback = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
+    type Iterate = unsafe extern "C" fn(Callback, *mut c_void) -> c_int;
+    unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader describes an object, and `visit` is the closure below.
+        unsafe { (*visit.cast::<&mut dyn FnMut(&dl_phdr_info) -> bool>())(&*info) }.into()
+    }
+    // ThreadSanitizer's, which comes before a library that is linked, crashes while it is still calling `dlsym`.
+    // SAFETY: that is its type, and `callback` expects this argument.
+    unsafe { Real::IteratePhdr.get::<Option<Iterate>>().map(|real| real(callback, (&raw mut visit).cast())) };
 }
 
 /// The address of the function `name` in the first object that defines it, in any scope.

@@ -12,11 +12,9 @@ mod unloading;
 
 pub use directory::notice_loads;
 pub use functions::Real;
-pub use list::{first_definition, is_adding, with_list_locked};
+pub use list::{first_definition, for_each_new_object, is_adding, with_list_locked};
 pub use next::runtime;
-pub use object::{AddressRange, Object, entry_point, executed_path};
+pub use object::{AddressRange, Object, executed_path};
 pub use patching::{rebind, redirect};
-pub use symbols::{
-    Definition, LinkMap, SymbolTable, hook_address, library_addresses, link_maps, symbol_hash,
-};
+pub use symbols::{Definition, LinkMap, SymbolTable, hook_address, link_maps, symbol_hash};
 pub use unloading::{notice_free, unload_count, watch};

@@ -100,12 +100,8 @@ impl Object {
         type Search<'a> = (&'a mut dyn FnMut(&Object) -> bool, Option<Object>);
         unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
             // SAFETY: the loader describes a loaded object, and `search` is the pair below.
-            let (object, (is_wanted, found)) = unsafe {
-                let info = &*info;
-                let segments = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-                let object = Object { bias: info.dlpi_addr, name: CStr::from_ptr(info.dlpi_name), segments };
-                (object, &mut *search.cast::<Search>())
-            };
+            let (object, (is_wanted, found)) =
+                unsafe { (Object::described_by(&*info), &mut *search.cast::<Search>()) };
             *found = is_wanted(&object).then_some(object);
             found.is_some().into()
         }
@@ -113,6 +109,23 @@ impl Object {
         // SAFETY: `visit` expects this argument.
         unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
         search.1
+    }
+
+    /// # Safety
+    /// `info` must come from `dl_iterate_phdr`.
+    pub(super) unsafe fn described_by(info: &libc::dl_phdr_info) -> Self {
+        // SAFETY: the loader keeps the headers and the name for as long as the object.
+        unsafe {
+            let segments = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+            Self { bias: info.dlpi_addr, name: CStr::from_ptr(info.dlpi_name), segments }
+        }
+    }
+
+    /// Whether it is the kernel's vDSO, which has no file.
+    pub fn is_vdso(&self) -> bool {
+        // SAFETY: any type may be asked for.
+        let header = sys::keeping_errno(|| unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) });
+        self.segment_with(header).is_some()
     }
 
     fn of_type(&self, kind: u32) -> impl Iterator<Item = &'static Elf64_Phdr> + use<> {
@@ -187,12 +200,6 @@ impl Object {
 
 pub(super) fn file_name(path: &CStr) -> &[u8] {
     path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
-}
-
-/// The main program's entry point.
-pub fn entry_point() -> u64 {
-    // SAFETY: Linux always supplies this entry.
-    unsafe { libc::getauxval(libc::AT_ENTRY) }
 }
 
 /// The path that was given to `execve`.

@@ -59,11 +59,6 @@ pub fn link_maps() -> impl Iterator<Item = &'static LinkMap> + Clone {
     unsafe { core::iter::successors(_r_debug.first.as_ref(), |map| map.next.as_ref()) }
 }
 
-/// An address in each library that came with the program. Only for the first hooked call.
-pub fn library_addresses() -> impl Iterator<Item = u64> {
-    link_maps().filter(|map| map.name().to_bytes().starts_with(b"/")).map(LinkMap::inner_address)
-}
-
 /// The address of this library's own `name`. The objects up to this one are never unloaded.
 pub fn hook_address(name: &CStr) -> Option<usize> {
     Some(link_maps().find(|map| map.is_recorder())?.symbols().find(name)?.address())

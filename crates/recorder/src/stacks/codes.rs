@@ -130,7 +130,7 @@ impl Resolver<'_> {
         let Self { tables, log, own_stack } = self;
         let mut learn = || {
             loader::watch(&object);
-            let module = tables.modules.number_of(&object, address, log)?;
+            let module = tables.modules.number_of(&object, log)?;
             let key = tables.modules.identity(module).wrapping_add(address.wrapping_sub(object.bias));
             let rule =
                 call_frame_info(&object).map_or(Rule::last(StackEnd::NoUnwindInfo), |info| info.rule(pc));

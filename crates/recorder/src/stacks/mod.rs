@@ -2,6 +2,7 @@
 
 mod branches;
 mod codes;
+mod loaded;
 mod modules;
 mod own_stack;
 mod readable;
@@ -11,8 +12,8 @@ use memline_unwind::{Caller, Code, CodeMap, Memory, RegisterSet, Registers, Stac
 
 use self::branches::Branches;
 use self::codes::{CodeCache, Resolver};
+pub use self::loaded::{file_of, log_loaded, notice_loads};
 use self::modules::Modules;
-pub use self::modules::file_of;
 use self::own_stack::OwnStack;
 use self::readable::{ReadablePages, Unconfirmed};
 use crate::arch;
@@ -92,18 +93,6 @@ impl Stacks {
     pub fn log_site(&mut self, kind: SiteKind, fingerprint: u64, log: &mut Log) -> Option<()> {
         let Scratch { walker, branches, .. } = &mut *self.scratch;
         branches.log_site(walker, kind, fingerprint, &mut self.tables, log)
-    }
-
-    /// Logs modules even if no stack passes through them, so that `memline` can look in them for calls that
-    /// bypass the hooks: the main program, and over a replacement allocator every library too.
-    pub fn log_suspects(&mut self, log: &mut Log) {
-        let libraries = loader::library_addresses().filter(|_| !loader::runtime().only_glibc_allocates);
-        self.scratch.own_stack.run(|| {
-            for address in [loader::entry_point()].into_iter().chain(libraries) {
-                Object::containing(address)
-                    .and_then(|object| self.tables.modules.number_of(&object, address, log));
-            }
-        });
     }
 
     #[cold]

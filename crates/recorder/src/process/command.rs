@@ -1,0 +1,56 @@
+//! The command line that the program was started with.
+//!
+//! Servers write a title over their arguments, some from a library's constructor, which runs before ours. So the
+//! arguments are copied while the loader relocates this library, by the resolver of an indirect function. Forked
+//! children inherit the copy.
+
+use core::arch::asm;
+use core::cell::UnsafeCell;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use memline_layout::Record;
+
+use crate::arch::system_call;
+use crate::{loader, slot};
+
+/// The most that is kept of a command line.
+const MAX_BYTES: usize = 32 << 10;
+
+struct Arguments(UnsafeCell<[u8; MAX_BYTES]>);
+
+// SAFETY: they are written before any other code of this library can run, and then only read.
+unsafe impl Sync for Arguments {}
+
+static ARGUMENTS: Arguments = Arguments(UnsafeCell::new([0; _]));
+static LENGTH: AtomicUsize = AtomicUsize::new(0);
+
+/// The loader calls the resolver to fill this in. Nothing reads it.
+#[used]
+static RESOLVED: extern "C" fn() -> usize = save;
+
+/// Other libraries may not be relocated yet, so this calls nothing but the kernel.
+#[inline(never)]
+extern "C" fn save() -> usize {
+    // SAFETY: the directive emits no code. The kernel reads a C string, and writes within the array.
+    unsafe {
+        asm!(".type {}, %gnu_indirect_function", sym save, options(nomem, nostack, preserves_flags));
+        let (path, flags) = (c"/proc/self/cmdline".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+        let file = system_call(libc::SYS_openat, [libc::AT_FDCWD as usize, path as usize, flags as usize, 0]);
+        if file >= 0 {
+            let length =
+                system_call(libc::SYS_read, [file as usize, ARGUMENTS.0.get() as usize, MAX_BYTES, 0]);
+            LENGTH.store(length.max(0) as usize, Relaxed);
+            system_call(libc::SYS_close, [file as usize, 0, 0, 0]);
+        }
+    }
+    0
+}
+
+/// Logs the command line, or without `/proc` the program's path.
+pub(super) fn log() -> Option<()> {
+    // SAFETY: `save` has run.
+    let saved = unsafe { &*ARGUMENTS.0.get() }.get(..LENGTH.load(Relaxed))?;
+    let arguments = if saved.is_empty() { loader::executed_path().to_bytes() } else { saved };
+    slot::log(&Record::Command { arguments })
+}

@@ -1,0 +1,141 @@
+//! Every ELF file that the process has loaded, with what lets `memline` find it again.
+//!
+//! The list is the recorder's own, and is read without a lock. A forked child logs the one that it inherits: it may
+//! not take the loader's lock, and need not ask the kernel about any file again.
+
+use core::ffi::CStr;
+use core::fmt::Write;
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU64};
+
+use memline_layout::{BlindSpot, ModuleFile, Record};
+use memline_unwind::extend_fingerprint;
+use rustix::fs::{self, CWD};
+
+use crate::arch::page_bytes;
+use crate::loader::{self, Object};
+use crate::memory::Memory;
+use crate::pages::Text;
+use crate::slot::{self, Slot};
+use crate::{accelerators, process};
+
+struct Entry {
+    identity: u64,
+    file: ModuleFile<'static>,
+    older: AtomicPtr<Entry>,
+}
+
+static NEWEST: AtomicPtr<Entry> = AtomicPtr::new(ptr::null_mut());
+/// How many objects the loader had ever loaded when we last looked.
+static SEEN_LOADS: AtomicU64 = AtomicU64::new(0);
+
+fn entries() -> impl Iterator<Item = &'static Entry> {
+    // SAFETY: only complete entries are linked, and they are never unmapped.
+    let follow = |link: &AtomicPtr<Entry>| unsafe { link.load(Acquire).as_ref() };
+    core::iter::successors(follow(&NEWEST), move |entry| follow(&entry.older))
+}
+
+/// A hash of `object`. It leaves the load address out, so a library that is loaded again and again keeps its sites.
+pub(super) fn identity(object: &Object) -> u64 {
+    let bytes = object.name.to_bytes().iter().chain(object.build_id()).map(|&byte| u64::from(byte));
+    bytes.chain(object.segments.iter().map(|segment| segment.p_memsz)).fold(1, extend_fingerprint)
+}
+
+/// The file of the object with this [`identity`], if it is listed.
+pub(super) fn find(identity: u64) -> Option<ModuleFile<'static>> {
+    entries().find(|entry| entry.identity == identity).map(|entry| entry.file)
+}
+
+/// Lists `object`. Only for the recorder's own stack.
+pub(super) fn add(object: &Object, memory: &Memory) -> Option<ModuleFile<'static>> {
+    let (identity, build_id) = (identity(object), object.build_id());
+    let address = Some(object.code_range().start).filter(|&start| start != 0).unwrap_or(object.range().start);
+    let mut buffer = [0; libc::PATH_MAX as usize];
+    let path = file_of(object, address, &mut buffer);
+    // With no build-id, the size and time must show later that the file is still the same.
+    let status = build_id.is_empty().then(|| fs::stat(path).ok()).flatten();
+    let file = ModuleFile {
+        path: memory.keep_bytes(path.to_bytes())?,
+        outer_path: b"",
+        build_id: memory.keep_bytes(build_id)?,
+        size_bytes: status.map_or(0, |status| status.st_size as u64),
+        modified_ns: status.map_or(0, |status| status.st_mtime * 1_000_000_000 + status.st_mtime_nsec as i64),
+        is_recorder: loader::runtime().recorder.contains(address),
+        is_executable: object.name.is_empty(),
+        driver_api: accelerators::driver_in(object).map_or(0, |api| api as u8),
+    };
+    let entry = memory.keep(Entry { identity, file, older: AtomicPtr::default() })?;
+    let _ = NEWEST.fetch_update(Release, Acquire, |newest| {
+        entry.older.store(newest, Relaxed);
+        Some(ptr::from_ref(entry).cast_mut())
+    });
+    Some(file)
+}
+
+/// Logs what a new image begins with: the files that it `has_inherited`, or those that came with the program.
+/// Only for the first hooked call.
+pub fn log_loaded(has_inherited: bool) -> Option<()> {
+    let mut slot = slot::enter()?;
+    if has_inherited {
+        return entries().try_for_each(|entry| slot.log.append(&Record::Loaded { file: entry.file }));
+    }
+    SEEN_LOADS.store(loader::link_maps().count() as u64, Relaxed);
+    let objects = loader::link_maps().filter_map(|map| Object::containing(map.inner_address()));
+    log_new(&mut slot, objects);
+    Some(())
+}
+
+/// Logs the files that have been loaded since the last call. It takes the lock of `dl_iterate_phdr`.
+#[cold]
+pub fn notice_loads() {
+    if process::profiled().is_some() {
+        loader::for_each_new_object(&SEEN_LOADS, |object| {
+            slot::enter().into_iter().for_each(|mut slot| log_new(&mut slot, [*object].into_iter()));
+        });
+    }
+}
+
+fn log_new(Slot { process, stacks, log, .. }: &mut Slot, objects: impl Iterator<Item = Object>) {
+    stacks.on_own_stack(|| {
+        for object in objects.filter(|object| !object.is_vdso() && find(identity(object)).is_none()) {
+            match add(&object, process.memory) {
+                Some(file) => _ = log.append(&Record::Loaded { file }),
+                None => process.file.mark(BlindSpot::OutOfMemory),
+            }
+        }
+    });
+}
+
+/// A path to the file of `object` that holds outside this process and its current directory.
+pub fn file_of<'a>(object: &Object, address: u64, buffer: &'a mut [u8]) -> &'a CStr {
+    let name = object.name.to_bytes();
+    if name.starts_with(b"/") && !name.starts_with(b"/proc/") && !name.starts_with(b"/dev/fd/") {
+        return object.name;
+    }
+    let mut read_link = |link: &CStr| {
+        fs::readlinkat_raw(CWD, link, &mut *buffer).ok().filter(|&length| length < buffer.len())
+    };
+    let length = mapping_link(object, address)
+        .and_then(|link| read_link(link.as_c_str()))
+        .or_else(|| name.is_empty().then(|| read_link(c"/proc/self/exe"))?);
+    match length {
+        Some(length) => {
+            let kept = buffer[..length].strip_suffix(b" (deleted)").map_or(length, <[u8]>::len);
+            buffer[kept] = 0;
+            CStr::from_bytes_until_nul(buffer).unwrap_or_default()
+        }
+        None if name.is_empty() => loader::executed_path(),
+        None => object.name,
+    }
+}
+
+/// The link in `/proc` to the file that is mapped for the segment at `address`.
+fn mapping_link(object: &Object, address: u64) -> Option<Text> {
+    let segment = object.segment_with(address)?;
+    let (start, page) = (object.start_of(segment), page_bytes() as u64);
+    let (first, end) = (start / page * page, (start + segment.p_filesz).next_multiple_of(page));
+    let mut link = Text::for_path()?;
+    write!(link, "/proc/self/map_files/{first:x}-{end:x}").ok()?;
+    Some(link)
+}
