@@ -291,6 +291,15 @@ records! {
         /// The number of a [`PeakSource`](crate::status::PeakSource).
         source: u8,
     }
+    /// What the C library still had in use as the image ended. A later one replaces an earlier one.
+    18 Census {
+        /// Threads that were joinable, and were neither joined nor detached.
+        unjoined_threads: u64,
+        /// The strings of the environment that are heap blocks.
+        environment_strings: u64,
+        /// The heap bytes in the buffers of the three standard streams.
+        standard_buffer_bytes: u64,
+    }
 }
 
 impl Record<'_> {

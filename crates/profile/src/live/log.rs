@@ -6,7 +6,7 @@ use memline_layout::{FIRST_NODE, ModuleFile, Record, SiteKind, Words};
 use rustc_hash::FxHashMap;
 
 use super::Overwritten;
-use crate::{Holders, Image, Launch, Mistake, Module, PeakReport, Reaped, Signalled};
+use crate::{Census, Holders, Image, Launch, Mistake, Module, PeakReport, Reaped, Signalled};
 
 /// What one slot's numbers stand for in the image.
 #[derive(Default)]
@@ -161,6 +161,9 @@ impl Replay {
                 .observed
                 .peak_reports
                 .push(PeakReport { pid, at_ns, bytes, faults, source: source.into() }),
+            Record::Census { unjoined_threads, environment_strings, standard_buffer_bytes } => {
+                image.census = Some(Census { unjoined_threads, environment_strings, standard_buffer_bytes })
+            }
             Record::BorrowerExited { pid } => image.borrower_pids.push(pid),
             Record::Variable { entry } => image.launcher_variables.push(entry.to_vec()),
             Record::Name { fingerprint, text } => _ = self.names.insert(fingerprint, text.to_vec()),

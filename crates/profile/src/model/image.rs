@@ -100,6 +100,23 @@ pub struct Image {
     /// The signals that it sent to ask other processes to end.
     #[prost(message, repeated, tag = "31")]
     pub signalled: Vec<Signalled>,
+    /// What the C library had in use at the end. Profiles of version 0.1.0 have none.
+    #[prost(message, optional, tag = "32")]
+    pub census: Option<Census>,
+}
+
+/// What the C library still had in use as an image ended.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Census {
+    /// Threads that were joinable, and were neither joined nor detached.
+    #[prost(uint64, tag = "1")]
+    pub unjoined_threads: u64,
+    /// The strings of the environment that are heap blocks.
+    #[prost(uint64, tag = "2")]
+    pub environment_strings: u64,
+    /// The heap bytes in the buffers of the three standard streams.
+    #[prost(uint64, tag = "3")]
+    pub standard_buffer_bytes: u64,
 }
 
 /// A process sent a signal.
