@@ -246,11 +246,6 @@ impl Misuse {
     /// The most of a label that a message quotes.
     pub const SUBJECT_BYTES: usize = 60;
 
-    /// Whether figures are missing because of it.
-    pub fn loses_figures(self) -> bool {
-        matches!(self, Self::TooManyRegions | Self::Reentered)
-    }
-
     /// Says what was wrong with the region or arena called `subject`, and what came of it.
     pub fn message(self, subject: &[u8]) -> impl fmt::Display {
         let (before, after) = match self {

@@ -108,6 +108,31 @@ fn a_thread_with_no_region_takes_the_main_threads() {
 }
 
 #[test]
+fn a_thread_with_no_region_takes_those_of_its_nearest_starter_that_has_any() {
+    let scratch = program();
+    assert_eq!(bytes_by_path(&profiled(&scratch, "teams")), json!({"a": 30, "bb": 60}));
+    // The worker's starter is in a region, then in none, and then has ended and left its place to a stranger.
+    assert_eq!(
+        bytes_by_path(&profiled(&scratch, "pool")),
+        json!({"starter": 1, "owner": 320, "main": 54_000, "": 600_000})
+    );
+    assert_eq!(bytes_by_path(&profiled(&scratch, "relay")), json!({"relay": 2000}));
+    assert_eq!(bytes_by_path(&profiled(&scratch, "worker_forks")), json!({"owner": 65}));
+}
+
+#[test]
+fn alone_too_a_thread_takes_its_starters_regions() {
+    let rows = rows(&program(), "./program pool");
+    let bytes = |label: &str| {
+        let row = list(&rows).iter().find(|row| row["label"] == label).unwrap();
+        row["heap_allocated_bytes"].as_str().unwrap().parse::<u64>().unwrap()
+    };
+    assert_eq!(["starter", "stranger", "forgotten"].map(bytes), [1, 0, 0]);
+    // Starting a thread takes a few hundred bytes too.
+    assert!((320..4000).contains(&bytes("owner")) && (54_000..60_000).contains(&bytes("main")), "{rows}");
+}
+
+#[test]
 fn threads_share_a_label_and_lose_nothing() {
     let report = profiled(&program(), "threads");
     assert_eq!(heap(&report, "busy")[..3], [80_000, 80_000, 640_000]);
@@ -133,7 +158,27 @@ fn a_reset_forgets_the_figures_and_not_the_sites() {
     let report = profiled(&program(), "reset");
     assert_eq!(list(&report.0["regions"]).len(), 2);
     assert_eq!([heap(&report, "both"), heap(&report, "across")], [[1, 1, 20, 20, 20], [1, 1, 7, 7, 7]]);
-    assert_eq!(bytes_by_path(&report), json!({"warm_up": 10, "both": 30, "across": 7}));
+    assert_eq!(bytes_by_path(&report), json!({"warm_up": 10, "both": 1030, "across": 7}));
+}
+
+#[test]
+fn a_budget_counts_the_passes_from_before_a_reset() {
+    let scratch = program();
+    profiled(&scratch, "reset");
+    let figures = [
+        ("both", "allocated", 1030),
+        ("both", "allocations", 3),
+        ("both", "peak", 1000),
+        ("warm_up", "peak", 10),
+    ];
+    for (label, aspect, figure) in figures {
+        let statuses = [figure - 1, figure].map(|limit| {
+            let budget = format!("[[budget]]\nregion = '{label}'\nheap.{aspect} = {limit}");
+            std::fs::write(scratch.path("memline.toml"), budget).unwrap();
+            scratch.sh("memline check profile").status
+        });
+        assert_eq!(statuses, [1, 0], "{aspect} of {label}");
+    }
 }
 
 #[test]

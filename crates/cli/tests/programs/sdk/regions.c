@@ -31,6 +31,77 @@ static void *busy(void *unused) {
 
 static void *forgetful(void *unused) { return memline_region_begin("forgotten"), unused; }
 
+static pthread_t spawn(void *(*routine)(void *), void *argument) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, routine, argument) == 0);
+    return thread;
+}
+
+static void *team_leader(void *label) {
+    // The team is started before the region is, and both leaders are in theirs at once.
+    _Pragma("omp parallel num_threads(3)") errno = 0;
+    IN(label) {
+        pthread_barrier_wait(&barrier);
+        _Pragma("omp parallel for num_threads(3)") for (int i = 0; i < 30; i++) site_shared(strlen(label));
+        pthread_barrier_wait(&barrier);
+    }
+    return NULL;
+}
+
+// Allocates the size that each request holds, until it gets 0.
+static int requests[2], replies[2];
+static void *pool_worker(void *unused) {
+    for (size_t size; read(requests[0], &size, sizeof size) > 0 && size;) site_shared(size), CHECK(write(replies[1], "", 1) == 1);
+    return unused;
+}
+
+static void request(size_t size) {
+    char reply;
+    CHECK(write(requests[1], &size, sizeof size) > 0 && (!size || read(replies[0], &reply, 1) == 1));
+}
+
+static void *pool_starter(void *unused) {
+    spawn(pool_worker, NULL);
+    IN("starter") request(1);
+    request(20);
+    return memline_region_begin("forgotten"), unused;
+}
+
+static void *stranger(void *unused) {
+    IN("stranger") request(300);
+    return unused;
+}
+
+static void *pool_owner(void *unused) {
+    IN("owner") pthread_join(spawn(pool_starter, NULL), NULL), pthread_join(spawn(stranger, NULL), NULL);
+    return request(4000), unused;
+}
+
+// Each thread starts the next and ends, while that one allocates.
+static void *relay(void *left) {
+    free(site_shared(1));
+    if (left) pthread_detach(spawn(relay, (char *)left - 1));
+    else pthread_barrier_wait(&barrier);
+    return NULL;
+}
+
+static void *relay_owner(void *unused) {
+    IN("relay") spawn(relay, (void *)1999), pthread_barrier_wait(&barrier);
+    return unused;
+}
+
+static void *small_block(void *unused) { return site_shared(5), unused; }
+
+static void *forker(void *unused) {
+    if (fork() == 0) site_shared(60), pthread_join(spawn(small_block, NULL), NULL), _exit(0);
+    return wait(NULL), unused;
+}
+
+static void *forker_owner(void *unused) {
+    IN("owner") pthread_join(spawn(forker, NULL), NULL);
+    return unused;
+}
+
 static void descend(int depth) {
     IN("recursive") site_shared(10), depth > 1 ? descend(depth - 1) : (void)0;
 }
@@ -65,6 +136,21 @@ int main(int argc, char **argv) {
             _Pragma("omp parallel for num_threads(4)") for (int i = 0; i < 100; i++) site_shared(64);
         }
     }
+    SCENARIO("teams") IN("main") {
+        pthread_barrier_init(&barrier, NULL, 2);
+        threads[0] = spawn(team_leader, "a"), threads[1] = spawn(team_leader, "bb");
+        pthread_join(threads[0], NULL), pthread_join(threads[1], NULL);
+    }
+    SCENARIO("pool") {
+        CHECK(pipe(requests) == 0 && pipe(replies) == 0);
+        IN("main") pthread_join(spawn(pool_owner, NULL), NULL), request(50000);
+        request(600000), request(0);
+    }
+    SCENARIO("relay") {
+        pthread_barrier_init(&barrier, NULL, 2);
+        IN("main") pthread_join(spawn(relay_owner, NULL), NULL);
+    }
+    SCENARIO("worker_forks") IN("main") pthread_join(spawn(forker_owner, NULL), NULL);
     SCENARIO("threads") {
         for (int i = 0; i < 8; i++) pthread_create(&threads[i], NULL, busy, NULL);
         for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
@@ -72,6 +158,8 @@ int main(int argc, char **argv) {
     SCENARIO("recursive") descend(atoi(argv[2]));
     SCENARIO("reset") {
         IN("warm_up") site_shared(10);
+        IN("both") free(site_shared(1000));
+        memline_regions_reset();
         IN("both") site_shared(10);
         IN("across") memline_regions_reset(), site_shared(7);
         IN("both") site_shared(20);
