@@ -1,6 +1,8 @@
 //! The budgets of a job's ranks, kept in its profile so that any rank can hold each to its own.
 
-use crate::store::{JOB, MARK};
+use std::collections::BTreeMap;
+
+use crate::store::{JOB, MARK, RUN};
 use crate::{Error, Store};
 
 const STEM: &str = "budget-";
@@ -51,10 +53,10 @@ impl RankBudget {
         store.file(ANY_BUDGET, MARK).exists()
     }
 
-    /// Each rank that has joined the profile, in ascending order, with its budget if it has one.
-    pub fn read_all(store: &Store) -> Result<Vec<(u32, Option<Self>)>, Error> {
-        let mut budgets = std::collections::BTreeMap::new();
-        for stem in store.stems(crate::store::RUN)? {
+    /// Each rank that has joined the profile, with its budget if it has one.
+    pub fn read_all(store: &Store) -> Result<BTreeMap<u32, Option<Self>>, Error> {
+        let mut budgets = BTreeMap::new();
+        for stem in store.stems(RUN)? {
             budgets.extend(stem.strip_prefix("rank-").and_then(|number| Some((number.parse().ok()?, None))));
         }
         for stem in store.stems(JOB)? {
@@ -62,6 +64,6 @@ impl RankBudget {
                 budgets.insert(number, Some(store.read(&stem, JOB)?));
             }
         }
-        Ok(budgets.into_iter().collect())
+        Ok(budgets)
     }
 }

@@ -1,5 +1,6 @@
 //! Jobs of many ranks. Real launchers run in a network namespace of their own, since they listen on every address.
 
+mod budgets;
 mod collectives;
 mod entry;
 mod kills;

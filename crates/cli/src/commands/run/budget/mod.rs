@@ -1,13 +1,16 @@
 //! The budget of `memline run`. It is read before the program starts, and applied when that has ended.
 
+mod ranks;
+
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use memline_gate::{Limit, Verdict};
+use memline_gate::{Limit, Outcome, Verdict};
 use memline_profile::{Rank, RankBudget, Store};
 use memline_render::text;
 
+use self::ranks::JobBudgets;
 use super::summary::Summary;
 use super::{Arguments, FAILED};
 use crate::commands::gate::{self, Gate, Source};
@@ -54,9 +57,8 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Option<Judge>> {
         return Err(error).with_context(|| format!("cannot run {}", program.display()));
     }
     let file = budget.clone().or_else(|| cargo_runner.then(gate::find_budget)?);
-    let mut gate = Gate::read(file.as_deref(), max)?;
     // One file serves all of a workspace's programs, and they are run one at a time.
-    gate.budget.has_separate_runs |= *cargo_runner;
+    let (gate, terms) = ranks::read(file.as_deref(), max, *cargo_runner)?;
     let has_limit =
         gate.budget.limits.iter().any(|limit| limit.scope.selects_command(&program.to_string_lossy()));
     let baseline = gate.baseline_path().as_deref().map(Source::open).transpose()?;
@@ -69,7 +71,7 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Option<Judge>> {
         ensure!(old.path().canonicalize().ok() != new.canonicalize().ok(), "-o would replace the baseline");
     }
     Ok(Some(Judge {
-        terms: RankBudget::default(),
+        terms,
         gate,
         baseline,
         is_quiet: *cargo_runner,
@@ -86,6 +88,19 @@ pub(super) fn share(
     own.zip(rank).map_or(Ok(()), |(own, rank)| own.store(store, rank.number))
 }
 
+/// Holds the profile to this run's `own` budget, and in a job each other rank to the budget that it has.
+fn judge(own: Option<&Judge>, store: &Store, rank: Option<Rank>) -> anyhow::Result<Outcome> {
+    let terms = own.map(|own| &own.terms);
+    let job = rank.map(|rank| JobBudgets::read(store, rank.number, terms)).transpose()?;
+    match job.filter(|job| !terms.is_some_and(|terms| job.are_all(terms))) {
+        Some(job) => job.judge(store),
+        None => {
+            let own = own.context("there is no budget")?;
+            own.gate.judge(store, own.baseline.as_ref())
+        }
+    }
+}
+
 /// Prints the summary and any verdict, and returns the exit status for a program that gave `status`.
 pub(super) fn conclude(
     own: Option<&Judge>,
@@ -96,13 +111,14 @@ pub(super) fn conclude(
 ) -> u8 {
     let or_own = |ours| if status == 0 { ours } else { status };
     let Some(summary) = summary else { return if own.is_some() { or_own(FAILED) } else { status } };
-    let Some(own) = own.filter(|_| summary.has_the_word()) else {
+    let is_a_budget = || own.is_some() || (summary.rank.is_some() && RankBudget::is_any_in(store));
+    if !summary.has_the_word() || !is_a_budget() {
         return summary.print(store.path(), live, status);
-    };
+    }
     launch::allow_interruption();
-    let outcome = own.gate.judge(store, own.baseline.as_ref());
+    let outcome = judge(own, store, summary.rank);
     let verdict = outcome.as_ref().map_or(Verdict::Unknown, |outcome| outcome.verdict());
-    if verdict == Verdict::Within && own.is_quiet {
+    if let Some(own) = own.filter(|own| own.is_quiet && verdict == Verdict::Within) {
         if own.is_profile_unwanted {
             let _ = std::fs::remove_dir_all(store.path());
         }
