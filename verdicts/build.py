@@ -20,7 +20,8 @@ PRELUDE = """\
 
 #define APART __attribute__((noinline))
 #define MAPPING(size) NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0
-#define TOUCH(block, size) do { memset(block, 1, size); __asm__ volatile("" :: "r"(block) : "memory"); } while (0)
+#define TOUCH(block, size) \\
+    do { memset(block, 1, size); __asm__ volatile("" :: "r"(block) : "memory"); } while (0)
 
 void *mallocx(size_t, int), dallocx(void *, int), *scalable_malloc(size_t), scalable_free(void *);
 static pthread_barrier_t barrier;
@@ -75,7 +76,7 @@ def target(program: Program, module: int, callee: Function) -> str:
 def statement(
     program: Program, caller: Function, step: Step, name: str, extras: list[str]
 ) -> tuple[str, str]:
-    """The statements of `step`, and those for the end of its function. Functions that it needs go in `extras`."""
+    """The statements of `step`, and those for its function's end. Functions that it needs go in `extras`."""
     module = caller.module
     match step:
         case Allocate(life=life):
@@ -96,7 +97,8 @@ def statement(
             return {
                 "direct": f"{function}();",
                 "pointer": f"void (*volatile {name})(void) = {function}; {name}();",
-                "thread": f"pthread_t {name}; pthread_create(&{name}, NULL, {start}, NULL); pthread_join({name}, NULL);",
+                "thread": f"pthread_t {name}; pthread_create(&{name}, NULL, {start}, NULL); "
+                f"pthread_join({name}, NULL);",
                 "fork": f"if (fork() == 0) {{ {function}(); exit(0); }} wait(NULL);",
                 "region": f"memline_region_begin({label}); {function}(); memline_region_end({label});",
             }[way], ""

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Holds memline's verdicts to the truth, on random programs whose figures are known.
 
-Each seed gives one program, and limits on both sides of its true figures. A limit just below the truth must not pass, and
-one at the truth must not fail. The exit status is 1 if any verdict is wrong.
+Each seed gives one program, and limits on both sides of its true figures. A limit just below the truth
+must not pass, and one at the truth must not fail. The exit status is 1 if any verdict is wrong.
 """
 
 import argparse

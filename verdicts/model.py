@@ -7,8 +7,8 @@ from typing import Literal
 KIB = 2**10
 MIB = 2**20
 
-# Where a block comes from. `maker` returns malloc's result, which is a tail call; `hidden` is the build's other
-# allocator; `pool` stands for an allocator that memline cannot know.
+# Where a block comes from. `maker` returns malloc's result, which is a tail call; `hidden` is the
+# build's other allocator; `pool` stands for an allocator that memline cannot know.
 Source = Literal["malloc", "calloc", "aligned", "maker", "hidden", "mmap", "syscall", "pool"]
 # When it goes: at once, at the end of its function, or never.
 Life = Literal["temporary", "held", "leaked"]

@@ -78,6 +78,7 @@ impl Merger {
     /// Adds one image.
     pub fn add(&mut self, image: &Image) {
         let mut process = process_of(image);
+        process.census = image.census;
         if self.ignores_resets {
             process.regions = regions::of_image(image, true);
         }

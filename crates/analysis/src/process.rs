@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Arena, Backing, Caveat, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site, StackId,
-    Totals, TraceLog,
+    Arena, Backing, Caveat, Census, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site,
+    StackId, Totals, TraceLog,
 };
 
 /// Less memory than this outside the heap is what any runtime keeps.
@@ -129,6 +129,8 @@ pub struct Process {
     pub rss: Option<Rss>,
     /// What it tells of its own and other processes' peaks.
     pub peak_evidence: PeakEvidence,
+    /// What the C library had in use at its end, if that was recorded.
+    pub census: Option<Census>,
     /// Its shared pool, if that was sampled.
     pub pool: Option<Series>,
     /// Its threads, in the order in which they began.

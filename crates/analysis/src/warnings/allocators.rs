@@ -80,12 +80,11 @@ pub(super) fn causes(files: &[(&ModuleNames, Mapped)], is_malloc_replaced: bool)
             continue;
         }
         // The calls of a library that stands behind the hooks have been counted on their way in.
-        if is_malloc_replaced && !is_executable && (is_known_allocator || defines(names, "malloc")) {
-            continue;
-        }
+        let is_behind_hooks =
+            is_malloc_replaced && !is_executable && (is_known_allocator || defines(names, "malloc"));
         // Libraries refer weakly to jemalloc's functions in case it is there.
         let is_bound = |import: &String| import.starts_with("__libc_") || is_malloc_replaced;
-        if names.allocator_imports.iter().any(is_bound) {
+        if !is_behind_hooks && names.allocator_imports.iter().any(is_bound) {
             causes.push(causes::ALLOCATOR_API);
         }
         let mut found: Vec<_> =
@@ -95,6 +94,8 @@ pub(super) fn causes(files: &[(&ModuleNames, Mapped)], is_malloc_replaced: bool)
         found.retain(|&allocator| {
             is_in_use(allocator, mapped) && !(has_tbb_proxy && allocator == Allocator::Tbb)
         });
+        // Its mappings are not recorded, so only an allocator that needs none to be in use is left.
+        found.retain(|&allocator| !(is_behind_hooks && allocator == Allocator::Tcmalloc));
         let (runtimes, allocators): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|found| found.is_runtime());
         causes.extend(runtimes.into_iter().map(|runtime| of_runtime(runtime, &path)));

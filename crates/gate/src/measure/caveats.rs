@@ -84,14 +84,17 @@ impl<'s> Concern<'s> {
         {
             return lost(doubt);
         }
+        // With blocks missing, the true peak may have come at another moment, when the scope held less.
+        let is_part_of_peak = matches!(self.metric, Metric::Memory(_, Aspect::AtPeak))
+            && (self.scope.selects_by_stack() || self.scope.region.is_some());
         reading = reading.or_higher(ending);
         for caveat in self.caveats(process) {
             let doubt = || Doubt::from(caveat);
-            reading = match caveat.hidden_bytes.filter(|_| is_level) {
+            reading = match caveat.hidden_bytes.filter(|_| is_level && !is_part_of_peak) {
                 Some(bytes) => reading.or_higher_by(bytes, doubt),
                 None => reading.or_higher(Some(doubt())),
             }
-            .or_lower((is_level && caveat.warning.inflates()).then(doubt));
+            .or_lower((is_part_of_peak || (is_level && caveat.warning.inflates())).then(doubt));
         }
         reading
     }
