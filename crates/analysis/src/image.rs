@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use memline_profile::{Image, SiteTable, TracedMemory};
+use memline_profile::{Image, SiteTable, Step, Timeline, TracedMemory};
 
 use crate::process::text;
-use crate::{Kind, Memory, Point, Process, Rss, Sampling, Totals, TraceLog, Traced, devices};
+use crate::{Kind, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, TraceLog, Traced, devices};
 
 pub(crate) fn sampling_of(image: &Image) -> Option<Sampling> {
     (image.sample_bytes != 0).then_some(Sampling { sample_bytes: image.sample_bytes })
@@ -39,9 +39,18 @@ fn kinds_of(image: &Image) -> BTreeMap<Kind, Memory> {
     kinds
 }
 
+pub(crate) fn points(timeline: &Timeline) -> Vec<Point> {
+    let point = |step: &Step| Point {
+        at_ns: step.at_ns,
+        bytes: Kind::ALL.map(|kind| step.highest(kind)),
+        rss_bytes: step.highest_rss_bytes,
+    };
+    timeline.steps.iter().map(point).collect()
+}
+
 /// The process of `image`, with all that has no call stack.
 pub(crate) fn process_of(image: &Image) -> Process {
-    let (rss, pool, timeline) = (image.observed.rss, image.observed.pool, &image.observed.timeline);
+    let (pool, timeline) = (image.observed.pool, &image.observed.timeline);
     let traced = |kind| {
         let &TracedMemory { peak_bytes, allocated_bytes, freed_bytes, .. } =
             image.last_trace.iter().find(|traced| traced.kind() == kind)?;
@@ -63,27 +72,12 @@ pub(crate) fn process_of(image: &Image) -> Process {
         last_trace: traced(Kind::Heap)
             .map(|heap| TraceLog { heap, gpu: traced(Kind::Gpu).unwrap_or_default() }),
         forked: image.forked,
-        rss: (rss.series.samples != 0).then(|| Rss {
-            series: rss.series,
-            peak_error_bytes: rss
-                .is_final
-                .then(|| rss.peak_limit_bytes.saturating_sub(rss.series.peak_bytes)),
-            own_bytes: rss.own_bytes,
-            pss_peak_bytes: rss.pss_peak_bytes,
-            ledger: image.observed.ledger,
-        }),
+        rss: Rss::of(&image.observed),
+        peak_evidence: PeakEvidence::of(&image.observed),
         pool: (pool.samples != 0).then_some(pool),
         dropped_threads: image.dropped_threads,
         timeline_start_ns: timeline.start_ns,
-        timeline: timeline
-            .steps
-            .iter()
-            .map(|step| Point {
-                at_ns: step.at_ns,
-                bytes: Kind::ALL.map(|kind| step.highest(kind)),
-                rss_bytes: step.highest_rss_bytes,
-            })
-            .collect(),
+        timeline: points(timeline),
         ..Process::default()
     }
 }

@@ -57,6 +57,43 @@ pub fn ignore_write_signals() {
     }
 }
 
+/// What has happened to a child.
+pub struct ChildEvent {
+    /// As `waitpid` gives it.
+    pub status: c_int,
+    /// If it has ended, its `ru_maxrss`.
+    pub peak_rss_bytes: u64,
+    /// And its page faults.
+    pub faults: u64,
+}
+
+/// A child that has ended, stopped or continued, which is left waitable. It is an error to have no children.
+pub fn peek_child() -> io::Result<Option<Pid>> {
+    let options = libc::WEXITED | libc::WSTOPPED | libc::WCONTINUED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: zeros are a valid `siginfo_t`, whose process stays 0 if no child is ready.
+    unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        match libc::waitid(libc::P_ALL, 0, &mut info, options) {
+            0 => Ok(Pid::from_raw(info.si_pid())),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+/// Collects what has happened to the child `pid`, if anything has.
+pub fn reap_child(pid: Pid) -> Option<ChildEvent> {
+    let options = libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED;
+    // SAFETY: the arguments are values of this frame, and zeros are a valid `rusage`.
+    unsafe {
+        let (mut status, mut usage) = (0, mem::zeroed());
+        (libc::wait4(pid.as_raw_pid(), &mut status, options, &mut usage) > 0).then(|| ChildEvent {
+            status,
+            peak_rss_bytes: usage.ru_maxrss as u64 * 1024,
+            faults: (usage.ru_minflt + usage.ru_majflt) as u64,
+        })
+    }
+}
+
 /// A signal that has been taken from the queue.
 #[derive(Clone, Copy)]
 pub struct Signal(libc::siginfo_t);

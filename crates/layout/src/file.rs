@@ -62,12 +62,40 @@ words! {
         settled,
         /// When that was, or 0.
         last_ns,
-        /// Its `VmRSS` then, or 0.
+        /// Its [resident bytes](crate::status::Sizes) then, or 0.
         last_rss_bytes,
         /// Its `VmHWM` then.
         last_high_water_bytes,
+        /// Its `RssAnon` then, without the recorder's.
+        last_anonymous_bytes,
+        /// Its `HugetlbPages` then.
+        last_hugetlb_bytes,
+        /// Its `VmPeak` then.
+        last_address_peak_bytes,
         /// How much of that RSS was the recorder's.
         last_own_bytes,
+        /// How much of this file was not resident then.
+        last_paged_out_bytes,
+        /// Its page faults until then.
+        last_faults,
+        /// The most that the program was found to have had resident, before calls that hide it from `VmHWM`.
+        certain_peak_bytes,
+        /// The most hugetlb pages that it was found to have then.
+        hugetlb_peak_bytes,
+        /// 1 if it has mapped hugetlb pages.
+        maps_hugetlb,
+        /// 1 if it may have had pages that neither `VmHWM` nor those findings show.
+        evades_high_water,
+        /// The most private anonymous memory found resident outside the heap, the stacks and static data.
+        outside_heap_bytes,
+        /// In a forked child, the anonymous memory that it was last known to share with its parent.
+        shared_with_parent_bytes,
+        /// Its page faults until then.
+        shared_at_faults,
+        /// The lengths of the mapping calls that are under way, whose [`Span`]s are out of date.
+        mapping_call_bytes,
+        /// Where the first segment of this file is in the process.
+        file_address,
         /// How often the program has reset its regions.
         region_generation,
         /// How many traces have ended. The next six words are the last one's [`TraceLog`](crate::TraceLog).
@@ -124,6 +152,8 @@ words! {
         slot,
         /// How much of the chunk after this header is published.
         used_bytes,
+        /// Where the chunk is in the process.
+        address,
     }
 }
 

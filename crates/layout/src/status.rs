@@ -12,16 +12,116 @@ pub fn bytes(text: &[u8], label: &str) -> Option<u64> {
     text.split(|&byte| byte == b'\n').find_map(|line| line_bytes(line, label))
 }
 
+/// What a process's `status` says of its memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sizes {
+    /// `VmRSS` and `HugetlbPages`.
+    pub rss_bytes: u64,
+    /// `VmHWM`, which leaves hugetlb pages out.
+    pub high_water_bytes: u64,
+    /// `RssAnon`.
+    pub anonymous_bytes: u64,
+    /// `RssShmem`.
+    pub shmem_bytes: u64,
+    /// `HugetlbPages`.
+    pub hugetlb_bytes: u64,
+    /// `VmPeak`: the most address space, which nothing resets.
+    pub address_peak_bytes: u64,
+    /// `VmStk`: how far the main thread's stack has grown.
+    pub main_stack_bytes: u64,
+}
+
+impl Sizes {
+    /// Reads them, if the status has `VmRSS` and `VmHWM` and neither is 0.
+    pub fn in_status(status: &[u8]) -> Option<Self> {
+        let mut sizes = Self::default();
+        let mut fields = [
+            ("VmRSS:", &mut sizes.rss_bytes),
+            ("VmHWM:", &mut sizes.high_water_bytes),
+            ("RssAnon:", &mut sizes.anonymous_bytes),
+            ("RssShmem:", &mut sizes.shmem_bytes),
+            ("HugetlbPages:", &mut sizes.hugetlb_bytes),
+            ("VmPeak:", &mut sizes.address_peak_bytes),
+            ("VmStk:", &mut sizes.main_stack_bytes),
+        ];
+        for line in status.split(|&byte| byte == b'\n').filter(|line| line.ends_with(b" kB")) {
+            for (label, field) in &mut fields {
+                **field = line_bytes(line, label).unwrap_or(**field);
+            }
+        }
+        (sizes.rss_bytes != 0 && sizes.high_water_bytes != 0)
+            .then(|| Self { rss_bytes: sizes.rss_bytes.saturating_add(sizes.hugetlb_bytes), ..sizes })
+    }
+
+    /// The least anonymous memory that the process shares with others, given the text of its `smaps_rollup`.
+    pub fn shared_anonymous_bytes(&self, rollup: &[u8]) -> Option<u64> {
+        Some(bytes(rollup, "Shared_Dirty:")?.saturating_sub(self.shmem_bytes).min(self.anonymous_bytes))
+    }
+}
+
 /// The resident bytes and their high-water mark, if the status has both and neither is 0.
 pub fn resident(status: &[u8]) -> Option<(u64, u64)> {
-    bytes(status, "VmRSS:")
-        .zip(bytes(status, "VmHWM:"))
-        .filter(|&(rss, high_water)| rss != 0 && high_water != 0)
+    Sizes::in_status(status).map(|sizes| (sizes.rss_bytes, sizes.high_water_bytes.max(sizes.rss_bytes)))
+}
+
+/// An entry of `/proc/PID/pagemap`.
+#[derive(Clone, Copy)]
+pub struct Page(pub u64);
+
+impl Page {
+    /// Whether a page is mapped there. It may be the zero page, which a read maps and RSS leaves out.
+    pub fn is_present(self) -> bool {
+        self.0 & 1 << 63 != 0
+    }
+
+    /// Whether it is a page of a file or of shared memory.
+    pub fn is_backed(self) -> bool {
+        self.0 & 1 << 61 != 0
+    }
+
+    /// Whether no other mapping has it. The zero page never is.
+    pub fn is_exclusive(self) -> bool {
+        self.0 & 1 << 56 != 0
+    }
+
+    /// Whether it may be a guard from `MADV_GUARD_INSTALL`. Linux 6.13 and 6.14 show one only as swapped out.
+    pub fn may_be_guard(self) -> bool {
+        self.0 & (1 << 58 | 1 << 62) != 0
+    }
+}
+
+/// How a process learned of another's peak RSS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeakSource {
+    /// The `ru_maxrss` of a child that it waited for. That takes in the child's earlier images, the memory that
+    /// `vfork` lent it, and the children that it waited for in turn.
+    Child = 1,
+    /// The same, of a child that is known to have waited for none.
+    OnlyChild = 2,
+    /// The highest `ru_maxrss` of all the children that it had waited for, after one more.
+    AllChildren = 3,
+    /// `VmHWM`, before it opened the process's `clear_refs`, through which that can be reset.
+    BeforeClearing = 4,
+}
+
+impl PeakSource {
+    /// The one with this `number`.
+    pub fn from_number(number: u32) -> Option<Self> {
+        [Self::Child, Self::OnlyChild, Self::AllChildren, Self::BeforeClearing]
+            .into_iter()
+            .find(|&source| source as u32 == number)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::resident;
+
+    #[test]
+    fn hugetlb_pages_are_resident() {
+        let status = b"VmHWM:\t 8 kB\nVmRSS:\t 4 kB\nHugetlbPages:\t 2048 kB\n";
+        assert_eq!(resident(status), Some((2052 << 10, 2052 << 10)));
+    }
 
     #[test]
     fn both_lines_are_needed_in_either_order() {

@@ -43,6 +43,11 @@ impl Observations {
         })
     }
 
+    /// Nothing yet of a program that began at `started_ns`.
+    pub fn blank(&self, started_ns: u64) -> Observed {
+        self.pending(|pending| Observed::new(pending.origin_ns, started_ns))
+    }
+
     /// Lets `work` change what is known of the run as a whole.
     pub fn of_machine<T>(&self, work: impl FnOnce(&mut Machine) -> T) -> T {
         self.pending(|pending| work(&mut pending.machine))
@@ -55,5 +60,5 @@ impl Observations {
 }
 
 fn key(name: LiveName) -> String {
-    format!("{}-{}", name.started_ns, name.pid)
+    Machine::image_key(name.started_ns, name.pid)
 }

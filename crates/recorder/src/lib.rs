@@ -26,6 +26,7 @@ mod lock;
 mod memory;
 mod pages;
 mod process;
+mod resident;
 mod sdk;
 mod slot;
 mod stacks;

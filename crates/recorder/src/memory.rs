@@ -1,7 +1,7 @@
 //! The recorder's lasting memory: a few regions, handed out without a lock and listed in the live file, so
 //! that their pages can be left out of the program's RSS.
 
-use core::ops::{Deref, DerefMut};
+use core::ops::{Deref, DerefMut, Range};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
@@ -12,7 +12,7 @@ use rustix::mm::{self, Advice};
 use crate::arch::{huge_page_bytes, page_bytes};
 use crate::loader::AddressRange;
 use crate::pages::{self, Zeroable};
-use crate::sys;
+use crate::resident::{Census, PageMap};
 
 /// Regions grow by a quarter of the total, so that there are few and little is mapped ahead of need.
 const MIN_REGION_BYTES: usize = 1 << 20;
@@ -148,14 +148,17 @@ impl Memory {
 
     /// How much of the listed memory is resident.
     pub fn resident_bytes(&self) -> u64 {
-        let mut bytes = 0;
-        for range in self.listed() {
-            sys::find_resident(range.start, range.end, |_| {
-                bytes += page_bytes() as u64;
-                None::<()>
-            });
-        }
-        bytes
+        self.resident(&mut PageMap::open()).present_bytes
+    }
+
+    /// The listed memory's pages in `map`.
+    pub fn resident(&self, map: &mut PageMap) -> Census {
+        self.listed().map(|range| map.census(range.start..range.end)).sum()
+    }
+
+    /// Whether any of `range` is listed.
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.listed().any(|own| own.start < range.end && range.start < own.end)
     }
 }
 
@@ -172,11 +175,13 @@ impl<T: Zeroable> Table<T> {
         let is_huge = bytes >= huge_page_bytes();
         let alignment = if is_huge { huge_page_bytes() } else { bytes.min(page_bytes()) };
         let start = memory.take(&memory.wiped, bytes, alignment)?;
-        // SAFETY: the memory is new and zeroed, and the advice does not change what it holds.
+        // SAFETY: the memory is new and zeroed, and neither the advice nor a zero changes what it holds.
         let entries = unsafe {
             if is_huge {
                 // A hash table is used all over.
                 let _ = mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxHugepage);
+                // A first read would map the huge zero page, which looks resident and is not.
+                (0..bytes).step_by(huge_page_bytes()).for_each(|offset| start.add(offset).write_volatile(0));
             }
             core::slice::from_raw_parts_mut(start.as_ptr().cast(), length)
         };

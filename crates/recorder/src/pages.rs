@@ -7,6 +7,10 @@ use core::ptr::{self, NonNull};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
+/// From this size a mapping is kept from transparent huge pages. One write would make a whole huge page resident, and
+/// one read would map the huge zero page, which looks resident and is not.
+const SPARSE_BYTES: usize = 1 << 20;
+
 /// A type for which all zero bytes are a valid value.
 ///
 /// # Safety
@@ -29,7 +33,12 @@ unsafe impl<T> Zeroable for Option<&T> {}
 pub fn map(bytes: usize) -> Option<NonNull<u8>> {
     let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
     // SAFETY: a new mapping at an address of the kernel's choice affects nothing else.
-    NonNull::new(unsafe { mm::mmap_anonymous(ptr::null_mut(), bytes, access, flags) }.ok()?.cast())
+    let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), bytes, access, flags) }.ok()?;
+    if bytes >= SPARSE_BYTES {
+        // SAFETY: the mapping is new, and the advice does not change what it holds.
+        let _ = unsafe { mm::madvise(start, bytes, Advice::LinuxNoHugepage) };
+    }
+    NonNull::new(start.cast())
 }
 
 /// Drops a value that has a mapping of its own, and unmaps that.

@@ -15,6 +15,7 @@ const LEDGER_ROWS = {
   anonymous_bytes: "anonymous mappings",
   file_bytes: "mapped files",
   shared_bytes: "shared memory",
+  hugetlb_bytes: "hugetlb pages",
   stack_bytes: "stacks",
   code_bytes: "code and static data",
   remainder_bytes: "remainder",

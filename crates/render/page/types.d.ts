@@ -89,7 +89,9 @@ interface Process {
   host: string;
   rank: number | null;
   command: string[];
+  executable: string | null;
   ended: string;
+  dismissed: boolean;
   exit_code: number | null;
   seen: boolean;
   approximate: boolean;

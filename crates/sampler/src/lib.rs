@@ -15,45 +15,32 @@ mod pace;
 mod pool;
 mod process;
 mod stacks;
+mod unrecorded;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use memline_profile::{Kind, LiveDirectory, LiveName, LiveView, Observations, Resident, Sample, Series};
+use memline_profile::{Head, LiveDirectory, LiveName, LiveView, Observations, Series};
 
 use crate::cgroup::CgroupWatch;
 use crate::drivers::Drivers;
 pub use crate::node::NodeWatch;
 use crate::pace::Pace;
 pub use crate::pool::Pool;
-use crate::process::Process;
+pub use crate::process::has_reaped_none;
+use crate::unrecorded::Descendants;
+use crate::watch::Watch;
 
-/// The ledger is taken again when RSS has grown by this part of itself.
-const LEDGER_GROWTH_DIVISOR: u64 = 100;
 /// The pause after a ledger, in multiples of what it took. The kernel holds up the program's `mmap` and `brk` while it
 /// goes through the pages, so a run that is meant to go unnoticed has far fewer.
 const LEDGER_REST: u32 = 7;
 const LIGHT_LEDGER_REST: u32 = 99;
-/// A ledger is dropped if its remainder, and the change in RSS while it was taken, are above this part of it.
-const DISTURBANCE_DIVISOR: u64 = 30;
 
 /// The monotonic clock, by which the recorder dates its facts too.
 pub fn now_ns() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// What is kept about one image between ticks.
-struct Watch {
-    view: LiveView,
-    /// The program's RSS when its ledger was taken.
-    ledger_rss_bytes: u64,
-    /// The last reading, which still holds while the kernel's figure stays the same.
-    resident: Option<Resident>,
-    holders: Pace,
-    stacks: Pace,
-    pss: Pace,
-    drivers: Pace,
 }
 
 /// Samples the processes of one run.
@@ -64,6 +51,7 @@ pub struct Sampler {
     cgroup: Option<CgroupWatch>,
     drivers: Drivers,
     watches: BTreeMap<LiveName, Watch>,
+    descendants: Descendants,
     cgroup_pace: Pace,
     /// Ledgers share one pace, since a build starts new processes all the time.
     ledger_pace: Pace,
@@ -85,9 +73,17 @@ impl Sampler {
             cgroup,
             drivers: Drivers::default(),
             watches: BTreeMap::new(),
+            descendants: Descendants::new(),
             cgroup_pace,
             ledger_pace,
         }
+    }
+
+    /// Notes that the program has just been started as process `pid`.
+    pub fn begin(&mut self, pid: u32) {
+        self.descendants.begin(pid);
+        let bytes = process::own_high_water_bytes().unwrap_or(u64::MAX);
+        self.observations.of_machine(|machine| machine.launcher_high_water_bytes = bytes);
     }
 
     /// Takes one sample of everything that is due, and says whether the run may be about to be killed.
@@ -100,26 +96,23 @@ impl Sampler {
         let mut old = std::mem::take(&mut self.watches);
         let mut neediest = None;
         for name in self.live.names().unwrap_or_default() {
-            let mut watch = old.remove(&name).unwrap_or_else(|| Watch {
-                view: LiveView::new(self.live.file(name)),
-                ledger_rss_bytes: 0,
-                resident: None,
-                holders: Pace::new(Duration::ZERO, 50),
-                stacks: Pace::new(Duration::from_millis(20), 50),
-                pss: Pace::new(Duration::from_millis(250), 100),
-                drivers: Pace::new(Duration::from_millis(100), 20),
-            });
-            if let Some(rss_bytes) = self.sample(name, &mut watch) {
-                let growth = rss_bytes.saturating_sub(watch.ledger_rss_bytes);
-                neediest = neediest.max(
-                    (growth > watch.ledger_rss_bytes / LEDGER_GROWTH_DIVISOR)
-                        .then_some((growth, rss_bytes, name)),
-                );
+            let mut watch =
+                old.remove(&name).unwrap_or_else(|| Watch::new(LiveView::new(self.live.file(name))));
+            if let Some(rss_bytes) = watch.sample(name, &self.observations, &self.drivers) {
+                neediest = neediest.max(watch.trend.need().map(|growth| (growth, rss_bytes, name)));
+                if let Some(pool) = self.pool.as_ref().filter(|pool| pool.is_per_process()) {
+                    let mut series = self.observations.of_image(name, |observed| observed.pool);
+                    self.sample_pool(pool, name.pid, &mut series);
+                    self.observations.of_image(name, |observed| observed.pool = series);
+                }
             }
             self.watches.insert(name, watch);
         }
-        if let Some((_, rss_bytes, name)) = neediest {
-            self.take_ledger(name, rss_bytes);
+        let heads = self.watches.values().filter_map(|watch| watch.head.as_ref());
+        let recorded = heads.map(|head| (head.header.pid_namespace, head.header.pid as u32)).collect();
+        self.descendants.sample(&recorded, &self.observations);
+        if let Some((.., name)) = neediest {
+            self.take_ledger(name);
         }
         self.cgroup_pace.when_due(|| sample_cgroup(self.cgroup.as_mut(), &self.observations, false))
             == Some(true)
@@ -130,60 +123,6 @@ impl Sampler {
         sample_cgroup(self.cgroup.as_mut(), &self.observations, true);
     }
 
-    /// Samples one image if it is running, and returns the program's RSS.
-    fn sample(&self, name: LiveName, watch: &mut Watch) -> Option<u64> {
-        let head = watch.view.head().filter(|head| head.header.settled == 0)?;
-        // In another namespace its number means another process, and only its live file can be read.
-        let process = head.foreign_namespace().map_or_else(|| Process::open(name.pid), |_| None);
-        (process.is_some() || watch.view.is_running(&head)).then_some(())?;
-        let resident = process.as_ref().map(|process| Resident {
-            rss_bytes: process.rss_bytes,
-            high_water_bytes: process.high_water_bytes,
-            own_bytes: match watch.resident {
-                Some(last) if last.rss_bytes == process.rss_bytes => last.own_bytes,
-                _ => process.own_bytes(&head),
-            },
-            released_bytes: head.header.released_bytes,
-        });
-        watch.resident = resident;
-        // If it has begun an exec meanwhile, those may be the next program's figures.
-        let head = watch.view.head().filter(|head| head.header.settled == 0)?;
-        let sample = Sample { at_ns: now_ns(), gauges: head.gauges, resident };
-        let wants_moment = self.observations.of_image(name, |observed| {
-            observed.add(&sample);
-            observed.timeline.wants_moment(&head.gauges)
-        });
-        let moment = wants_moment
-            .then(|| watch.holders.when_due(|| holders::largest(&mut watch.view, &head)))
-            .flatten();
-        let own_bytes = resident.map_or(0, |resident| resident.own_bytes);
-        let pss = process.as_ref().and_then(|process| watch.pss.when_due(|| process.pss_bytes())?);
-        let marks = process
-            .as_ref()
-            .and_then(|process| watch.stacks.when_due(|| stacks::marks(process, &watch.view.threads(&head))));
-        let has_devices = process.is_some() && head.gauges[Kind::Gpu as usize].peak_bytes != 0;
-        let drivers = has_devices
-            .then(|| watch.drivers.when_due(|| self.drivers.sample(name.pid, &mut watch.view, &head)));
-
-        let mut pool = self.observations.of_image(name, |observed| {
-            for (device, used) in drivers.flatten().unwrap_or_default() {
-                observed.add_driver_use(device, used);
-            }
-            moment.into_iter().for_each(|moment| observed.timeline.add_moment(moment));
-            observed.rss.pss_peak_bytes =
-                observed.rss.pss_peak_bytes.max(pss.map(|pss| pss.saturating_sub(own_bytes)));
-            if let Some(marks) = marks.filter(|marks| !marks.is_empty()) {
-                observed.marks = marks;
-            }
-            observed.pool
-        });
-        if let Some(source) = self.pool.as_ref().filter(|pool| pool.is_per_process()) {
-            self.sample_pool(source, name.pid, &mut pool);
-            self.observations.of_image(name, |observed| observed.pool = pool);
-        }
-        Some(resident.map_or(0, |resident| resident.rss_bytes.saturating_sub(own_bytes)))
-    }
-
     fn sample_pool(&self, pool: &Pool, pid: u32, series: &mut Series) {
         if let Err(problem) = pool.sample(pid, series) {
             self.observations
@@ -191,29 +130,29 @@ impl Sampler {
         }
     }
 
-    fn take_ledger(&mut self, name: LiveName, rss_bytes: u64) -> Option<()> {
-        let watch = self.watches.get_mut(&name)?;
-        let taken = self.ledger_pace.when_due(|| ledger::take(&Process::open(name.pid)?, &mut watch.view))?;
-        let Some(mut ledger) = taken else {
-            // One that cannot be taken is not tried again at every tick.
-            watch.ledger_rss_bytes = rss_bytes;
-            return None;
+    fn take_ledger(&mut self, name: LiveName) -> Option<()> {
+        let mut watch = self.watches.remove(&name)?;
+        let header = watch.head.as_ref().map(|head| head.header).unwrap_or_default();
+        let is_parent = |head: &Head| {
+            header.forked != 0
+                && (head.header.pid_namespace, head.header.pid) == (header.pid_namespace, header.parent_pid)
         };
-        // A large remainder in a process that has changed meanwhile is only that change.
-        let is_large = |bytes: u64| bytes > ledger.total_bytes / DISTURBANCE_DIVISOR;
-        if is_large(ledger.remainder_bytes().unsigned_abs())
-            && is_large(Process::open(name.pid)?.rss_bytes.abs_diff(ledger.total_bytes))
-        {
-            return None;
-        }
-        watch.ledger_rss_bytes = rss_bytes.min(ledger.total_bytes.saturating_sub(ledger.own_bytes));
+        let taken = self.ledger_pace.when_due(|| {
+            let parent = self.watches.values_mut().find(|watch| watch.head.as_ref().is_some_and(is_parent));
+            let parents_spans = parent.and_then(|parent| Some(parent.view.spans(parent.head.as_ref()?)));
+            ledger::take(&mut watch.view, &mut watch.trend, parents_spans.unwrap_or_default())
+        });
+        self.watches.insert(name, watch);
+        let finding = taken??;
         self.observations.of_image(name, |observed| {
+            observed.rss.outside_heap_bytes = observed.rss.outside_heap_bytes.max(finding.outside_heap_bytes);
+            let mut ledger = finding.ledger?;
             ledger.at_ns = ledger.at_ns.saturating_sub(observed.timeline.origin_ns);
             let ledgers = observed.ledger.into_iter().chain([ledger]);
             observed.ledger =
                 ledgers.max_by_key(|ledger| ledger.total_bytes.saturating_sub(ledger.own_bytes));
-        });
-        Some(())
+            Some(())
+        })
     }
 }
 

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
-use memline_layout::status;
-use memline_profile::Head;
+use memline_layout::status::{self, Page, Sizes};
+use memline_profile::{Head, LiveView, Resident};
 
 /// The most entries of the page map that are read at once.
 const BATCH_PAGES: u64 = 1 << 14;
@@ -18,48 +19,120 @@ pub(crate) fn page_bytes() -> u64 {
     rustix::param::page_size() as u64
 }
 
-/// An entry of `/proc/PID/pagemap`.
+/// The start of a process's `stat`.
 #[derive(Clone, Copy)]
-pub(crate) struct Page(u64);
+pub(crate) struct Stat {
+    pub(crate) parent_pid: u32,
+    /// Whether it has run a program since it was forked.
+    pub(crate) has_execed: bool,
+    pub(crate) faults: u64,
+    /// Whether it has waited for any child.
+    pub(crate) has_reaped: bool,
+    /// When it was forked, which tells it from other processes with its number.
+    pub(crate) start_ticks: u64,
+    /// Where its code and its stack are, which changes with an exec.
+    pub(crate) layout: [u64; 3],
+}
 
-impl Page {
-    pub(crate) fn is_present(self) -> bool {
-        self.0 & 1 << 63 != 0
+impl Stat {
+    /// That of the process that `/proc` lists as `pid`.
+    pub(crate) fn of(pid: u32) -> Option<Self> {
+        /// `PF_FORKNOEXEC`.
+        const FORKED_ONLY: u64 = 0x40;
+        let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name, which is the second field, may hold anything.
+        let rest = std::str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let fields: Vec<_> = rest.split_ascii_whitespace().collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        Some(Self {
+            parent_pid: field(4)? as u32,
+            has_execed: field(9)? & FORKED_ONLY == 0,
+            faults: field(10)? + field(12)?,
+            has_reaped: field(11)? + field(13)? != 0,
+            start_ticks: field(22)?,
+            layout: [field(26)?, field(27)?, field(28)?],
+        })
     }
+}
 
-    /// Whether no other mapping has it. The zero page, which a read maps and RSS leaves out, never is.
-    pub(crate) fn is_exclusive(self) -> bool {
-        self.0 & 1 << 56 != 0
+/// Whether the process `pid`, which has ended and not been waited for, is known to have waited for no child itself.
+pub fn has_reaped_none(pid: u32) -> bool {
+    Stat::of(pid).is_some_and(|stat| stat.parent_pid == std::process::id() && !stat.has_reaped)
+}
+
+/// The high-water mark of this process's RSS.
+pub fn own_high_water_bytes() -> Option<u64> {
+    Some(Sizes::in_status(&fs::read("/proc/self/status").ok()?)?.high_water_bytes)
+}
+
+/// The sizes of the process that `/proc` lists as `pid`, with the folder that has them, if it is running.
+pub(crate) fn sizes_of(pid: u32) -> Option<(Sizes, PathBuf)> {
+    let through = |folder: PathBuf| Some((Sizes::in_status(&fs::read(folder.join("status")).ok()?)?, folder));
+    // A main thread that has exited before the others shows no memory.
+    let other_threads =
+        || fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().find_map(|entry| through(entry.path()));
+    through(format!("/proc/{pid}").into()).or_else(other_threads)
+}
+
+/// The kernel's figures in `sizes`, for a process with no recorder in it.
+pub(crate) fn resident(sizes: &Sizes) -> Resident {
+    let &Sizes { rss_bytes, high_water_bytes, anonymous_bytes, hugetlb_bytes, address_peak_bytes, .. } =
+        sizes;
+    Resident {
+        rss_bytes,
+        high_water_bytes,
+        anonymous_bytes,
+        hugetlb_bytes,
+        address_peak_bytes,
+        page_bytes: page_bytes(),
+        ..Resident::default()
     }
+}
+
+/// Whether a high-water mark that was `before` and is `now` has been reset. It wavers by what the kernel's three
+/// counters hold back for each core.
+pub(crate) fn was_cleared(before: u64, now: u64) -> bool {
+    static WAVER_BYTES: LazyLock<u64> = LazyLock::new(|| {
+        let cores = fs::read_dir("/sys/devices/system/cpu").map_or(1024, Iterator::count) as u64;
+        3 * cores * (2 * cores).max(64) * page_bytes()
+    });
+    now < before && before - now > *WAVER_BYTES
+}
+
+/// The recorder's pages in a process.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Own {
+    pub(crate) bytes: u64,
+    pub(crate) anonymous_bytes: u64,
+    /// How much of the live file is not resident.
+    pub(crate) paged_out_bytes: u64,
 }
 
 /// A process at the moment when it was opened.
 pub(crate) struct Process {
-    pid: u32,
+    /// Its number in `/proc`.
+    pub(crate) pid: u32,
     folder: PathBuf,
-    pub(crate) rss_bytes: u64,
-    pub(crate) high_water_bytes: u64,
-    /// How far the main thread's stack has grown.
-    pub(crate) main_stack_bytes: u64,
+    pub(crate) sizes: Sizes,
     page_map: File,
 }
 
 impl Process {
-    /// Opens process `pid`, if it is running and we may look at its pages. One that has made itself undumpable
-    /// shows its RSS, but not how much of that is the recorder's.
+    /// Opens the process that `/proc` lists as `pid`, if it is running and we may look at its pages. One that has made
+    /// itself undumpable shows its RSS, but not how much of that is the recorder's.
     pub(crate) fn open(pid: u32) -> Option<Self> {
-        let through = |folder: PathBuf| {
-            let text = fs::read(folder.join("status")).ok()?;
-            let (rss_bytes, high_water_bytes) = status::resident(&text)?;
-            let (main_stack_bytes, page_map) =
-                (status::bytes(&text, "VmStk:").unwrap_or(0), File::open(folder.join("pagemap")).ok()?);
-            Some(Self { pid, folder, rss_bytes, high_water_bytes, main_stack_bytes, page_map })
-        };
-        // A main thread that has exited before the others shows no memory.
-        let other_threads = || {
-            fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().find_map(|entry| through(entry.path()))
-        };
-        through(format!("/proc/{pid}").into()).or_else(other_threads)
+        let (sizes, folder) = sizes_of(pid)?;
+        Some(Self { pid, page_map: File::open(folder.join("pagemap")).ok()?, folder, sizes })
+    }
+
+    /// Opens the process of the live file that has `head`.
+    pub(crate) fn of(view: &mut LiveView, head: &Head) -> Option<Self> {
+        Self::open(view.local_pid(head)?)
+    }
+
+    /// Its sizes now.
+    pub(crate) fn sizes_again(&self) -> Option<Sizes> {
+        Sizes::in_status(&self.read("status")?)
     }
 
     /// One of its files in `/proc`.
@@ -82,6 +155,11 @@ impl Process {
         status::bytes(&self.read("smaps_rollup")?, "Pss:")
     }
 
+    /// The least anonymous memory that it shares with other processes.
+    pub(crate) fn shared_anonymous_bytes(&self) -> Option<u64> {
+        self.sizes.shared_anonymous_bytes(&self.read("smaps_rollup")?)
+    }
+
     /// The start and entry of each page that has addresses of `range`. It ends early if they cannot be read.
     pub(crate) fn pages(&self, range: Range<u64>) -> impl Iterator<Item = (u64, Page)> {
         let page = page_bytes();
@@ -96,17 +174,18 @@ impl Process {
         (range.start / page..end).step_by(BATCH_PAGES as usize).map_while(batch).flatten()
     }
 
-    /// The resident pages of the recorder whose live file has `head`.
-    pub(crate) fn own_bytes(&self, head: &Head) -> u64 {
-        let file_bytes = head.header.end_offset.div_ceil(page_bytes()).saturating_mul(page_bytes());
-        self.resident_bytes(&head.own_ranges).saturating_add(file_bytes)
-    }
-
-    /// How much of `ranges` is resident.
-    pub(crate) fn resident_bytes(&self, ranges: &[Range<u64>]) -> u64 {
-        let believable = ranges.iter().filter(|range| range.end - range.start <= MAX_OWN_RANGE_BYTES);
-        believable.flat_map(|range| self.pages(range.clone())).filter(|(_, page)| page.is_present()).count()
-            as u64
-            * page_bytes()
+    /// The pages of the recorder whose live file has `head`.
+    pub(crate) fn own(&self, view: &mut LiveView, head: &Head) -> Own {
+        let believable =
+            head.own_ranges.iter().filter(|range| range.end - range.start <= MAX_OWN_RANGE_BYTES);
+        let mut own = Own::default();
+        for (_, page) in believable.flat_map(|range| self.pages(range.clone())) {
+            own.bytes += page_bytes() * u64::from(page.is_present());
+            own.anonymous_bytes += page_bytes() * u64::from(page.is_present() && !page.is_backed());
+        }
+        for (_, page) in view.file_ranges(head).into_iter().flat_map(|range| self.pages(range)) {
+            *if page.is_present() { &mut own.bytes } else { &mut own.paged_out_bytes } += page_bytes();
+        }
+        own
     }
 }

@@ -13,11 +13,16 @@ use crate::process::{Process, page_bytes};
 const MAX_STACK_BYTES: u64 = 16 << 30;
 
 /// The marks of the running threads among `entries`, by thread.
-pub(crate) fn marks(process: &Process, entries: &[ThreadEntry]) -> BTreeMap<u32, Mark> {
+///
+/// In another pid namespace, which `is_foreign` says, threads have other numbers than in `/proc` and keep their first names.
+pub(crate) fn marks(process: &Process, entries: &[ThreadEntry], is_foreign: bool) -> BTreeMap<u32, Mark> {
     let memory = process.memory();
     let mark = |entry: &ThreadEntry| {
         let peak_bytes = memory.as_ref().and_then(|memory| depth(process, memory, entry)).unwrap_or(0);
-        (entry.tid as u32, Mark { peak_bytes, name: process.thread_name(entry.tid as u32) })
+        (
+            entry.tid as u32,
+            Mark { peak_bytes, name: (!is_foreign).then(|| process.thread_name(entry.tid as u32)).flatten() },
+        )
     };
     entries.iter().filter(|entry| entry.state == THREAD_RUNNING).map(mark).collect()
 }
@@ -26,7 +31,7 @@ fn depth(process: &Process, memory: &File, entry: &ThreadEntry) -> Option<u64> {
     // Only the process itself can tell what has changed in a stack that was not blank.
     (entry.surveyed_high == 0).then_some(())?;
     let reach = if entry.grows != 0 {
-        process.main_stack_bytes
+        process.sizes.main_stack_bytes
     } else {
         entry.size_bytes.saturating_sub(STACK_FLOOR_BYTES)
     };

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use memline_profile::{Launch, Reaped};
+use memline_profile::{Launch, PeakReport, PeakSource, Reaped};
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::launcher;
 use super::program::{Program, Refusal};
 use super::witness::Witness;
-use crate::os::{self, InheritedSignals, Signal};
+use crate::os::{self, ChildEvent, InheritedSignals, Signal};
 
 /// How long descendants that outlive the program get to end, as the rest of a pipeline may need.
 const GRACE: Duration = Duration::from_millis(100);
@@ -23,6 +23,8 @@ pub struct Outcome {
     pub exit_status: u8,
     /// Every child that was waited for.
     pub reaped: Vec<Reaped>,
+    /// The peak RSS of those that were part of the run.
+    pub peak_reports: Vec<PeakReport>,
     /// Whether any descendant is still running.
     pub survivors: bool,
     /// The signal that killed the program, if `memline run` must die of it too.
@@ -34,6 +36,7 @@ pub struct Supervisor {
     program: Pid,
     witness: Option<Witness>,
     reaped: Vec<Reaped>,
+    peak_reports: Vec<PeakReport>,
     exit_status: Option<u8>,
     /// Whether job control has asked this process to stop.
     asked_to_stop: bool,
@@ -62,6 +65,7 @@ impl Supervisor {
                 program,
                 witness,
                 reaped,
+                peak_reports: Vec::new(),
                 exit_status,
                 asked_to_stop,
                 program_is_stopped,
@@ -110,29 +114,36 @@ impl Supervisor {
         // A shell only stops its script for a command that dies of Ctrl-C.
         let fatal_signal =
             signal.filter(|&signal| (got_control_c && signal == libc::SIGINT) || launcher::heeds_signals());
-        Outcome { exit_status, reaped: self.reaped, survivors, fatal_signal }
+        Outcome { exit_status, reaped: self.reaped, peak_reports: self.peak_reports, survivors, fatal_signal }
     }
 
     /// Collects what has happened to children, and says whether any are left.
     fn reap(&mut self) -> bool {
         loop {
-            let (pid, status) =
-                match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED) {
-                    Ok(Some(change)) => change,
-                    other => return other.is_ok(),
-                };
-            let shell_status =
-                status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+            let pid = match os::peek_child() {
+                Ok(Some(pid)) => pid,
+                other => return other.is_ok(),
+            };
+            // Only until it is reaped can the kernel say whether its peak takes in those of children.
+            let number = pid.as_raw_pid() as u32;
+            let source = if memline_sampler::has_reaped_none(number) {
+                PeakSource::OnlyChild
+            } else {
+                PeakSource::Child
+            };
+            let Some(ChildEvent { status, peak_rss_bytes, faults }) = os::reap_child(pid) else { continue };
+            let shell_status = (libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status)))
+                .or(libc::WIFSIGNALED(status).then(|| 128 + libc::WTERMSIG(status)));
             if pid == self.program {
-                self.program_is_stopped = status.stopped();
+                self.program_is_stopped = libc::WIFSTOPPED(status);
                 self.exit_status = shell_status.map(|status| status as u8);
             }
             if shell_status.is_some() && self.witness.take_if(|witness| witness.has_pid(pid)).is_none() {
-                self.reaped.push(Reaped {
-                    pid: pid.as_raw_pid() as u32,
-                    at_ns: memline_sampler::now_ns(),
-                    status: status.as_raw(),
-                });
+                let at_ns = memline_sampler::now_ns();
+                self.reaped.push(Reaped { pid: number, at_ns, status });
+                let report =
+                    PeakReport { pid: number, at_ns, bytes: peak_rss_bytes, faults, source: source as u32 };
+                self.peak_reports.extend((!self.strangers.contains(&number)).then_some(report));
             }
         }
     }

@@ -1,8 +1,12 @@
 //! What is sampled from outside: RSS and its ledger, the timeline, the cgroup and shared pools.
 
+mod nodes;
+mod outside_heap;
+mod peaks;
+
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, in_cgroup, list, number, owner};
+use crate::support::{Report, Scratch, in_cgroup, list, number, owner};
 
 const MIB: f64 = 1_048_576.0;
 
@@ -10,6 +14,21 @@ const MIB: f64 = 1_048_576.0;
 fn assert_mebibytes(value: &Value, range: std::ops::Range<f64>) {
     let found = value.as_f64().unwrap_or_else(|| panic!("{value} is not a number")) / MIB;
     assert!(range.contains(&found), "{found:.2} MiB is outside {range:?}");
+}
+
+/// Asserts that the `peak` of `figures` and its error lie inside `range`, in MiB, and so that there is an error.
+#[track_caller]
+fn assert_bounds(figures: &Value, peak: &str, range: std::ops::Range<f64>) {
+    assert!(!figures["peak_error_bytes"].is_null(), "{figures}");
+    assert_mebibytes(&figures[peak], range.clone());
+    assert_mebibytes(&json!(number(&figures[peak]) + number(&figures["peak_error_bytes"])), range);
+}
+
+/// Profiles with these `arguments` of `memline run`, and returns the report.
+#[track_caller]
+fn record(scratch: &Scratch, arguments: &str) -> Report {
+    scratch.sh(&format!("memline run -o profile --overwrite {arguments}")).succeeded();
+    scratch.report()
 }
 
 #[test]
@@ -196,6 +215,6 @@ fn a_machines_joint_peak_counts_only_what_was_held_together() {
     let mapped = &report.0["nodes"][0]["memory"]["mapped"];
     assert_eq!(
         *mapped,
-        json!({"joint_peak_bytes": 40_960_000, "peak_error_bytes": 20_480_000, "sum_of_peaks_bytes": 61_440_000})
+        json!({"joint_peak_bytes": 40_960_000, "peak_error_bytes": 0, "sum_of_peaks_bytes": 61_440_000})
     );
 }

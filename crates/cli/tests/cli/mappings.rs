@@ -110,6 +110,19 @@ fn anonymous_file_shared_and_reserved_mappings_are_told_apart() {
     assert_eq!((backings, report.sites("heap").len()), (vec!["reserved", "anonymous", "shared", "file"], 0));
 }
 
+#[test]
+fn mappings_through_syscall_are_counted_and_its_other_calls_are_left_alone() {
+    let scratch = Scratch::with("by_syscall.c");
+    scratch.profile("./program").succeeded();
+    let report = scratch.report();
+    let units =
+        |site| ["allocated_bytes", "live_bytes"].map(|field| report.sum_of("mapped", site, field) >> 16);
+    assert_eq!(
+        ["site_anonymous", "site_moved", "site_file", "site_segment"].map(units),
+        [[10, 0], [20, 15], [1, 1], [3, 0]]
+    );
+}
+
 /// Runs two ranks in a network namespace of their own, since launchers listen on every address.
 fn ranks_keep_their_mappings(compiler: &str, launcher: &str) {
     let scratch = Scratch::new();

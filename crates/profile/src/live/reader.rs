@@ -125,6 +125,8 @@ impl LiveReader {
         };
         observed.add(&last);
         observed.rss.is_final = last.resident.is_some();
+        observed.ended_ns = (header.settled != 0 && !running).then_some(header.last_ns);
+        self.head.add_findings(&mut observed.rss);
         let (memory, failures) = sums.finish(&mut observed.timeline, &region_paths);
         let threads = threads::assemble(
             &thread_entries.unwrap_or_default(),

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use memline_layout::{
-    CHUNK_UNIT_BYTES, DeviceEntry, GAUGE_COUNT, GAUGES_OFFSET, Gauge, Header, MAGIC, OWN_RANGES_OFFSET, Row,
-    Span, THREAD_UNBORN, ThreadEntry,
+    CHUNK_UNIT_BYTES, ChunkHeader, DeviceEntry, GAUGE_COUNT, GAUGES_OFFSET, Gauge, Header, MAGIC,
+    MAX_FILE_BYTES, OWN_RANGES_OFFSET, Row, SEGMENT_BYTES, Span, THREAD_UNBORN, ThreadEntry,
 };
 
 use super::chunks::{Chunk, Chunks, for_each_entry, read_in_order};
 use super::presence::{OUR_NAMESPACE, Presence};
-use crate::Resident;
+use crate::{Inheritance, Resident, Rss};
 
 /// The first page of a live file.
 #[derive(Clone, Default)]
@@ -62,10 +62,36 @@ impl Head {
         (header.settled != 0 && header.last_rss_bytes != 0).then_some(Resident {
             rss_bytes: header.last_rss_bytes,
             high_water_bytes: header.last_high_water_bytes,
+            anonymous_bytes: header.last_anonymous_bytes,
+            hugetlb_bytes: header.last_hugetlb_bytes,
+            address_peak_bytes: header.last_address_peak_bytes,
             own_bytes: header.last_own_bytes,
             released_bytes: header.released_bytes,
+            paged_out_bytes: header.last_paged_out_bytes,
+            faults: Some(header.last_faults),
+            page_bytes: page_bytes(),
         })
     }
+
+    /// Adds to `rss` what the process has found out about itself along the way.
+    pub(super) fn add_findings(&self, rss: &mut Rss) {
+        let header = &self.header;
+        let own_limit = self.own_ranges.iter().map(|range| range.end - range.start);
+        rss.own_limit_bytes = own_limit.fold(header.end_offset, u64::saturating_add);
+        rss.series.peak_bytes = rss.series.peak_bytes.max(header.certain_peak_bytes);
+        rss.evades_high_water |= header.evades_high_water != 0;
+        rss.outside_heap_bytes = rss.outside_heap_bytes.max(header.outside_heap_bytes);
+        let has_hugetlb = header.maps_hugetlb | header.hugetlb_peak_bytes != 0;
+        rss.hugetlb_peak_bytes = rss.hugetlb_peak_bytes.max(has_hugetlb.then_some(header.hugetlb_peak_bytes));
+        if header.forked != 0 {
+            let (shared_bytes, faults) = (header.shared_with_parent_bytes, header.shared_at_faults);
+            rss.add_inheritance(Inheritance { shared_bytes, faults, page_bytes: page_bytes() });
+        }
+    }
+}
+
+fn page_bytes() -> u64 {
+    rustix::param::page_size() as u64
 }
 
 /// The live file of a running process. It keeps no descriptor. What cannot be read is left out.
@@ -73,12 +99,14 @@ pub struct LiveView {
     path: PathBuf,
     chunks: Chunks,
     presence: Presence,
+    /// Where each segment after the first is in the process.
+    segment_addresses: Vec<u64>,
 }
 
 impl LiveView {
     /// A view of the file at `path`.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, chunks: Chunks::default(), presence: Presence::default() }
+        Self { path, chunks: Chunks::default(), presence: Presence::default(), segment_addresses: Vec::new() }
     }
 
     /// Its first page, if it has a header.
@@ -95,6 +123,26 @@ impl LiveView {
     /// The number that its process has in our `/proc`, whichever pid namespace it is in.
     pub fn local_pid(&mut self, head: &Head) -> Option<u32> {
         self.presence.local_pid(&head.header)
+    }
+
+    /// Where the part of the file that is in use lies in the process.
+    pub fn file_ranges(&mut self, head: &Head) -> Vec<Range<u64>> {
+        let end_offset = head.header.end_offset.min(MAX_FILE_BYTES);
+        let unknown =
+            (SEGMENT_BYTES..end_offset).step_by(SEGMENT_BYTES as usize).skip(self.segment_addresses.len());
+        // Each segment starts with a chunk.
+        let address = |offset| {
+            let mut bytes = [0; ChunkHeader::BYTES];
+            read_in_order(&File::open(&self.path).ok()?, &mut bytes, offset).ok()?;
+            Some(ChunkHeader::from_bytes(&bytes))
+                .filter(|chunk| chunk.length_bytes != 0 && chunk.address != 0)
+        };
+        self.segment_addresses.extend(unknown.map_while(address).map(|chunk| chunk.address));
+        let starts = std::iter::once(&head.header.file_address).chain(&self.segment_addresses);
+        let range = |(offset, &start): (u64, &u64)| {
+            start..start.saturating_add(SEGMENT_BYTES.min(end_offset - offset))
+        };
+        (0..end_offset).step_by(SEGMENT_BYTES as usize).zip(starts).map(range).collect()
     }
 
     fn entries<const N: usize>(

@@ -3,6 +3,7 @@
 
 mod devices;
 mod image;
+mod ledger;
 mod names;
 mod observed;
 mod regions;
@@ -14,6 +15,7 @@ mod timeline;
 
 pub use devices::*;
 pub use image::*;
+pub use ledger::*;
 pub use names::*;
 pub use observed::*;
 pub use regions::*;

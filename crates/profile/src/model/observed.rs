@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memline_layout::Gauge;
 
-use super::{DriverUse, Kind, PeakReport, Timeline};
+use super::{DriverUse, Kind, Ledger, PeakReport, Resident, Rss, Timeline};
 
 /// Everything sampled of one image.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -30,6 +30,9 @@ pub struct Observed {
     /// What it learned of other processes' peaks.
     #[prost(message, repeated, tag = "7")]
     pub peak_reports: Vec<PeakReport>,
+    /// When it exited or began an exec, on the machine's monotonic clock, if it saw that itself.
+    #[prost(uint64, optional, tag = "8")]
+    pub ended_ns: Option<u64>,
 }
 
 /// A process at one moment.
@@ -40,19 +43,6 @@ pub struct Sample {
     pub gauges: [Gauge; Kind::ALL.len()],
     /// Its RSS, if that could be read.
     pub resident: Option<Resident>,
-}
-
-/// The kernel's figures for a process, and the recorder's share in them.
-#[derive(Clone, Copy)]
-pub struct Resident {
-    /// `VmRSS`.
-    pub rss_bytes: u64,
-    /// `VmHWM`.
-    pub high_water_bytes: u64,
-    /// The recorder's resident pages.
-    pub own_bytes: u64,
-    /// All that the recorder has ever given back.
-    pub released_bytes: u64,
 }
 
 impl Observed {
@@ -109,108 +99,6 @@ impl Series {
     }
 }
 
-/// A process's resident memory, without the recorder's.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct Rss {
-    /// The samples. Their peak is a lower bound.
-    #[prost(message, required, tag = "1")]
-    pub series: Series,
-    /// An upper bound on the peak, up to the last sample.
-    #[prost(uint64, tag = "2")]
-    pub peak_limit_bytes: u64,
-    /// The recorder's resident pages at the last sample.
-    #[prost(uint64, tag = "3")]
-    pub own_bytes: u64,
-    /// The highest proportional share of resident memory that was sampled.
-    #[prost(uint64, optional, tag = "4")]
-    pub pss_peak_bytes: Option<u64>,
-    /// [`Resident::high_water_bytes`] at the last sample.
-    #[prost(uint64, tag = "5")]
-    pub high_water_bytes: u64,
-    /// [`Resident::released_bytes`] then.
-    #[prost(uint64, tag = "6")]
-    pub released_bytes: u64,
-    /// Whether the last sample was the process's own at its end, so that the upper bound holds for its life.
-    #[prost(bool, tag = "7")]
-    pub is_final: bool,
-}
-
-impl Rss {
-    /// Adds a sample, and returns the most that was certainly resident since the one before.
-    ///
-    /// The kernel's high-water mark includes the recorder's pages. If it has risen, they were then at least
-    /// those of the last sample, and at most those of this one with what has been given back since.
-    fn add(&mut self, now: Resident) -> u64 {
-        let program = now.rss_bytes.saturating_sub(now.own_bytes);
-        let mut least = program;
-        if now.high_water_bytes > self.high_water_bytes {
-            let released = now.released_bytes.saturating_sub(self.released_bytes);
-            least = least.max(now.high_water_bytes.saturating_sub(now.own_bytes).saturating_sub(released));
-            let most = now.high_water_bytes.saturating_sub(self.own_bytes.min(now.own_bytes));
-            self.peak_limit_bytes = self.peak_limit_bytes.max(most);
-        }
-        self.series.add(program, least);
-        self.peak_limit_bytes = self.peak_limit_bytes.max(least);
-        (self.own_bytes, self.released_bytes) = (now.own_bytes, now.released_bytes);
-        self.high_water_bytes = self.high_water_bytes.max(now.high_water_bytes);
-        least
-    }
-}
-
-/// Where a process's resident memory lay at one moment.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct Ledger {
-    /// When, since the run began.
-    #[prost(uint64, tag = "1")]
-    pub at_ns: u64,
-    /// All of it, by the kernel's count, the recorder's included.
-    #[prost(uint64, tag = "2")]
-    pub total_bytes: u64,
-    /// Bytes of live heap blocks on resident pages.
-    #[prost(uint64, tag = "3")]
-    pub live_heap_bytes: u64,
-    /// The rest of the allocator's resident pages.
-    #[prost(uint64, tag = "4")]
-    pub allocator_slack_bytes: u64,
-    /// The program's own anonymous mappings.
-    #[prost(uint64, tag = "5")]
-    pub anonymous_bytes: u64,
-    /// Mapped files that hold no code.
-    #[prost(uint64, tag = "6")]
-    pub file_bytes: u64,
-    /// Shared memory.
-    #[prost(uint64, tag = "7")]
-    pub shared_bytes: u64,
-    /// Threads' stacks.
-    #[prost(uint64, tag = "8")]
-    pub stack_bytes: u64,
-    /// The executable and its libraries, with their static data.
-    #[prost(uint64, tag = "9")]
-    pub code_bytes: u64,
-    /// The recorder.
-    #[prost(uint64, tag = "10")]
-    pub own_bytes: u64,
-    /// In a forked child, anonymous pages that it still shares with its parent.
-    #[prost(uint64, tag = "11")]
-    pub inherited_bytes: u64,
-}
-
-impl Ledger {
-    /// What no row explains. It is below zero if the process grew while it was being measured.
-    pub fn remainder_bytes(&self) -> i64 {
-        let heap = [self.live_heap_bytes, self.allocator_slack_bytes, self.inherited_bytes];
-        let rows = [
-            self.anonymous_bytes,
-            self.file_bytes,
-            self.shared_bytes,
-            self.stack_bytes,
-            self.code_bytes,
-            self.own_bytes,
-        ];
-        rows.into_iter().chain(heap).fold(self.total_bytes, u64::wrapping_sub) as i64
-    }
-}
-
 /// A running thread's stack, as it was last sampled.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Mark {
@@ -244,21 +132,5 @@ mod tests {
         let mut series = Series { samples: u32::MAX, mean_bytes: u64::MAX, remainder: 5, peak_bytes: 900 };
         series.add(300, 400);
         assert_eq!(figures(series), (1, 300, 900));
-    }
-
-    #[test]
-    fn one_status_gives_its_rss_and_high_water_mark() {
-        let mut rss = Rss::default();
-        assert_eq!(figures(rss.series), (0, 0, 0));
-        rss.add(Resident { rss_bytes: 13_500, high_water_bytes: 13_568, own_bytes: 0, released_bytes: 0 });
-        assert_eq!((figures(rss.series), rss.peak_limit_bytes), ((1, 13_500, 13_568), 13_568));
-    }
-
-    #[test]
-    fn a_peak_between_samples_is_bounded_by_the_recorders_share_at_either_end() {
-        let mut rss = Rss::default();
-        rss.add(Resident { rss_bytes: 110, high_water_bytes: 110, own_bytes: 10, released_bytes: 0 });
-        rss.add(Resident { rss_bytes: 130, high_water_bytes: 1000, own_bytes: 30, released_bytes: 0 });
-        assert_eq!((figures(rss.series), rss.peak_limit_bytes), ((2, 100, 970), 990));
     }
 }

@@ -1,8 +1,9 @@
 //! What `memline run` itself knows, and the facts that it shares with the processes that it watches.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
-use super::Series;
+use super::{PeakReport, Series, Unrecorded};
 use crate::Launcher;
 
 /// One `memline run`.
@@ -91,6 +92,39 @@ pub struct Machine {
     /// The file in which the cgroup counts its OOM kills.
     #[prost(bytes = "vec", tag = "6")]
     pub cgroup_events_path: Vec<u8>,
+    /// The programs that were sampled with no recorder in them, in the order in which they were found.
+    #[prost(btree_map = "uint32, message", tag = "7")]
+    pub unrecorded: BTreeMap<u32, Unrecorded>,
+    /// The peaks of the program and of its orphaned descendants.
+    #[prost(message, repeated, tag = "8")]
+    pub peak_reports: Vec<PeakReport>,
+    /// The high-water mark of `memline run` as it started the program, whose own mark begins no higher.
+    #[prost(uint64, tag = "9")]
+    pub launcher_high_water_bytes: u64,
+    /// How much of files and shared memory the same processes as in `joint_peak_bytes` were ever seen to map.
+    #[prost(message, optional, tag = "10")]
+    pub shareable: Option<Shareable>,
+    /// The same of each of them.
+    #[prost(btree_map = "string, message", tag = "11")]
+    pub shareable_by_image: BTreeMap<String, Shareable>,
+}
+
+impl Machine {
+    /// What [`Machine::shareable_by_image`] knows an image by.
+    pub fn image_key(started_ns: u64, pid: u32) -> String {
+        format!("{started_ns}-{pid}")
+    }
+}
+
+/// The size of the parts of files and shared memory that were mapped. Each part counts once.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Shareable {
+    /// In any mapping that can be accessed.
+    #[prost(uint64, tag = "1")]
+    pub any_bytes: u64,
+    /// In the programs' own mappings that are shared or read-only.
+    #[prost(uint64, tag = "2")]
+    pub mapped_bytes: u64,
 }
 
 /// A memory cgroup during a run.

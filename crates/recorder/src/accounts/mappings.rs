@@ -6,7 +6,7 @@
 
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memline_layout::{BlindSpot, SiteKind};
 use memline_unwind::Caller;
@@ -16,12 +16,17 @@ use super::{charge, discharge};
 use crate::live::LiveFile;
 use crate::lock::Lock;
 use crate::memory::Memory;
+use crate::resident::Watch;
 use crate::slot::{self, Slot};
 
 /// What a process has mapped.
 pub struct Mappings {
     pieces: Lock<Pieces>,
     count: AtomicU64,
+    /// How much it has unmapped of what its forked ancestors had mapped.
+    unmapped_inherited_bytes: AtomicU64,
+    /// What it remembers between its looks at how much is resident.
+    pub watch: Watch,
 }
 
 /// A call that may unmap something, from before it is made.
@@ -31,7 +36,8 @@ pub struct Begun(u64);
 impl Mappings {
     /// Nothing.
     pub fn new(file: &'static LiveFile, memory: &'static Memory) -> Self {
-        Self { pieces: Lock::new(Pieces::new(file, memory)), count: AtomicU64::new(0) }
+        let (count, unmapped_inherited_bytes, watch) = Default::default();
+        Self { pieces: Lock::new(Pieces::new(file, memory)), count, unmapped_inherited_bytes, watch }
     }
 
     /// To be called before a call that may unmap something.
@@ -43,6 +49,32 @@ impl Mappings {
     pub fn kind_at(&self, address: u64) -> Option<SiteKind> {
         let (range, mapping) = self.pieces.with(|pieces| pieces.at_or_above(address))?;
         range.contains(&address).then_some(mapping.kind)
+    }
+
+    /// Whether it has ever mapped anything.
+    pub fn has_any(&self) -> bool {
+        self.count.load(Relaxed) != 0
+    }
+
+    /// Gives `visit` each unbroken part of `range` that has private mappings of no file.
+    pub fn for_each_anonymous(&self, range: Range<u64>, visit: impl FnMut(Range<u64>)) {
+        self.pieces.with(|pieces| pieces.for_each_anonymous(range, visit));
+    }
+
+    /// The same as of the fork that made the calling process, or nothing if they were being changed then.
+    ///
+    /// # Safety
+    /// These must be the mappings of a forked ancestor.
+    pub unsafe fn for_each_inherited(&self, range: Range<u64>, visit: impl FnMut(Range<u64>)) {
+        // SAFETY: passed on to the caller.
+        if let Some(pieces) = unsafe { self.pieces.as_inherited() } {
+            pieces.for_each_anonymous(range, visit);
+        }
+    }
+
+    /// How much it has unmapped of the anonymous mappings that it inherited.
+    pub fn unmapped_inherited_bytes(&self) -> u64 {
+        self.unmapped_inherited_bytes.load(Relaxed)
     }
 
     /// Counts a new mapping of whole pages.
@@ -61,7 +93,16 @@ impl Mappings {
 
     /// Counts the unmapping of whole pages.
     pub fn unmapped(&self, range: Range<u64>, Begun(count): Begun) {
-        self.change(|pieces, slot| remove(pieces, slot, range, |mapping| mapping.serial < count));
+        self.change(|pieces, slot| {
+            for ancestor in core::iter::successors(slot.process.ancestor, |ancestor| ancestor.ancestor) {
+                let lose = |part: Range<u64>| {
+                    _ = self.unmapped_inherited_bytes.fetch_add(part.end - part.start, Relaxed)
+                };
+                // SAFETY: it is an ancestor.
+                unsafe { ancestor.mappings.for_each_inherited(range.clone(), lose) };
+            }
+            remove(pieces, slot, range, |mapping| mapping.serial < count)
+        });
     }
 
     /// Counts the detaching of what is left of the shared-memory segment that was attached at `address`.

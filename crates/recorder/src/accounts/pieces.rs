@@ -86,6 +86,27 @@ impl Pieces {
         self.first_after(address).map(|piece| (piece.start.get()..piece.end.get(), piece.mapping.get()))
     }
 
+    /// Gives `visit` each unbroken part of `range` that has private mappings of no file.
+    pub fn for_each_anonymous(&self, range: Range<u64>, mut visit: impl FnMut(Range<u64>)) {
+        let pieces =
+            core::iter::successors(self.at_or_above(range.start), |(piece, _)| self.at_or_above(piece.end));
+        let mut run = range.start..range.start;
+        for (piece, mapping) in pieces.take_while(|(piece, _)| piece.start < range.end) {
+            if matches!(mapping.kind, SiteKind::AnonymousMapping | SiteKind::Reservation) {
+                if piece.start > run.end {
+                    if !run.is_empty() {
+                        visit(run.clone());
+                    }
+                    run.start = piece.start;
+                }
+                run.end = piece.end.min(range.end);
+            }
+        }
+        if !run.is_empty() {
+            visit(run);
+        }
+    }
+
     /// Adds a mapping where there is none. `None` if there is no memory for it.
     pub fn insert(&mut self, range: Range<u64>, mapping: Mapping) -> Option<()> {
         self.new_piece(range, mapping).map(|piece| _ = self.tree.insert(piece))

@@ -1,15 +1,17 @@
 //! Records how this process and its children end. `memline run` can only wait for its own children.
 
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
+use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use libc::{pid_t, rusage};
+use memline_layout::status::PeakSource;
 use memline_layout::{BlindSpot, EXITED, Record};
 
 use super::mappings;
-use crate::loader::Real;
+use crate::loader::{Object, Real};
 use crate::process::{self, Process};
-use crate::{slot, sys, threads};
+use crate::{resident, slot, sys, threads};
 
 /// This process, unless the caller is a `vfork` child that has only borrowed it.
 fn own_process() -> Option<&'static Process> {
@@ -27,22 +29,23 @@ fn note_exit(code: c_int) {
 /// Notes that the process exits with `code` now.
 pub(super) fn leave(code: c_int) {
     note_exit(code);
-    settle();
+    measure(true);
 }
 
-/// Measures what is about to be destroyed: the stacks, and the kernel's high-water mark of RSS.
+/// Measures what an exec is about to destroy.
 pub(super) fn settle() {
+    measure(false);
+}
+
+/// Measures what is about to be destroyed: the stacks, and the kernel's figures for resident memory.
+fn measure(is_exit: bool) {
     let Some(process) = own_process() else { return };
     threads::measure_all(process);
     if mappings::is_overwritten() {
         process.file.mark(BlindSpot::HookOverwritten);
     }
     let header = process.file.header;
-    if let Some([rss, high_water, own]) = process.resident_bytes() {
-        header.last_own_bytes.store(own, Relaxed);
-        header.last_high_water_bytes.store(high_water, Relaxed);
-        header.last_rss_bytes.store(rss, Relaxed);
-    }
+    resident::settle(process, is_exit);
     header.last_ns.store(sys::now_ns(), Relaxed);
     header.settled.store(1, Release);
 }
@@ -56,9 +59,27 @@ pub(super) fn carry_on() {
 
 /// Notes the wait `status` of child `pid`, or of the shell if that is 0, if it says that the child ended.
 pub(super) fn note_reaped(pid: pid_t, status: c_int) {
-    if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
-        slot::log(&Record::Reaped { pid: pid as u32, at_ns: sys::now_ns(), status });
+    if note_ending(pid, status) {
+        note_peak(pid, &resident::usage(libc::RUSAGE_CHILDREN), PeakSource::AllChildren);
     }
+}
+
+/// Notes the wait `status` of child `pid` if it says that the child ended, and returns whether it was noted.
+fn note_ending(pid: pid_t, status: c_int) -> bool {
+    (libc::WIFEXITED(status) || libc::WIFSIGNALED(status))
+        && slot::log(&Record::Reaped { pid: pid as u32, at_ns: sys::now_ns(), status }).is_some()
+}
+
+/// Notes the peak RSS of a child, which may have had no chance to measure itself.
+fn note_peak(pid: pid_t, usage: &rusage, source: PeakSource) {
+    let (bytes, faults) = (usage.ru_maxrss as u64 * 1024, resident::faults(usage));
+    slot::log(&Record::PeakReport {
+        pid: pid as u32,
+        at_ns: sys::now_ns(),
+        bytes,
+        faults,
+        source: source as u8,
+    });
 }
 
 macro_rules! export_exit {
@@ -96,30 +117,106 @@ unsafe extern "C" fn daemon(keep_directory: c_int, keep_streams: c_int) -> c_int
     result
 }
 
-/// A thread can be cancelled in these. The unwinder passes through, since the frame has nothing to drop.
-macro_rules! export_wait {
-    ($($name:ident($($argument:ident: $type:ty),*) => $real:ident, $status:ident;)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> pid_t {
-            let mut own = 0;
-            let $status = if $status.is_null() { &raw mut own } else { $status };
-            // SAFETY: that is its type, and it has stored a status if it returns a child.
-            unsafe {
-                let pid = Real::$real.get::<unsafe extern "C" fn($($type),*) -> pid_t>()($($argument),*);
-                if pid > 0 {
-                    note_reaped(pid, *$status);
-                }
-                pid
-            }
+/// Has `wait` wait for a child, given places for the status and the usage, and notes what it finds.
+///
+/// A thread can be cancelled in a wait. The unwinder passes through, since these frames have nothing to drop.
+///
+/// # Safety
+/// `wait` must have stored both if it returns a child, and the pointers must be null or fit for that.
+unsafe fn reap(
+    status: *mut c_int,
+    usage: *mut rusage,
+    wait: impl FnOnce(*mut c_int, *mut rusage) -> pid_t,
+) -> pid_t {
+    // SAFETY: zeros are a valid `rusage`, and the caller vouches for the rest.
+    unsafe {
+        let (mut own_status, mut own_usage) = (0, core::mem::zeroed());
+        let status = if status.is_null() { &raw mut own_status } else { status };
+        let usage = if usage.is_null() { &raw mut own_usage } else { usage };
+        let pid = wait(status, usage);
+        if pid > 0 && note_ending(pid, *status) {
+            note_peak(pid, &*usage, PeakSource::Child);
         }
-    )*};
+        pid
+    }
 }
 
-export_wait! {
-    wait(status: *mut c_int) => Wait, status;
-    waitpid(which: pid_t, status: *mut c_int, options: c_int) => Waitpid, status;
-    wait3(status: *mut c_int, options: c_int, usage: *mut rusage) => Wait3, status;
-    wait4(which: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) => Wait4, status;
+/// Whether `wait` and `waitpid` are only `wait4` with no usage. They are not where a library wraps one and not the
+/// other, nor in a glibc before 2.32, whose `wait4` may not let a thread be cancelled.
+fn is_wait4_enough() -> bool {
+    const UNKNOWN: u8 = 2;
+    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if ANSWER.load(Relaxed) == UNKNOWN {
+        // SAFETY: it returns a constant string.
+        let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_str().unwrap_or_default();
+        let is_recent = version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([2, 32]);
+        let [wait, waitpid, wait4] = [Real::Wait, Real::Waitpid, Real::Wait4]
+            .map(|real| is_recent.then(|| Some(Object::containing(real.address() as u64)?.bias)).flatten());
+        ANSWER.store((wait4.is_some() && wait == wait4 && waitpid == wait4).into(), Relaxed);
+    }
+    ANSWER.load(Relaxed) != 0
+}
+
+/// Waits as `plain` does, which is for child `which` with these `options`, but through `wait4` if that is the same.
+///
+/// # Safety
+/// `plain` must have stored a status if it returns a child, and `status` must be null or fit for that.
+unsafe fn reap_plainly(
+    which: pid_t,
+    status: *mut c_int,
+    options: c_int,
+    plain: impl FnOnce(*mut c_int) -> pid_t,
+) -> pid_t {
+    let mut own = 0;
+    let status = if status.is_null() { &raw mut own } else { status };
+    // SAFETY: passed on to the caller.
+    unsafe {
+        if is_wait4_enough() {
+            return reap_one(which, status, options, core::ptr::null_mut());
+        }
+        let pid = plain(status);
+        if pid > 0 {
+            note_reaped(pid, *status);
+        }
+        pid
+    }
+}
+
+/// # Safety
+/// As for `wait4`.
+unsafe fn reap_one(which: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t {
+    type Wait4 = unsafe extern "C" fn(pid_t, *mut c_int, c_int, *mut rusage) -> pid_t;
+    // SAFETY: that is its type, and the program's own arguments.
+    unsafe { reap(status, usage, |status, usage| Real::Wait4.get::<Wait4>()(which, status, options, usage)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wait(status: *mut c_int) -> pid_t {
+    type Wait = unsafe extern "C" fn(*mut c_int) -> pid_t;
+    // SAFETY: that is its type, and the program's own argument.
+    unsafe { reap_plainly(-1, status, 0, |status| Real::Wait.get::<Wait>()(status)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn waitpid(which: pid_t, status: *mut c_int, options: c_int) -> pid_t {
+    type Waitpid = unsafe extern "C" fn(pid_t, *mut c_int, c_int) -> pid_t;
+    // SAFETY: that is its type, and the program's own arguments.
+    unsafe {
+        reap_plainly(which, status, options, |status| Real::Waitpid.get::<Waitpid>()(which, status, options))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wait3(status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t {
+    type Wait3 = unsafe extern "C" fn(*mut c_int, c_int, *mut rusage) -> pid_t;
+    // SAFETY: that is its type, and the program's own arguments.
+    unsafe { reap(status, usage, |status, usage| Real::Wait3.get::<Wait3>()(status, options, usage)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn wait4(which: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t {
+    // SAFETY: the program's own arguments.
+    unsafe { reap_one(which, status, options, usage) }
 }
 
 #[unsafe(no_mangle)]
@@ -136,10 +233,15 @@ unsafe extern "C" fn waitid(
         let info = if info.is_null() { &raw mut own } else { info };
         let result = Real::Waitid.get::<Waitid>()(kind, id, info, options);
         if result == 0 && (*info).si_pid() > 0 {
-            match (*info).si_code {
-                libc::CLD_EXITED => note_reaped((*info).si_pid(), libc::W_EXITCODE((*info).si_status(), 0)),
-                libc::CLD_KILLED | libc::CLD_DUMPED => note_reaped((*info).si_pid(), (*info).si_status()),
-                _ => {}
+            let status = match (*info).si_code {
+                libc::CLD_EXITED => libc::W_EXITCODE((*info).si_status(), 0),
+                libc::CLD_KILLED | libc::CLD_DUMPED => (*info).si_status(),
+                _ => return result,
+            };
+            // A child that is left waitable is not yet part of its parent's usage.
+            match options & libc::WNOWAIT {
+                0 => note_reaped((*info).si_pid(), status),
+                _ => _ = note_ending((*info).si_pid(), status),
             }
         }
         result

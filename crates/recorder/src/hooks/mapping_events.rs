@@ -15,6 +15,10 @@ use crate::sys;
 /// Room for the list of the 65,530 mappings that Linux allows by default.
 const MAX_MAPS_BYTES: usize = 16 << 20;
 
+/// The advice that gives pages up.
+pub(super) const DISCARDS: [c_int; 4] =
+    [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_REMOVE, libc::MADV_FREE];
+
 /// An address and a size.
 type Extent = (usize, usize);
 
@@ -38,8 +42,6 @@ fn unmapped(
     [first, second, third, fourth, ..]: [usize; 6],
     old_break: usize,
 ) -> Option<Extent> {
-    const DISCARDS: [c_int; 4] =
-        [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_REMOVE, libc::MADV_FREE];
     let shrunk_to = |new: usize| (new != 0 && new < old_break).then(|| (new, old_break - new));
     match function {
         Real::Mmap if fourth as c_int & libc::MAP_FIXED != 0 && first != 0 => Some((first, second)),

@@ -1,40 +1,57 @@
-//! `mmap` and its relatives.
+//! `mmap` and its relatives, called by name or through `syscall`.
 //!
 //! They always go to the next library's function and never straight to the kernel: the registration caches
 //! of MPI libraries hook the C library's, and corrupt data if they miss an unmap.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::{CStr, c_int, c_long};
 use core::ops::Range;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use memline_layout::{SiteKind, status};
 use memline_unwind::Caller;
 use rustix::fd::BorrowedFd;
 
+use super::libraries::PATCHERS;
 use super::mapping_events;
 use crate::accounts::{self, Mappings};
 use crate::arch::{
     Call, Decision, Then, export_observer, huge_page_bytes, page_bytes, return_address, untagged,
 };
-use crate::loader::{self, Real};
+use crate::loader::{self, Object, Real};
 use crate::pages::Pages;
+use crate::process::{self, Process};
 use crate::sdk::events;
-use crate::{process, sys};
+use crate::{resident, sys, thread};
 
 pub(super) const FAILED: usize = usize::MAX;
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 const HUGETLBFS_MAGIC: u32 = 0x9584_58f6;
 
-export_observer!(mmap => mmap_hook);
-export_observer!(mmap64 => mmap_hook);
-export_observer!(munmap => munmap_hook);
-export_observer!(mremap => mremap_hook);
-export_observer!(shmat => shmat_hook);
-export_observer!(shmdt => shmdt_hook);
-export_observer!(brk => brk_hook);
-export_observer!(sbrk => sbrk_hook);
-export_observer!(madvise => madvise_hook);
+/// Libraries besides the [`PATCHERS`] that write jumps over the C library's mapping functions.
+const OTHER_PATCHERS: [&[u8]; 2] = [b"libfabric", b"mca_memory_patcher"];
+
+macro_rules! export_mapping {
+    ($($($name:ident),+ => $hook:ident, $real:ident, $work:ident;)*) => {$(
+        $(export_observer!($name => $hook);)+
+
+        unsafe extern "C" fn $hook(call: &Call) -> Decision {
+            // SAFETY: the program's own call of that function.
+            unsafe { $work(&Request::by_name(Real::$real, call)) }
+        }
+    )*};
+}
+
+export_mapping! {
+    mmap, mmap64 => mmap_hook, Mmap, map;
+    munmap => munmap_hook, Munmap, unmap;
+    mremap => mremap_hook, Mremap, remap;
+    shmat => shmat_hook, Shmat, attach;
+    shmdt => shmdt_hook, Shmdt, detach;
+    brk => brk_hook, Brk, set_break;
+    sbrk => sbrk_hook, Sbrk, move_break;
+    madvise => madvise_hook, Madvise, advise;
+}
 
 /// The real function behind the hook called `name`, if that is one of these.
 pub(super) fn real_function(name: &CStr) -> Option<Real> {
@@ -53,36 +70,144 @@ pub fn is_overwritten() -> bool {
     })
 }
 
+/// A call of one of these functions, made by its name or through `syscall`.
+struct Request {
+    function: Real,
+    arguments: [usize; 6],
+    caller: Caller,
+    /// The number that `syscall` was given.
+    number: Option<c_long>,
+}
+
+impl Request {
+    fn by_name(function: Real, call: &Call) -> Self {
+        let [a, b, c, d, e, f, ..] = call.arguments;
+        Self { function, arguments: [a, b, c, d, e, f], caller: call.caller, number: None }
+    }
+
+    /// The function that the program meant to call.
+    fn real(&self) -> Real {
+        if self.number.is_some() { Real::Syscall } else { self.function }
+    }
+
+    /// Makes the call.
+    ///
+    /// # Safety
+    /// The arguments must be the program's own.
+    unsafe fn forward(&self) -> usize {
+        type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
+        let ([a, b, c, d, e, f], is_inside) = (self.arguments, &thread::current().is_in_mapping_call);
+        let was_inside = is_inside.replace(true);
+        // SAFETY: each of these functions takes up to six arguments in registers, and returns its result in one.
+        let result = unsafe {
+            match self.number {
+                Some(number) => Real::Syscall.get::<unsafe extern "C" fn(c_long, ...) -> usize>()(
+                    number, a, b, c, d, e, f,
+                ),
+                None => self.function.get::<Function>()(a, b, c, d, e, f),
+            }
+        };
+        is_inside.set(was_inside);
+        result
+    }
+
+    /// Has the process measure itself if the call may give up resident pages.
+    fn prepare(&self, process: &Process) {
+        let [first, second, third, fourth, ..] = self.arguments;
+        let bytes = match self.function {
+            Real::Mmap if fourth as c_int & libc::MAP_FIXED != 0 => second,
+            Real::Munmap => second,
+            Real::Mremap => second.saturating_sub(third),
+            Real::Madvise if mapping_events::DISCARDS.contains(&(third as c_int)) => second,
+            Real::Brk if first != 0 => sys::program_break().saturating_sub(first),
+            Real::Sbrk => (first as isize).min(0).unsigned_abs(),
+            Real::Shmdt => return resident::before_release(process, None),
+            _ => 0,
+        };
+        if bytes != 0 {
+            resident::before_release(process, Some(bytes as u64));
+        }
+    }
+
+    /// The most addresses that the call may map or unmap, where it says.
+    fn length(&self) -> u64 {
+        match self.function {
+            Real::Mmap | Real::Munmap => self.arguments[1] as u64,
+            Real::Mremap => self.arguments[1].max(self.arguments[2]) as u64,
+            _ => 0,
+        }
+    }
+}
+
 /// Makes the call, and has `count` account for it unless the allocator made it: that memory is the heap's.
 /// Subscribers hear of it either way.
 ///
 /// # Safety
-/// The arguments must be the program's own for `real`.
-unsafe fn observe(
-    real: Real,
-    call: &Call,
-    count: impl FnOnce(&Mappings, &dyn Fn() -> usize) -> usize,
-) -> Decision {
+/// The arguments must be the program's own.
+unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> usize) -> usize) -> Decision {
     let is_allocators = loader::runtime()
         .replacement(Real::Malloc)
-        .is_some_and(|allocator| allocator.contains(return_address(call.caller)));
-    let process = process::current().filter(|_| !is_allocators && real != Real::Madvise);
+        .is_some_and(|allocator| allocator.contains(return_address(request.caller)));
+    let process = process::current().filter(|_| !is_allocators);
+    process.inspect(|process| request.prepare(process));
+    let process = process.filter(|_| request.function != Real::Madvise);
     let is_heard = events::has_subscribers();
     if process.is_none() && !is_heard {
-        return Decision(real.address(), Then::Jump);
+        return Decision(request.real().address(), Then::Jump);
     }
-    let [a, b, c, d, e, f, ..] = call.arguments;
-    // SAFETY: each of these functions takes up to six arguments in registers, and returns its result in one.
-    let forward = || unsafe {
-        real.get::<unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize>()(
-            a, b, c, d, e, f,
-        )
+    // SAFETY: passed on to the caller.
+    let forward = || unsafe { request.forward() };
+    let counted = || {
+        let Some(process) = process else { return forward() };
+        let under_way = &process.file.header.mapping_call_bytes;
+        under_way.fetch_add(request.length(), Relaxed);
+        let result = count(process, &forward);
+        under_way.fetch_sub(request.length(), Release);
+        result
     };
-    let counted = || process.map_or_else(forward, |process| count(&process.mappings, &forward));
     Decision(
-        if is_heard { mapping_events::around(real, [a, b, c, d, e, f], counted) } else { counted() },
+        if is_heard {
+            mapping_events::around(request.function, request.arguments, counted)
+        } else {
+            counted()
+        },
         Then::Return,
     )
+}
+
+/// Makes and counts a call of `syscall`, if it changes mappings and does not stand for a call that is counted already.
+///
+/// # Safety
+/// The call must be the program's own, and still in progress.
+pub(super) unsafe fn through_syscall(number: c_long, call: &Call) -> Option<Decision> {
+    let (function, hook): (_, unsafe fn(&Request) -> Decision) = match number {
+        libc::SYS_mmap => (Real::Mmap, map),
+        libc::SYS_munmap => (Real::Munmap, unmap),
+        libc::SYS_mremap => (Real::Mremap, remap),
+        libc::SYS_shmat => (Real::Shmat, attach),
+        libc::SYS_shmdt => (Real::Shmdt, detach),
+        libc::SYS_brk => (Real::Brk, set_break),
+        libc::SYS_madvise => (Real::Madvise, advise),
+        _ => return None,
+    };
+    // A library that has taken the place of the C library's `mmap` ends in `syscall`, for `malloc`'s calls too.
+    let is_patcher = |object: Object| {
+        PATCHERS.iter().chain(&OTHER_PATCHERS).any(|patcher| object.file_name().starts_with(patcher))
+    };
+    if thread::current().is_in_mapping_call.get()
+        || Object::containing(return_address(call.caller)).is_some_and(is_patcher)
+    {
+        return None;
+    }
+    let arguments = core::array::from_fn(|index| {
+        // SAFETY: an argument that no register holds is at the caller's stack pointer, where `syscall` reads it too.
+        call.arguments
+            .get(index + 1)
+            .copied()
+            .unwrap_or_else(|| unsafe { (call.caller.sp as *const usize).read() })
+    });
+    // SAFETY: passed on to the caller.
+    Some(unsafe { hook(&Request { function, arguments, caller: call.caller, number: Some(number) }) })
 }
 
 fn pages(start: usize, length: usize) -> Range<u64> {
@@ -128,24 +253,27 @@ fn classify(protection: c_int, flags: c_int, descriptor: c_int) -> (SiteKind, us
     )
 }
 
-unsafe extern "C" fn mmap_hook(call: &Call) -> Decision {
+unsafe fn map(call: &Request) -> Decision {
     let [_, length, protection, flags, descriptor, ..] = call.arguments;
-    let count = |mappings: &Mappings, forward: &dyn Fn() -> usize| {
+    let count = |process @ Process { mappings, .. }: &Process, forward: &dyn Fn() -> usize| {
         let address = forward();
         if address == FAILED {
             note_failure(length, call.caller);
         } else {
             let (kind, unit_bytes) = classify(protection as c_int, flags as c_int, descriptor as c_int);
+            if unit_bytes > page_bytes() {
+                resident::note_hugetlb(process);
+            }
             mappings.mapped(pages(address, length.next_multiple_of(unit_bytes)), kind, call.caller);
         }
         address
     };
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Mmap, call, count) }
+    unsafe { observe(call, count) }
 }
 
-unsafe extern "C" fn munmap_hook(call: &Call) -> Decision {
-    let count = |mappings: &Mappings, forward: &dyn Fn() -> usize| {
+unsafe fn unmap(call: &Request) -> Decision {
+    let count = |Process { mappings, .. }: &Process, forward: &dyn Fn() -> usize| {
         let (begun, result) = (mappings.begin(), forward());
         if result as c_int == 0 {
             mappings.unmapped(pages(call.arguments[0], call.arguments[1]), begun);
@@ -153,12 +281,12 @@ unsafe extern "C" fn munmap_hook(call: &Call) -> Decision {
         result
     };
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Munmap, call, count) }
+    unsafe { observe(call, count) }
 }
 
-unsafe extern "C" fn mremap_hook(call: &Call) -> Decision {
+unsafe fn remap(call: &Request) -> Decision {
     let [old, old_length, new_length, flags, ..] = call.arguments;
-    let count = |mappings: &Mappings, forward: &dyn Fn() -> usize| {
+    let count = |Process { mappings, .. }: &Process, forward: &dyn Fn() -> usize| {
         // Only shared memory can be duplicated by giving no old length.
         let unknown = if old_length == 0 { SiteKind::SharedMapping } else { SiteKind::AnonymousMapping };
         let (kind, begun, new) =
@@ -174,11 +302,11 @@ unsafe extern "C" fn mremap_hook(call: &Call) -> Decision {
         new
     };
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Mremap, call, count) }
+    unsafe { observe(call, count) }
 }
 
-unsafe extern "C" fn shmat_hook(call: &Call) -> Decision {
-    let count = |mappings: &Mappings, forward: &dyn Fn() -> usize| {
+unsafe fn attach(call: &Request) -> Decision {
+    let count = |Process { mappings, .. }: &Process, forward: &dyn Fn() -> usize| {
         let address = forward();
         if address != FAILED
             && let Some(bytes) = sys::segment_bytes(call.arguments[0] as c_int)
@@ -188,11 +316,11 @@ unsafe extern "C" fn shmat_hook(call: &Call) -> Decision {
         address
     };
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Shmat, call, count) }
+    unsafe { observe(call, count) }
 }
 
-unsafe extern "C" fn shmdt_hook(call: &Call) -> Decision {
-    let count = |mappings: &Mappings, forward: &dyn Fn() -> usize| {
+unsafe fn detach(call: &Request) -> Decision {
+    let count = |Process { mappings, .. }: &Process, forward: &dyn Fn() -> usize| {
         let (begun, result) = (mappings.begin(), forward());
         if result as c_int == 0 {
             mappings.detached(call.arguments[0] as u64, begun);
@@ -200,7 +328,7 @@ unsafe extern "C" fn shmdt_hook(call: &Call) -> Decision {
         result
     };
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Shmdt, call, count) }
+    unsafe { observe(call, count) }
 }
 
 /// Counts the whole pages that the break gained or lost by moving from `old` to `new`.
@@ -213,8 +341,8 @@ fn count_break(mappings: &Mappings, old: usize, new: usize, caller: Caller) {
     }
 }
 
-unsafe extern "C" fn sbrk_hook(call: &Call) -> Decision {
-    let count = |mappings: &Mappings, forward: &dyn Fn() -> usize| {
+unsafe fn move_break(call: &Request) -> Decision {
+    let count = |Process { mappings, .. }: &Process, forward: &dyn Fn() -> usize| {
         let old = forward();
         match old {
             FAILED => note_failure(call.arguments[0], call.caller),
@@ -223,22 +351,22 @@ unsafe extern "C" fn sbrk_hook(call: &Call) -> Decision {
         old
     };
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Sbrk, call, count) }
+    unsafe { observe(call, count) }
 }
 
-unsafe extern "C" fn brk_hook(call: &Call) -> Decision {
-    let count = |mappings: &Mappings, forward: &dyn Fn() -> usize| {
+unsafe fn set_break(call: &Request) -> Decision {
+    let count = |Process { mappings, .. }: &Process, forward: &dyn Fn() -> usize| {
         // The kernel leaves the break alone if asked for too low a one, and glibc calls that success.
         let (old, result, new) = (sys::program_break(), forward(), sys::program_break());
         count_break(mappings, old, new, call.caller);
         result
     };
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Brk, call, count) }
+    unsafe { observe(call, count) }
 }
 
-/// It changes no mapping, and only matters to subscribers.
-unsafe extern "C" fn madvise_hook(call: &Call) -> Decision {
+/// It changes no mapping, but may give up resident pages.
+unsafe fn advise(call: &Request) -> Decision {
     // SAFETY: the program's own call.
-    unsafe { observe(Real::Madvise, call, |_, forward| forward()) }
+    unsafe { observe(call, |_, forward| forward()) }
 }

@@ -22,6 +22,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::arch::{MIN_PAGE_BYTES, page_bytes};
 use crate::memory::Memory;
 use crate::pages::{self, Text};
+use crate::resident::{Census, PageMap};
 use crate::sys;
 
 const SEGMENT: usize = SEGMENT_BYTES as usize;
@@ -123,6 +124,7 @@ impl LiveFile {
         let segments = unsafe { memory.kept()?.as_ref() };
         let this = Self { header, gauges, segments, size_bytes, is_shared };
         this.segments[0].store(first.as_ptr(), Relaxed);
+        header.file_address.store(first.as_ptr() as u64, Relaxed);
         header.end_offset.store(CHUNK_UNIT_BYTES, Relaxed);
         Some((this, memory))
     }
@@ -133,9 +135,24 @@ impl LiveFile {
         &self.gauges[kind as usize]
     }
 
+    /// How much of the file is in use, in whole pages.
+    pub fn used_bytes(&self) -> u64 {
+        self.header.end_offset.load(Acquire).next_multiple_of(page_bytes() as u64)
+    }
+
     /// How much of the file is resident.
     pub fn resident_bytes(&self) -> u64 {
-        self.header.end_offset.load(Relaxed).next_multiple_of(page_bytes() as u64)
+        self.resident(&mut PageMap::open()).present_bytes
+    }
+
+    /// The file's pages in `map`. The kernel may have paged some out.
+    pub fn resident(&self, map: &mut PageMap) -> Census {
+        let used_bytes = self.used_bytes();
+        let segment = |(offset, start): (u64, &AtomicPtr<u8>)| {
+            let start = start.load(Acquire) as u64;
+            map.census(start..start + SEGMENT_BYTES.min(used_bytes - offset))
+        };
+        (0..used_bytes).step_by(SEGMENT).zip(self.segments).map(segment).sum()
     }
 
     /// Notes something that the figures will miss.
@@ -165,6 +182,7 @@ impl LiveFile {
             unsafe { (chunk.cast().as_ref(), chunk.cast::<u8>().add(ChunkHeader::BYTES)) };
         header.content.store(content, Relaxed);
         header.slot.store(slot.into(), Relaxed);
+        header.address.store(ptr::from_ref(header) as u64, Relaxed);
         header.length_bytes.store(chunk.len() as u64, Release);
         let body = NonNull::slice_from_raw_parts(body, chunk.len() - ChunkHeader::BYTES);
         Some(Chunk { header, body, body_offset: offset + ChunkHeader::BYTES as u64 })

@@ -1,6 +1,7 @@
 //! The list of a process's threads in its live file.
 
 use core::ffi::c_void;
+use core::ops::Range;
 use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,6 +15,8 @@ use crate::lock::Lock;
 /// With this many entries, a new thread takes that of an ended one which used little stack.
 const MAX_ENTRIES: u32 = 16_384;
 const REUSE_CANDIDATES: usize = 16;
+/// As a thread ends, glibc discards its stack but for the top, which has its thread-local storage.
+const KEPT_STACK_BYTES: u64 = 256 << 10;
 
 struct Entries {
     supply: EntrySupply<SharedEntry>,
@@ -69,6 +72,17 @@ impl Threads {
     /// Takes back an entry whose thread could not be started.
     pub fn cancel(&self, entry: &'static SharedEntry) {
         self.entries.with(|entries| entries.spare = Some(entry));
+    }
+
+    /// The parts of threads' stacks that may be resident, but for the stack that the kernel grows.
+    pub fn stacks(&self) -> impl Iterator<Item = Range<u64>> {
+        self.all().filter_map(|entry| {
+            let state = Some(entry.state.load(Acquire)).filter(|&state| state != THREAD_UNBORN)?;
+            let (low, high) = (entry.stack_low.load(Relaxed), entry.stack_high.load(Relaxed));
+            let is_discarded = state == THREAD_ENDED && entry.supplied.load(Relaxed) == 0;
+            let low = if is_discarded { low.max(high.saturating_sub(KEPT_STACK_BYTES)) } else { low };
+            (entry.grows.load(Relaxed) == 0 && low < high).then_some(low..high)
+        })
     }
 
     /// Every entry, the newest first.

@@ -91,6 +91,7 @@ pub fn adopt_first(process: &Process, forked: bool) {
     let thread = thread::current();
     let stack = if forked { thread.stack.get() } else { main_stack() };
     thread.entry.set(None);
+    crate::resident::begin(process, forked);
     // The first 32 keys need no allocation to be set.
     key();
     if (stack.low..stack.high).contains(&arch::stack_pointer())

@@ -67,7 +67,7 @@ impl<'a> ProcessEntry<'a> {
             approximate: process.approximate,
             memory: process.memory.iter().map(|(kind, memory)| (kind.name(), memory.into())).collect(),
             devices: process.devices.iter().map(DeviceEntry::new).collect(),
-            rss: process.rss.map(Into::into),
+            rss: process.rss.map(|rss| RssEntry::new(rss, process.seen)),
             shared_pool: process.pool.map(Into::into),
             threads: process
                 .threads
@@ -120,13 +120,13 @@ impl From<&Memory> for MemoryEntry {
 #[derive(Serialize)]
 struct SeriesEntry {
     samples: u32,
-    mean_bytes: u64,
+    mean_bytes: Option<u64>,
     peak_bytes: u64,
 }
 
 impl From<Series> for SeriesEntry {
     fn from(Series { samples, mean_bytes, peak_bytes, .. }: Series) -> Self {
-        Self { samples, mean_bytes, peak_bytes }
+        Self { samples, mean_bytes: (samples != 0).then_some(mean_bytes), peak_bytes }
     }
 }
 
@@ -137,16 +137,21 @@ struct RssEntry {
     peak_error_bytes: Option<u64>,
     memline_bytes: u64,
     pss_peak_bytes: Option<u64>,
+    outside_heap_bytes: Option<u64>,
     ledger: Option<LedgerEntry>,
 }
 
-impl From<Rss> for RssEntry {
-    fn from(Rss { series, peak_error_bytes, own_bytes, pss_peak_bytes, ledger }: Rss) -> Self {
+impl RssEntry {
+    fn new(
+        rss @ Rss { series, peak_error_bytes, own_bytes, pss_peak_bytes, ledger, .. }: Rss,
+        seen: bool,
+    ) -> Self {
         Self {
             series: series.into(),
             peak_error_bytes,
             memline_bytes: own_bytes,
             pss_peak_bytes,
+            outside_heap_bytes: seen.then(|| rss.outside_heap_bytes()),
             ledger: ledger.map(Into::into),
         }
     }
@@ -164,6 +169,7 @@ struct LedgerEntry {
     stack_bytes: u64,
     code_bytes: u64,
     inherited_bytes: u64,
+    hugetlb_bytes: u64,
     remainder_bytes: i64,
     memline_bytes: u64,
 }
@@ -181,6 +187,7 @@ impl From<Ledger> for LedgerEntry {
             stack_bytes: ledger.stack_bytes,
             code_bytes: ledger.code_bytes,
             inherited_bytes: ledger.inherited_bytes,
+            hugetlb_bytes: ledger.hugetlb_bytes,
             remainder_bytes: ledger.remainder_bytes(),
             memline_bytes: ledger.own_bytes,
         }

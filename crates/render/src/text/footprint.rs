@@ -33,6 +33,7 @@ pub(super) fn write_ledger(page: &mut Page, analysis: &Analysis) {
         (ledger.anonymous_bytes, "anonymous mappings"),
         (ledger.file_bytes, "mapped files"),
         (ledger.shared_bytes, "shared memory"),
+        (ledger.hugetlb_bytes, "hugetlb pages"),
         (ledger.stack_bytes, "stacks"),
         (ledger.code_bytes, "code and static data"),
     ];
@@ -58,7 +59,7 @@ pub(super) fn write_ledger(page: &mut Page, analysis: &Analysis) {
         page.paragraph(
             "note:",
             FAINT,
-            "the remainder is anonymous memory from no call that memline sees, such as a direct system call",
+            "the remainder is anonymous memory from no call that memline sees, such as a system call made without the C library",
         );
     }
 }

@@ -24,6 +24,7 @@ pub(super) enum Use {
     Stack,
     Code,
     Own,
+    Hugetlb,
     /// Shared with the parent since the fork, and so far unclaimed.
     Inherited,
     Unknown,
@@ -37,6 +38,8 @@ pub(super) struct Area {
     pub(super) is_anonymous: bool,
     /// How much of it is still shared with a parent or child.
     pub(super) shared_bytes: u64,
+    /// How much of it is private hugetlb pages of no file.
+    pub(super) anonymous_hugetlb_bytes: u64,
     /// The use of its pages, unless something more is known of them.
     pub(super) usual: Use,
 }
@@ -48,6 +51,7 @@ struct Entry<'a> {
     name: &'a [u8],
     rss_bytes: u64,
     shared_bytes: u64,
+    hugetlb_bytes: u64,
     is_unreserved: bool,
 }
 
@@ -74,7 +78,12 @@ pub(super) fn parse(smaps: &[u8], head: &Head) -> Vec<Area> {
             entries.truncate(entries.partition_point(|earlier| earlier.range.end <= new.range.start));
             entries.push(new);
         } else if let Some(last) = entries.last_mut() {
-            last.rss_bytes += line_bytes(line, "Rss:").unwrap_or(0);
+            // The kernel leaves hugetlb pages out of `Rss`.
+            let hugetlb_bytes = line_bytes(line, "Private_Hugetlb:")
+                .or_else(|| line_bytes(line, "Shared_Hugetlb:"))
+                .unwrap_or(0);
+            last.hugetlb_bytes += hugetlb_bytes;
+            last.rss_bytes += line_bytes(line, "Rss:").unwrap_or(hugetlb_bytes);
             last.shared_bytes +=
                 line_bytes(line, "Shared_Dirty:").or_else(|| line_bytes(line, "Shared_Clean:")).unwrap_or(0);
             last.is_unreserved |=
@@ -99,6 +108,7 @@ pub(super) fn parse(smaps: &[u8], head: &Head) -> Vec<Area> {
         let is_own =
             head.own_ranges.iter().any(|own| own.start < entry.range.end && entry.range.start < own.end);
         let usual = match name {
+            _ if entry.hugetlb_bytes != 0 => Use::Hugetlb,
             b"[heap]" => Use::Allocator,
             b"[stack]" => Use::Stack,
             _ if is_anonymous && entries[..index].last().is_some_and(follows_data) => Use::Code,
@@ -114,6 +124,12 @@ pub(super) fn parse(smaps: &[u8], head: &Head) -> Vec<Area> {
             rss_bytes: entry.rss_bytes,
             is_anonymous,
             shared_bytes: entry.shared_bytes,
+            anonymous_hugetlb_bytes: match name.starts_with(b"/anon_hugepage")
+                && entry.permissions.ends_with(b"p")
+            {
+                true => entry.hugetlb_bytes,
+                false => 0,
+            },
             usual,
         }
     };

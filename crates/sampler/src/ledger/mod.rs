@@ -6,14 +6,18 @@
 
 mod areas;
 mod blocks;
+mod trend;
 
 use std::ops::Range;
 
+use memline_layout::status::Page;
 use memline_layout::{THREAD_ENDED, THREAD_UNBORN, index};
-use memline_profile::{Ledger, LiveView};
+use memline_profile::{Head, Kind, Ledger, LiveView};
 
 use self::areas::{Area, Use};
-use crate::process::{Page, Process, page_bytes};
+use self::trend::Circumstances;
+pub(crate) use self::trend::Trend;
+use crate::process::{Process, page_bytes};
 
 /// A mapping larger than this, and this many times its resident part, is too sparse to go through.
 const SPARSE_BYTES: u64 = 16 << 30;
@@ -65,16 +69,61 @@ impl Pages {
     }
 }
 
-/// The ledger of `process` now, with the time on the monotonic clock.
-pub(crate) fn take(process: &Process, view: &mut LiveView) -> Option<Ledger> {
-    let (head, memory, at_ns) = (view.head()?, process.memory()?, crate::now_ns());
-    let areas = areas::parse(&process.read("smaps")?, &head);
-    let spans = view.spans(&head);
+/// What one look at a process has found.
+pub(crate) struct Finding {
+    /// Its ledger, with the time on the monotonic clock, unless it was changing too much.
+    pub(crate) ledger: Option<Ledger>,
+    /// The least private anonymous memory that it had outside the heap, the stacks and static data.
+    pub(crate) outside_heap_bytes: u64,
+}
+
+/// Looks at the process of `view` now. If it is a forked child, its parent has mapped `parents_spans`.
+pub(crate) fn take(
+    view: &mut LiveView,
+    trend: &mut Trend,
+    parents_spans: Vec<Range<u64>>,
+) -> Option<Finding> {
+    let mut look = || {
+        let before = view.head()?;
+        let process = Process::of(view, &before)?;
+        let (at_ns, areas) = (crate::now_ns(), areas::parse(&process.read("smaps")?, &before));
+        let between = view.head()?;
+        let hugetlb_bytes: u64 = areas.iter().map(|area| area.anonymous_hugetlb_bytes).sum();
+        let ledger = Ledger { at_ns, ..divide(&process, view, &between, areas, parents_spans.clone())? };
+        let rss_after_bytes = process.sizes_again()?.rss_bytes;
+        let after = view.head().filter(|head| head.header.settled == 0)?;
+        Some((ledger, hugetlb_bytes, Circumstances { before, between, after, rss_after_bytes }))
+    };
+    let Some((ledger, hugetlb_bytes, around)) = look() else {
+        trend.give_up();
+        return None;
+    };
+    let is_sound = trend.accepts(&ledger, &around);
+    // A block that is being made, moved or freed is not in the index, nor are those of a forked child's parent.
+    let unfound_bytes =
+        around.after.gauges[Kind::Heap as usize].peak_bytes.saturating_sub(ledger.live_heap_bytes);
+    let remainder_bytes = (is_sound && around.after.header.forked == 0)
+        .then(|| (ledger.remainder_bytes().max(0) as u64).saturating_sub(unfound_bytes));
+    let mapped_bytes = around.between.gauges[Kind::Mapped as usize].level_bytes;
+    let outside_heap_bytes =
+        ledger.anonymous_bytes + hugetlb_bytes.min(mapped_bytes) + remainder_bytes.unwrap_or(0);
+    Some(Finding { ledger: is_sound.then_some(ledger), outside_heap_bytes })
+}
+
+/// Divides the pages of `areas` among their uses.
+fn divide(
+    process: &Process,
+    view: &mut LiveView,
+    head: &Head,
+    areas: Vec<Area>,
+    parents_spans: Vec<Range<u64>>,
+) -> Option<Ledger> {
+    let (memory, spans) = (process.memory()?, view.spans(head));
     let mut ledger =
-        Ledger { at_ns, total_bytes: areas.iter().map(|area| area.rss_bytes).sum(), ..Ledger::default() };
+        Ledger { total_bytes: areas.iter().map(|area| area.rss_bytes).sum(), ..Ledger::default() };
 
     let mut pages = Pages { areas: Vec::new(), page_bits: page_bytes().ilog2(), latest: 0 };
-    for Area { range, rss_bytes, is_anonymous, mut shared_bytes, usual } in areas {
+    for Area { range, rss_bytes, is_anonymous, mut shared_bytes, usual, .. } in areas {
         if !is_anonymous {
             add(&mut ledger, usual, rss_bytes);
         } else if range.end - range.start > SPARSE_BYTES.max(rss_bytes * SPARSE_RATIO) {
@@ -103,16 +152,21 @@ pub(crate) fn take(process: &Process, view: &mut LiveView) -> Option<Ledger> {
 
     head.own_ranges.iter().for_each(|range| pages.claim(range.clone(), Use::Own));
     for thread in
-        view.threads(&head).iter().filter(|thread| thread.state != THREAD_UNBORN && thread.size_bytes != 0)
+        view.threads(head).iter().filter(|thread| thread.state != THREAD_UNBORN && thread.size_bytes != 0)
     {
         // glibc keeps the stack of an ended thread, behind its guard page, for the next one.
-        let is_kept = || pages.areas.binary_search_by_key(&thread.stack_low, |area| area.range.start).is_ok();
+        // From version 2.42 the guard is part of the mapping.
+        let is_kept = || {
+            let below = thread.stack_low.saturating_sub(1)..thread.stack_low;
+            pages.areas.binary_search_by_key(&thread.stack_low, |area| area.range.start).is_ok()
+                || process.pages(below).any(|(_, page)| page.may_be_guard())
+        };
         if thread.state != THREAD_ENDED || is_kept() {
             pages.claim(thread.stack_low..thread.stack_high, Use::Stack);
         }
     }
     spans.into_iter().for_each(|span| pages.claim(span, Use::Anonymous));
-    blocks::for_each(&memory, &head, &mut pages, |pages, block| {
+    blocks::for_each(&memory, head, &mut pages, |pages, block| {
         let weight = index::weight(block.end - block.start, head.header.sample_bytes);
         pages.visit(block, |page, bytes| {
             if matches!(page, Use::Unknown | Use::Inherited | Use::Allocator) {
@@ -121,6 +175,10 @@ pub(crate) fn take(process: &Process, view: &mut LiveView) -> Option<Ledger> {
             }
         });
     })?;
+
+    for span in parents_spans {
+        pages.visit(span, |page, _| *page = if *page == Use::Unknown { Use::Anonymous } else { *page });
+    }
 
     for area in &pages.areas {
         // Samples miss most blocks, and all else that maps memory is known.
@@ -133,7 +191,7 @@ pub(crate) fn take(process: &Process, view: &mut LiveView) -> Option<Ledger> {
     // Blocks that come and go while the index is read can be seen in the same place twice.
     ledger.live_heap_bytes = ledger.live_heap_bytes.min(ledger.allocator_slack_bytes);
     ledger.allocator_slack_bytes -= ledger.live_heap_bytes;
-    view.head().filter(|head| head.header.settled == 0).map(|_| ledger)
+    Some(ledger)
 }
 
 fn add(ledger: &mut Ledger, to: Use, bytes: u64) {
@@ -146,6 +204,7 @@ fn add(ledger: &mut Ledger, to: Use, bytes: u64) {
         Use::Code => &mut ledger.code_bytes,
         Use::Own => &mut ledger.own_bytes,
         Use::Inherited => &mut ledger.inherited_bytes,
+        Use::Hugetlb => &mut ledger.hugetlb_bytes,
         Use::Unknown => return,
     } += bytes;
 }

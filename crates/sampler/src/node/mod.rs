@@ -4,12 +4,16 @@
 //! read one process at a time, so memory that passes from one to the next could count twice. A new peak is
 //! therefore read twice, and each process counts with the lower of its figures.
 
+mod extents;
 mod shared;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use memline_layout::status;
 use memline_profile::{Head, Kind, LiveName, LiveView, Neighbours, Observations};
 
+use self::extents::Extents;
 use crate::pace::Pace;
 use crate::process::Process;
 
@@ -21,11 +25,13 @@ struct Member {
     name: LiveName,
     view: LiveView,
     head: Head,
+    /// Its number in `/proc`, if it can be found there.
+    local_pid: Option<u32>,
 }
 
 impl Member {
     fn process(&self) -> Option<Process> {
-        self.head.foreign_namespace().map_or_else(|| Process::open(self.name.pid), |_| None)
+        Process::open(self.local_pid?)
     }
 
     fn level_bytes(&self, kind: Kind) -> u64 {
@@ -33,9 +39,11 @@ impl Member {
     }
 
     /// Its share of resident memory, without the recorder's pages.
-    fn pss_bytes(&self) -> Option<u64> {
+    fn pss_bytes(&mut self) -> Option<u64> {
         let process = self.process()?;
-        Some(process.pss_bytes()?.saturating_sub(process.own_bytes(&self.head)))
+        let rollup = process.read("smaps_rollup")?;
+        let [pss, hugetlb] = ["Pss:", "Private_Hugetlb:"].map(|label| status::bytes(&rollup, label));
+        Some((pss? + hugetlb.unwrap_or(0)).saturating_sub(process.own(&mut self.view, &self.head).bytes))
     }
 }
 
@@ -48,6 +56,10 @@ pub struct NodeWatch {
     rss_pace: Pace,
     /// The plain sum of RSS when the proportional shares were last read.
     weighed_rss_bytes: u64,
+    /// The processes that were running at the last sample.
+    members: Vec<Member>,
+    extents: Extents,
+    extents_pace: Pace,
 }
 
 #[derive(Default)]
@@ -61,7 +73,19 @@ impl NodeWatch {
     /// A watch that leaves what it finds in `observations`.
     pub fn new(neighbours: Neighbours, observations: Observations) -> Self {
         let (pace, rss_pace) = (Pace::new(Duration::ZERO, 50), Pace::new(Duration::from_millis(20), 30));
-        Self { neighbours, observations, pace, levels: Levels::default(), rss_pace, weighed_rss_bytes: 0 }
+        let (levels, weighed_rss_bytes, members, extents) = Default::default();
+        let extents_pace = Pace::new(Duration::ZERO, 50);
+        Self {
+            neighbours,
+            observations,
+            pace,
+            levels,
+            rss_pace,
+            weighed_rss_bytes,
+            members,
+            extents,
+            extents_pace,
+        }
     }
 
     /// Takes a sample if one is due, and says whether this run is the one to watch.
@@ -69,15 +93,17 @@ impl NodeWatch {
         if !self.neighbours.take_watch() {
             return false;
         }
-        let members = self.pace.when_due(|| {
-            let mut members = running(&self.neighbours);
-            self.levels.sample(&mut members);
-            members
+        let members = &mut self.members;
+        let sampled = self.pace.when_due(|| {
+            *members = running(&self.neighbours, std::mem::take(members));
+            self.levels.sample(members);
         });
-        let Some(members) = members.filter(|members| !members.is_empty()) else { return true };
+        if sampled.is_none() || members.is_empty() {
+            return true;
+        }
         let peak_bytes = self.observations.of_machine(|machine| machine.joint_rss_bytes);
-        let rss_bytes =
-            self.rss_pace.when_due(|| resident(&members, &mut self.weighed_rss_bytes, peak_bytes));
+        let rss_bytes = self.rss_pace.when_due(|| resident(members, &mut self.weighed_rss_bytes, peak_bytes));
+        self.extents_pace.when_due(|| self.extents.sample(members, &self.observations));
         self.observations.of_machine(|machine| {
             machine.joint_peak_bytes = self.levels.peak_bytes.to_vec();
             machine.joint_rss_bytes = peak_bytes.max(rss_bytes.flatten().unwrap_or(0));
@@ -87,7 +113,7 @@ impl NodeWatch {
 }
 
 /// The processes that are running, unless there is only one: its own peaks are known better.
-fn running(neighbours: &Neighbours) -> Vec<Member> {
+fn running(neighbours: &Neighbours, earlier: Vec<Member>) -> Vec<Member> {
     let mut files = Vec::new();
     for live in neighbours.directories() {
         files.extend(live.names().unwrap_or_default().into_iter().map(|name| (name, live.file(name))));
@@ -95,10 +121,11 @@ fn running(neighbours: &Neighbours) -> Vec<Member> {
     if files.len() < 2 {
         return Vec::new();
     }
+    let mut views: BTreeMap<_, _> = earlier.into_iter().map(|member| (member.name, member.view)).collect();
     let member = |(name, path)| {
-        let mut view = LiveView::new(path);
+        let mut view = views.remove(&name).unwrap_or_else(|| LiveView::new(path));
         let head = view.head().filter(|head| head.header.settled == 0 && view.is_running(head))?;
-        Some(Member { name, view, head })
+        Some(Member { name, local_pid: view.local_pid(&head), view, head })
     };
     files.into_iter().filter_map(member).collect()
 }
@@ -145,14 +172,14 @@ impl Levels {
 }
 
 /// What `members` have resident together, if that may be above `peak_bytes`.
-fn resident(members: &[Member], weighed_rss_bytes: &mut u64, peak_bytes: u64) -> Option<u64> {
-    let rss_bytes = sum(members.iter().filter_map(Member::process).map(|process| process.rss_bytes));
+fn resident(members: &mut [Member], weighed_rss_bytes: &mut u64, peak_bytes: u64) -> Option<u64> {
+    let rss_bytes = sum(members.iter().filter_map(Member::process).map(|process| process.sizes.rss_bytes));
     if rss_bytes <= peak_bytes || rss_bytes.abs_diff(*weighed_rss_bytes) <= rss_bytes / RSS_CHANGE_DIVISOR {
         return None;
     }
     *weighed_rss_bytes = rss_bytes;
-    let share = |member: &Member| member.pss_bytes().unwrap_or(0);
-    let first: Vec<_> = members.iter().map(share).collect();
+    let share = |member: &mut Member| member.pss_bytes().unwrap_or(0);
+    let first: Vec<_> = members.iter_mut().map(share).collect();
     (sum(first.iter().copied()) > peak_bytes)
-        .then(|| sum(members.iter().zip(first).map(|(member, first)| share(member).min(first))))
+        .then(|| sum(members.iter_mut().zip(first).map(|(member, first)| share(member).min(first))))
 }

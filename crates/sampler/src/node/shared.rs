@@ -9,6 +9,7 @@ use super::Member;
 /// A mapping whose pages others can have too.
 struct Window<'a> {
     addresses: Range<u64>,
+    permissions: &'a str,
     /// The device, the inode and the name. System V segments have their id for an inode, so it is not unique.
     object: &'a str,
     offset: u64,
@@ -20,43 +21,77 @@ fn window(line: &str) -> Option<Window<'_>> {
     let number = |text| u64::from_str_radix(text, 16).ok();
     let ((start, end), permissions) = (fields.next()?.split_once('-')?, fields.next()?);
     let (offset, object) = (number(fields.next()?)?, fields.next()?);
-    // A private mapping of a file has the file's pages for as long as it cannot be written.
-    let is_shared =
-        permissions.ends_with('s') || (permissions.starts_with("r-") && !object.starts_with("00:00 "));
-    is_shared.then_some(Window { addresses: number(start)?..number(end)?, object, offset })
+    (!object.starts_with("00:00 ")).then_some(Window {
+        addresses: number(start)?..number(end)?,
+        permissions,
+        object,
+        offset,
+    })
 }
 
 /// The parts of each object that are mapped.
-#[derive(Default)]
-struct Parts(FxHashMap<Vec<String>, Vec<Range<u64>>>);
+#[derive(Clone, Default)]
+pub(super) struct Parts(FxHashMap<Vec<String>, Vec<Range<u64>>>);
 
 impl Parts {
-    /// Adds what the `maps` of a process show at `spans`, which do not overlap.
-    fn add(&mut self, maps: &str, mut spans: Vec<Range<u64>>) {
+    /// Adds what the `maps` of a process show at `spans`, which do not overlap, and that it cannot make its own.
+    pub(super) fn add(&mut self, maps: &str, mut spans: Vec<Range<u64>>) {
         spans.sort_unstable_by_key(|span| span.start);
-        for Window { addresses, object, offset } in maps.lines().filter_map(window) {
+        // A private mapping of a file has the file's pages for as long as it cannot be written.
+        let is_shared =
+            |window: &Window| window.permissions.ends_with('s') || window.permissions.starts_with("r-");
+        for Window { addresses, object, offset, .. } in maps.lines().filter_map(window).filter(is_shared) {
             let first = spans.partition_point(|span| span.end <= addresses.start);
             let within = |address: u64| {
                 offset.saturating_add(address.clamp(addresses.start, addresses.end) - addresses.start)
             };
             let inside = spans[first..].iter().take_while(|span| span.start < addresses.end);
-            // The kernel pads the line before the name, by how long the addresses are.
-            let key = object.split_whitespace().take(3).map(str::to_owned).collect();
-            self.0.entry(key).or_default().extend(inside.map(|span| within(span.start)..within(span.end)));
+            self.of(object).extend(inside.map(|span| within(span.start)..within(span.end)));
         }
     }
 
-    fn repeated_bytes(self) -> u64 {
-        let repeated = |mut parts: Vec<Range<u64>>| {
-            parts.sort_unstable_by_key(|part| part.start);
-            let mut covered = 0;
-            super::sum(parts.into_iter().map(|part| {
-                let again = part.end.min(covered).saturating_sub(part.start);
-                covered = part.end.max(covered);
-                again
-            }))
+    /// Adds all that the `maps` of a process show and that can be accessed, but for its live file.
+    pub(super) fn add_all(&mut self, maps: &str) {
+        let counts = |window: &Window| {
+            !window.permissions.starts_with("---") && !window.object.contains("/memline-live-")
         };
-        super::sum(self.0.into_values().map(repeated))
+        for Window { addresses, object, offset, .. } in maps.lines().filter_map(window).filter(counts) {
+            self.of(object)
+                .push(offset..offset.saturating_add(addresses.end.saturating_sub(addresses.start)));
+        }
+    }
+
+    /// Adds the parts in `other`.
+    pub(super) fn absorb(&mut self, other: &Self) {
+        for (key, parts) in &other.0 {
+            self.0.entry(key.clone()).or_default().extend_from_slice(parts);
+        }
+    }
+
+    fn of(&mut self, object: &str) -> &mut Vec<Range<u64>> {
+        // A file that has been deleted meanwhile is marked after its name, and the name is padded by the kernel.
+        self.0.entry(object.split_whitespace().take(3).map(str::to_owned).collect()).or_default()
+    }
+
+    fn bytes(&self) -> u64 {
+        super::sum(self.0.values().flatten().map(|part| part.end - part.start))
+    }
+
+    /// Joins the parts that overlap, and returns their size.
+    pub(super) fn distinct_bytes(&mut self) -> u64 {
+        for parts in self.0.values_mut() {
+            parts.sort_unstable_by_key(|part| part.start);
+            parts.dedup_by(|later, earlier| {
+                let overlaps = later.start <= earlier.end;
+                earlier.end = if overlaps { earlier.end.max(later.end) } else { earlier.end };
+                overlaps
+            });
+        }
+        self.bytes()
+    }
+
+    fn repeated_bytes(mut self) -> u64 {
+        self.bytes().saturating_sub(self.distinct_bytes())
     }
 }
 

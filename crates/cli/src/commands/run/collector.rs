@@ -86,6 +86,7 @@ pub(super) fn collect(
     progress.set("writing the profile");
     let (has_failed, duration) = (outcome.exit_status != 0, began.elapsed());
     recording.run.reaped = outcome.reaped;
+    recording.observations().of_machine(|machine| machine.peak_reports = outcome.peak_reports);
     // A launcher is about to kill what is left of a job that has failed. How it failed must not be lost.
     if has_failed {
         recording.save_observations();

@@ -151,11 +151,13 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
             Err(refusal) => return Ok(refusal.report()),
         };
         observations.begin_at(launch.at_ns);
+        let program_pid = launch.pid;
         let _ = tell.send(Event::Started(launch));
         let ((keep_sampling, ticks), (keep_summing, node_ticks)) = (mpsc::channel(), mpsc::channel());
         let (interval, warn) = (arguments.interval, tell.clone());
         let sample = move || {
             let Some(mut sampler) = sampler else { return };
+            sampler.begin(program_pid);
             repeat(&ticks, || {
                 if sampler.tick() {
                     let _ = warn.send(Event::Threatened);

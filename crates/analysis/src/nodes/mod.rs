@@ -1,10 +1,13 @@
 //! What is known of each machine, and what that says about its processes.
 
+mod ceiling;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use memline_profile::Run;
 
 use crate::family::Member;
+use crate::resident::{self, Lines};
 use crate::{Cgroup, Ending, Figure, Process, kills};
 
 /// How much of one figure a machine's processes held together. Pages that they share count once.
@@ -38,19 +41,30 @@ impl Node {
     }
 }
 
-/// The machines, by name. Processes get their run's pool, and the endings that only the machine explains.
-pub(crate) fn assemble(members: &mut [Member], runs: &[Run]) -> Vec<Node> {
-    let mut hosts = BTreeMap::<&str, (Vec<&Run>, Vec<&mut Process>)>::new();
+/// The machines, by name. Processes get their run's pool, what is known of their RSS from outside, and the endings that
+/// only the machine explains.
+pub(crate) fn assemble(members: &mut Vec<Member>, runs: &[Run]) -> Vec<Node> {
+    resident::assemble(members, runs);
+    let lines = Lines::new(members);
+    let parent_end = |member| Some(ceiling::end_of(&members[lines.parent_of(member)?].process));
+    let parent_ends: Vec<_> = members.iter().map(parent_end).collect();
+
+    let mut hosts = BTreeMap::<&str, (Vec<&Run>, Vec<&mut Process>, Vec<Option<u64>>)>::new();
     runs.iter().for_each(|run| hosts.entry(&run.host).or_default().0.push(run));
-    for Member { process, .. } in members {
-        if let Some((_, processes)) = hosts.get_mut(process.host.as_str()) {
+    for (Member { process, .. }, parent_end_ns) in members.iter_mut().zip(parent_ends) {
+        if let Some((_, processes, parent_ends)) = hosts.get_mut(process.host.as_str()) {
             processes.push(process);
+            parent_ends.push(parent_end_ns);
         }
     }
-    hosts.into_iter().map(|(host, (runs, mut processes))| node(host, &runs, &mut processes)).collect()
+    hosts
+        .into_iter()
+        .map(|(host, (runs, mut processes, ends))| node(host, &runs, &mut processes, ends))
+        .collect()
 }
 
-fn node(host: &str, runs: &[&Run], processes: &mut [&mut Process]) -> Node {
+/// The machine that ran `processes`, whose parents had ended by `parent_ends`.
+fn node(host: &str, runs: &[&Run], processes: &mut [&mut Process], parent_ends: Vec<Option<u64>>) -> Node {
     let sampled = runs.iter().filter(|run| run.machine.pool.samples != 0);
     let mut pools: BTreeMap<_, _> =
         sampled.filter_map(|run| Some((run.launch.as_ref()?.pid, run.machine.pool))).collect();
@@ -65,29 +79,26 @@ fn node(host: &str, runs: &[&Run], processes: &mut [&mut Process]) -> Node {
     kills::find_victims(processes, cgroup.and_then(|cgroup| cgroup.oom_kills).unwrap_or(0) as usize);
 
     let ranks: BTreeSet<_> = processes.iter().filter_map(|process| process.rank).collect();
+    let processes: Vec<_> = processes.iter().map(|process| &**process).zip(parent_ends).collect();
     let peaks =
-        Figure::all().filter_map(|figure| Some((figure, joint_peak(figure, runs, processes)?))).collect();
+        Figure::all().filter_map(|figure| Some((figure, joint_peak(figure, runs, &processes)?))).collect();
     Node { host: host.to_owned(), ranks: ranks.into_iter().collect(), peaks, cgroup }
 }
 
-fn joint_peak(figure: Figure, runs: &[&Run], processes: &[&mut Process]) -> Option<JointPeak> {
-    let peak_and_error = |process: &Process| match figure {
-        Figure::Kind(kind) => process
-            .memory
-            .get(&kind)
-            .map(|memory| (memory.totals.at_peak_bytes, Some(memory.peak_error_bytes))),
-        Figure::Rss => process.rss.map(|rss| (rss.series.peak_bytes, rss.peak_error_bytes)),
+fn joint_peak(figure: Figure, runs: &[&Run], processes: &[(&Process, Option<u64>)]) -> Option<JointPeak> {
+    let peak = |process: &Process| match figure {
+        Figure::Kind(kind) => process.memory.get(&kind).map(|memory| memory.totals.at_peak_bytes),
+        Figure::Rss => process.rss.map(|rss| rss.series.peak_bytes),
     };
     let sampled = |run: &&Run| match figure {
         Figure::Kind(kind) => run.machine.joint_peak_bytes.get(kind as usize).copied().unwrap_or(0),
         Figure::Rss => run.machine.joint_rss_bytes,
     };
-    let peaks = || processes.iter().filter_map(|process| peak_and_error(process));
-    let sum_of_peaks_bytes = peaks().fold(0u64, |sum, (peak, _)| sum.saturating_add(peak));
-    let most = peaks().try_fold(sum_of_peaks_bytes, |sum, (_, error)| Some(sum.saturating_add(error?)));
-    let sampled = runs.iter().map(sampled).max()?.min(sum_of_peaks_bytes);
-    let bytes = peaks().map(|(peak, _)| peak).max()?.max(sampled);
-    Some(JointPeak { bytes, error_bytes: most.map(|most| most - bytes), sum_of_peaks_bytes })
+    let peaks = || processes.iter().filter_map(|(process, _)| peak(process));
+    let sum_of_peaks_bytes = peaks().fold(0, u64::saturating_add);
+    let bytes = peaks().max()?.max(runs.iter().map(sampled).max()?.min(sum_of_peaks_bytes));
+    let error_bytes = ceiling::of(figure, processes, runs).map(|most| most.saturating_sub(bytes));
+    Some(JointPeak { bytes, error_bytes, sum_of_peaks_bytes })
 }
 
 /// Runs that share a cgroup each saw some of the same kills, and a rank may also have one to itself.

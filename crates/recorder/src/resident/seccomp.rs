@@ -1,0 +1,31 @@
+//! Notices that the program has put itself under a seccomp filter, which may kill it for opening a file.
+//!
+//! A filter that was there before the exec has let the dynamic loader open files.
+
+use core::ffi::c_int;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::arch::{Call, Decision, Then, export_observer};
+use crate::loader::Real;
+
+/// A forked child inherits this, as it does the filter.
+static HAS_FILTER: AtomicBool = AtomicBool::new(false);
+
+/// Notes that the program is about to install a filter.
+pub fn note_filter() {
+    HAS_FILTER.store(true, Relaxed);
+}
+
+pub(super) fn has_filter() -> bool {
+    HAS_FILTER.load(Relaxed)
+}
+
+export_observer!(prctl => before_prctl);
+
+extern "C" fn before_prctl(&Call { arguments: [option, ..], .. }: &Call) -> Decision {
+    if option as c_int == libc::PR_SET_SECCOMP {
+        note_filter();
+    }
+    Decision(Real::Prctl.address(), Then::Jump)
+}
