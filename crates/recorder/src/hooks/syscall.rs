@@ -6,17 +6,20 @@ use libc::AT_FDCWD;
 
 use super::exec::replace;
 use super::target::Named;
-use super::{endings, kills};
+use super::{endings, kills, mappings};
 use crate::arch::{Call, Decision, Then, export_observer};
 use crate::environment::Strings;
 use crate::loader::Real;
+use crate::resident;
 
 type Name = *const c_char;
 type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
 
 export_observer!(syscall => before_syscall);
 
-extern "C" fn before_syscall(&Call { arguments: [number, first, second, ..], .. }: &Call) -> Decision {
+unsafe extern "C" fn before_syscall(
+    call @ &Call { arguments: [number, first, second, ..], .. }: &Call,
+) -> Decision {
     unsafe extern "C" fn raw_execve(
         number: c_long,
         path: Name,
@@ -55,7 +58,14 @@ extern "C" fn before_syscall(&Call { arguments: [number, first, second, ..], .. 
         libc::SYS_exit_group => endings::leave(first as c_int),
         libc::SYS_kill => kills::note(first as c_int, second as c_int),
         libc::SYS_pidfd_send_signal => kills::note_by_descriptor(first as c_int, second as c_int),
-        _ => {}
+        libc::SYS_seccomp => resident::note_filter(),
+        libc::SYS_prctl if first as c_int == libc::PR_SET_SECCOMP => resident::note_filter(),
+        number => {
+            // SAFETY: the program's own call, which the stub is in the middle of.
+            if let Some(decision) = unsafe { mappings::through_syscall(number, call) } {
+                return decision;
+            }
+        }
     }
     Decision(Real::Syscall.address(), Then::Jump)
 }
