@@ -162,6 +162,8 @@ impl Supervisor {
         let is_for_parent = signal.sender() == Some(self.program) && !ENDINGS.contains(&signal.number());
         match process::getppid().filter(|_| is_for_parent) {
             Some(parent) if !to_group => signal.forward(parent),
+            // The first process of a namespace has no parent to tell.
+            None if is_for_parent && !to_group => {}
             _ if !to_group || has_left => signal.forward(self.program),
             _ => {}
         }

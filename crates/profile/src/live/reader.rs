@@ -126,6 +126,7 @@ impl LiveReader {
         observed.add(&last);
         observed.rss.is_final = last.resident.is_some();
         observed.ended_ns = (header.settled != 0 && !running).then_some(header.last_ns);
+        observed.peak_reports.clone_from(&logged.observed.peak_reports);
         self.head.add_findings(&mut observed.rss);
         let (memory, failures) = sums.finish(&mut observed.timeline, &region_paths);
         let threads = threads::assemble(
@@ -143,6 +144,7 @@ impl LiveReader {
             command: logged.command.clone(),
             executable: logged.executable.clone(),
             signalled: logged.signalled.clone(),
+            census: logged.census,
             exit_code: (header.exit & EXITED != 0).then_some(u32::from(header.exit as u8)),
             running,
             blind_spots: header.blind_spots,
@@ -165,7 +167,7 @@ impl LiveReader {
             sample_bytes: header.sample_bytes,
             gpu_peak_bytes: self.head.gauges[Kind::Gpu as usize].peak_bytes,
             devices: device_entries.unwrap_or_default().iter().map(Device::new).collect(),
-            ..Image::default()
+            stacks: Stacks::default(),
         })
     }
 }
