@@ -19,6 +19,8 @@ use crate::process::Process;
 
 /// Proportional shares cost a walk of the page tables, so they wait until RSS has changed by this part.
 const RSS_CHANGE_DIVISOR: u64 = 200;
+/// Or for this long, since the copying of shared pages leaves RSS as it is.
+const REWEIGH_NS: u64 = 100_000_000;
 
 /// A running process.
 struct Member {
@@ -54,8 +56,8 @@ pub struct NodeWatch {
     pace: Pace,
     levels: Levels,
     rss_pace: Pace,
-    /// The plain sum of RSS when the proportional shares were last read.
-    weighed_rss_bytes: u64,
+    /// The plain sum of RSS when the proportional shares were last read, and the time then.
+    weighed: (u64, u64),
     /// The processes that were running at the last sample.
     members: Vec<Member>,
     extents: Extents,
@@ -73,19 +75,9 @@ impl NodeWatch {
     /// A watch that leaves what it finds in `observations`.
     pub fn new(neighbours: Neighbours, observations: Observations) -> Self {
         let (pace, rss_pace) = (Pace::new(Duration::ZERO, 50), Pace::new(Duration::from_millis(20), 30));
-        let (levels, weighed_rss_bytes, members, extents) = Default::default();
+        let (levels, weighed, members, extents) = Default::default();
         let extents_pace = Pace::new(Duration::ZERO, 50);
-        Self {
-            neighbours,
-            observations,
-            pace,
-            levels,
-            rss_pace,
-            weighed_rss_bytes,
-            members,
-            extents,
-            extents_pace,
-        }
+        Self { neighbours, observations, pace, levels, rss_pace, weighed, members, extents, extents_pace }
     }
 
     /// Takes a sample if one is due, and says whether this run is the one to watch.
@@ -102,7 +94,7 @@ impl NodeWatch {
             return true;
         }
         let peak_bytes = self.observations.of_machine(|machine| machine.joint_rss_bytes);
-        let rss_bytes = self.rss_pace.when_due(|| resident(members, &mut self.weighed_rss_bytes, peak_bytes));
+        let rss_bytes = self.rss_pace.when_due(|| resident(members, &mut self.weighed, peak_bytes));
         self.extents_pace.when_due(|| self.extents.sample(members, &self.observations));
         self.observations.of_machine(|machine| {
             machine.joint_peak_bytes = self.levels.peak_bytes.to_vec();
@@ -172,12 +164,14 @@ impl Levels {
 }
 
 /// What `members` have resident together, if that may be above `peak_bytes`.
-fn resident(members: &mut [Member], weighed_rss_bytes: &mut u64, peak_bytes: u64) -> Option<u64> {
+fn resident(members: &mut [Member], weighed: &mut (u64, u64), peak_bytes: u64) -> Option<u64> {
     let rss_bytes = sum(members.iter().filter_map(Member::process).map(|process| process.sizes.rss_bytes));
-    if rss_bytes <= peak_bytes || rss_bytes.abs_diff(*weighed_rss_bytes) <= rss_bytes / RSS_CHANGE_DIVISOR {
+    let is_current = rss_bytes.abs_diff(weighed.0) <= rss_bytes / RSS_CHANGE_DIVISOR
+        && crate::now_ns() < weighed.1 + REWEIGH_NS;
+    if rss_bytes <= peak_bytes || is_current {
         return None;
     }
-    *weighed_rss_bytes = rss_bytes;
+    *weighed = (rss_bytes, crate::now_ns());
     let share = |member: &mut Member| member.pss_bytes().unwrap_or(0);
     let first: Vec<_> = members.iter_mut().map(share).collect();
     (sum(first.iter().copied()) > peak_bytes)
