@@ -50,7 +50,8 @@ impl Summary {
             None => Some(write(merger.finish(&contents))),
             Some(rank) => {
                 let tournament = Tournament::new(store, rank);
-                let mut all_have_started = duration >= LAUNCH_TIME || uses_mpi(&contents.names);
+                let mut all_have_started =
+                    duration >= LAUNCH_TIME || uses_mpi(&contents.names, run.no_symbols);
                 if own_budget.is_none() && !all_have_started && tournament.lacks_a_rival() {
                     tournament.leave_early();
                 }
@@ -117,9 +118,11 @@ impl Summary {
 }
 
 /// Whether the program used MPI, which no rank leaves before all have come.
-fn uses_mpi(names: &Names) -> bool {
-    let mut file_names =
-        names.modules.iter().filter_map(|names| names.module.path.rsplit(|&byte| byte == b'/').next());
+///
+/// A library that was only loaded has no named addresses. With `no_symbols` none has, and loading must do.
+fn uses_mpi(names: &Names, no_symbols: bool) -> bool {
+    let used = names.modules.iter().filter(|names| no_symbols || !names.places.is_empty());
+    let mut file_names = used.filter_map(|names| names.module.path.rsplit(|&byte| byte == b'/').next());
     file_names.any(|name| name.starts_with(b"libmpi"))
 }
 
