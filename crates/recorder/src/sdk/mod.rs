@@ -1,7 +1,7 @@
 //! The functions of `memline.h`, which has their contract. Those that can fail return an `errno` value.
 
 mod arenas;
-mod assertions;
+pub mod assertions;
 mod births;
 mod console;
 pub mod events;
