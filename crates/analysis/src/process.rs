@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Less memory than this outside the heap is what any runtime keeps.
-const NOTABLE_OUTSIDE_HEAP_BYTES: u64 = 16 << 20;
+pub(crate) const NOTABLE_OUTSIDE_HEAP_BYTES: u64 = 16 << 20;
 
 /// How a process image ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use memline_analysis::{Cost, Ending, Frame, Kind, Ledger, Process, Site, Totals};
 use rustc_hash::FxHashMap;
 
-use crate::measure::{Concern, Reading, measure};
+use crate::measure::{Concern, Holder, Reading, measure};
 use crate::{Aspect, Code, Doubt, Metric, Part, Scope, Subject, Tolerances};
 
 /// An owner is minor if it has less than one in so many of each of its kind's figures.
@@ -119,6 +119,13 @@ fn highest(readings: &[Reading], metric: Metric) -> Option<u64> {
             None
         }
         Metric::Memory(..) => figures.try_fold(0, |most, figure| Some(figure?.max(most))),
+        // The samples may have missed most of a short program that the recorder was not in.
+        Metric::RssPeak => (readings.iter())
+            .filter_map(|reading| match reading.holder {
+                Holder::Process(process) if !process.seen => reading.most.or(reading.figure),
+                _ => reading.figure,
+            })
+            .max(),
         _ => figures.flatten().max(),
     }
 }
@@ -226,7 +233,7 @@ fn parts(processes: &[&Process]) -> BTreeMap<Part, u64> {
     parts
 }
 
-fn ledger_rows(ledger: &Ledger) -> [(&'static str, u64); 8] {
+fn ledger_rows(ledger: &Ledger) -> [(&'static str, u64); 9] {
     [
         ("live heap", ledger.live_heap_bytes),
         ("allocator slack", ledger.allocator_slack_bytes),
@@ -234,6 +241,7 @@ fn ledger_rows(ledger: &Ledger) -> [(&'static str, u64); 8] {
         ("anonymous mappings", ledger.anonymous_bytes),
         ("mapped files", ledger.file_bytes),
         ("shared memory", ledger.shared_bytes),
+        ("hugetlb pages", ledger.hugetlb_bytes),
         ("stacks", ledger.stack_bytes),
         ("code and static data", ledger.code_bytes),
     ]

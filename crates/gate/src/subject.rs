@@ -91,10 +91,12 @@ impl<'a> Subject<'a> {
         self.analysis.warnings.iter().any(|notice| notice.warning == Warning::NotSymbolized)
     }
 
-    /// The processes, by program.
+    /// The processes, by program. Those that only a sample happened to find are left out, since the next run may miss them.
     pub(crate) fn programs(&self) -> BTreeMap<&'a str, Vec<&'a Process>> {
         let mut programs = BTreeMap::<_, Vec<_>>::new();
-        for process in self.analysis.processes.iter().filter(|process| !process.command.is_empty()) {
+        for process in
+            self.analysis.processes.iter().filter(|process| process.seen || !process.caveats.is_empty())
+        {
             programs.entry(program_name(command_of(process))).or_default().push(process);
         }
         programs

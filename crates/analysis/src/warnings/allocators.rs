@@ -22,7 +22,7 @@ const MIMALLOC_SEGMENT_BYTES: u64 = 4 << 20;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mapped {
     /// No less than was mapped at any one time.
-    most_bytes: u64,
+    pub(super) most_bytes: u64,
     /// The highest mean size of any site's mappings.
     largest_bytes: u64,
 }

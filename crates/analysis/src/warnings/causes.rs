@@ -24,6 +24,10 @@ pub(super) const OWN_MMAP: Cause = cause(
     Warning::HookOverwritten,
     "{}: the executable has its own mmap, so mappings are missing; limit rss.peak in place of them",
 );
+pub(super) const UNSEEN_MAPPINGS: Cause = cause(
+    Warning::UnseenMappings,
+    "{}: much resident memory lies in no mapping that was seen, so it was mapped by direct system calls; limit rss.peak in place of the mappings",
+);
 pub(super) const ALLOCATOR_API: Cause = cause(
     Warning::AllocatorApi,
     "{}: calls to an allocator's own functions, such as mallocx or __libc_malloc, are not seen; limit rss.peak in place of the heap, or call malloc and free",

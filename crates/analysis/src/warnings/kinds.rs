@@ -108,6 +108,8 @@ warnings! {
     OddAddress = "odd_address", Process: HEAP;
     /// Other code has taken the place of the recorder's `mmap`.
     HookOverwritten = "hook_overwritten", Process: MAPPED;
+    /// Far more anonymous memory was resident than the heap and the mappings that were seen explain.
+    UnseenMappings = "unseen_mappings", Process: MAPPED;
     /// A CUDA or HIP graph allocates.
     GraphMemory = "graph_memory", Process: ACCELERATOR;
     /// An accelerator's call could not be followed.
@@ -200,6 +202,6 @@ impl Warning {
         self.is_separate_heap()
             || matches!(self, StaticProgram | PrivilegedProgram | OtherLibc | OtherMachine | UnhookedExit)
             || matches!(self, OwnMalloc | AllocatorApi | LateAllocator | DeepBinding | OtherNamespace)
-            || matches!(self, GraphMemory | AcceleratorBypassed)
+            || matches!(self, UnseenMappings | GraphMemory | AcceleratorBypassed)
     }
 }

@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::allocators::{self, Mapped};
 use super::causes::{self, Cause};
-use super::{Caveat, Notice, Warning, jobs, list};
+use super::{Caveat, Figures, Notice, Reach, Warning, jobs, list};
 use crate::family::{Loss, Member};
+use crate::process::NOTABLE_OUTSIDE_HEAP_BYTES;
 use crate::{Ending, Process};
 
 const SIGSYS: u32 = 31;
@@ -21,6 +22,15 @@ struct Witness {
     allocator_replaced: bool,
     /// The number of each file that it had loaded, and what that mapped.
     modules: BTreeMap<u32, Mapped>,
+}
+
+impl Witness {
+    /// Whether `process` had much more anonymous memory resident than it was seen to map or to inherit.
+    fn lacks_mappings(&self, process: &Process) -> bool {
+        let mapped = self.modules.values().map(|mapped| mapped.most_bytes);
+        let explained_bytes = mapped.fold(NOTABLE_OUTSIDE_HEAP_BYTES, u64::saturating_add);
+        process.rss.is_some_and(|rss| rss.outside_heap_bytes() > explained_bytes)
+    }
 }
 
 /// What the images showed of themselves, kept until the names are known.
@@ -93,6 +103,11 @@ impl Witnesses {
                         !matches!(cause.warning, Warning::AllocatorApi | Warning::AllocatorInExecutable)
                     });
                 }
+                let is_explained =
+                    found.iter().any(|cause| cause.warning.touches(Figures::MAPPED, Reach::Process));
+                found.extend(
+                    (!is_explained && witness.lacks_mappings(process)).then_some(causes::UNSEEN_MAPPINGS),
+                );
                 process.partial = !found.is_empty();
                 found.extend(of_children.into_iter().map(causes::of_blind_spot));
             }

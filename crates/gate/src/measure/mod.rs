@@ -42,6 +42,8 @@ impl Doubt {
             Ending::OutOfMemory => "was killed for want of memory".into(),
             Ending::StackOverflow(_) => "overflowed its stack".into(),
             Ending::Running => "was still running".into(),
+            // Nobody tells how the child of a static program ends.
+            Ending::Unknown if !process.seen => return None,
             Ending::Unknown => "was not seen to exit".into(),
         };
         Some(Self::new(

@@ -84,7 +84,7 @@ fn heap(process: &Process) -> Totals {
 }
 
 fn rss_peak(process: &Process) -> Option<u64> {
-    process.rss.map(|rss| rss.series.peak_bytes)
+    process.rss.map(|rss| rss.series.peak_bytes).filter(|&peak| peak != 0)
 }
 
 /// Names `process` after `word`, unless it is the only one.
@@ -208,9 +208,17 @@ fn write_footprint(page: &mut Page, analysis: &Analysis) {
             Some(error) if error > rss.series.peak_bytes / 20 => format!(", or up to {} more", bytes(error)),
             Some(_) => String::new(),
         };
-        let (mean, own) = (bytes(rss.series.mean_bytes), bytes(rss.own_bytes));
-        let detail = format!("{margin}{}; mean {mean}; memline adds {own}", naming(analysis, "in", process));
-        figure(page, "RSS peak", &bytes(rss.series.peak_bytes), &detail);
+        let mut detail = naming(analysis, "in", process);
+        if rss.series.samples != 0 {
+            detail += &format!("; mean {}", bytes(rss.series.mean_bytes));
+        }
+        if rss.own_bytes != 0 {
+            detail += &format!("; memline adds {}", bytes(rss.own_bytes));
+        }
+        match (rss.series.peak_bytes, rss.peak_error_bytes) {
+            (0, Some(most)) => figure(page, "RSS peak", &bytes(most), &format!(" at most{detail}")),
+            (peak, _) => figure(page, "RSS peak", &bytes(peak), &format!("{margin}{detail}")),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{assert_doubts, builds, check, culprit, figures, write};
+use super::{assert_doubts, builds, built, check, culprit, figures, write};
 use crate::support::source;
 
 #[test]
@@ -79,6 +79,21 @@ fn a_baseline_that_is_not_of_the_same_whole_run_cannot_pass_anything() {
     scratch.sh("memline baseline profile").succeeded();
     write(&scratch, "memline.toml", "[baseline]\nfile = 'memline.baseline'\nmetrics = ['stack.peak']");
     assert_doubts(&check(&scratch, "profile"), "bad_baseline", "has no stack.peak");
+}
+
+#[test]
+fn growth_inside_a_reservation_fails_by_rss_unless_the_baseline_is_older_than_that_figure() {
+    let scratch = built("gcc", "reservation.c");
+    scratch.sh("memline run -o small -- ./program 10 && memline baseline small").succeeded();
+    scratch.sh("memline run -o again -- ./program 10 && memline run -o large -- ./program 300").succeeded();
+    assert_eq!(check(&scratch, "again --baseline memline.baseline")["verdict"], "within");
+    assert_eq!(check(&scratch, "large --baseline memline.baseline")["verdict"], "over");
+    scratch.sh("sed -i /^rss/d memline.baseline").succeeded();
+    let older = check(&scratch, "large --baseline memline.baseline");
+    assert!(
+        older["verdict"] == "within" && older["notes"][0].as_str().unwrap().contains("rss.peak"),
+        "{older:#}"
+    );
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn an_incomplete_profile_or_a_missing_rank_cannot_pass() {
     };
     rank(0, "").succeeded();
     assert_doubts(&check(&scratch, "job"), "missing_ranks", "rank 1");
-    rank(1, "--max heap.leaked=6").said(121, "(rank 0) and 1 more");
+    rank(1, "--max heap.leaked=6").said(121, "program (rank 1)");
     assert_eq!(check(&scratch, "job")["verdict"], "within");
 }
 
@@ -67,7 +67,14 @@ fn a_job_whose_other_rank_never_starts_is_not_left_unjudged() {
 #[test]
 fn a_limit_inside_a_peaks_error_cannot_be_judged() {
     // The processes of a node never peak together here, but samples cannot show that.
-    let scratch = figures("exec");
+    let scratch = Scratch::new();
+    let headers = "#include <stdlib.h>\n#include <sys/wait.h>\n#include <unistd.h>";
+    write(
+        &scratch,
+        "main.c",
+        &format!("{headers}\nint main() {{ fork(); wait(NULL); free(malloc(30000)); }}"),
+    );
+    scratch.sh("gcc -fno-builtin main.c -o program && memline run -o profile -- ./program").succeeded();
     let verdicts = [29_999, 30_000, 59_999, 60_000]
         .map(|limit| check_budget(&scratch, &format!("per = 'node'\nheap.peak = {limit}")));
     assert_eq!([&verdicts[0]["verdict"], &verdicts[3]["verdict"]], ["over", "within"]);

@@ -5,8 +5,11 @@ mod baselines;
 mod budgets;
 mod diffs;
 mod doubts;
+mod generated;
+mod hidden;
 mod leaks;
 mod outputs;
+mod programs;
 mod runners;
 mod scopes;
 
