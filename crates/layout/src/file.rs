@@ -76,7 +76,7 @@ words! {
         last_own_bytes,
         /// How much of this file was not resident then.
         last_paged_out_bytes,
-        /// Its page faults until then.
+        /// Its page faults until then, or the highest number if they are not known.
         last_faults,
         /// The most that the program was found to have had resident, before calls that hide it from `VmHWM`.
         certain_peak_bytes,

@@ -98,7 +98,8 @@ impl Sampler {
         for name in self.live.names().unwrap_or_default() {
             let mut watch =
                 old.remove(&name).unwrap_or_else(|| Watch::new(LiveView::new(self.live.file(name))));
-            if let Some(rss_bytes) = watch.sample(name, &self.observations, &self.drivers) {
+            if let Some(rss_bytes) = watch.sample(name, &self.observations, &self.drivers, &self.descendants)
+            {
                 neediest = neediest.max(watch.trend.need().map(|growth| (growth, rss_bytes, name)));
                 if let Some(pool) = self.pool.as_ref().filter(|pool| pool.is_per_process()) {
                     let mut series = self.observations.of_image(name, |observed| observed.pool);
@@ -140,7 +141,12 @@ impl Sampler {
         let taken = self.ledger_pace.when_due(|| {
             let parent = self.watches.values_mut().find(|watch| watch.head.as_ref().is_some_and(is_parent));
             let parents_spans = parent.and_then(|parent| Some(parent.view.spans(parent.head.as_ref()?)));
-            ledger::take(&mut watch.view, &mut watch.trend, parents_spans.unwrap_or_default())
+            ledger::take(
+                watch.local_pid,
+                &mut watch.view,
+                &mut watch.trend,
+                parents_spans.unwrap_or_default(),
+            )
         });
         self.watches.insert(name, watch);
         let finding = taken??;

@@ -55,9 +55,14 @@ impl Stat {
     }
 }
 
+/// This process's number in `/proc`, which may belong to an outer pid namespace.
+pub(crate) fn own_number() -> Option<u32> {
+    fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()
+}
+
 /// Whether the process `pid`, which has ended and not been waited for, is known to have waited for no child itself.
 pub fn has_reaped_none(pid: u32) -> bool {
-    Stat::of(pid).is_some_and(|stat| stat.parent_pid == std::process::id() && !stat.has_reaped)
+    own_number() == Some(std::process::id()) && Stat::of(pid).is_some_and(|stat| !stat.has_reaped)
 }
 
 /// The high-water mark of this process's RSS.
@@ -123,11 +128,6 @@ impl Process {
     pub(crate) fn open(pid: u32) -> Option<Self> {
         let (sizes, folder) = sizes_of(pid)?;
         Some(Self { pid, page_map: File::open(folder.join("pagemap")).ok()?, folder, sizes })
-    }
-
-    /// Opens the process of the live file that has `head`.
-    pub(crate) fn of(view: &mut LiveView, head: &Head) -> Option<Self> {
-        Self::open(view.local_pid(head)?)
     }
 
     /// Its sizes now.

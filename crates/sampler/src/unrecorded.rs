@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use memline_layout::Header;
 use memline_profile::{Observations, Resident, Sample, Unrecorded};
 use rustc_hash::FxHashSet;
 
@@ -72,7 +73,7 @@ fn executable(pid: u32) -> Vec<u8> {
 impl Descendants {
     /// None yet. Whatever is running now is not part of the run.
     pub(crate) fn new() -> Self {
-        let root = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
+        let root = process::own_number();
         Self {
             root,
             root_identity: root.and_then(|root| identify(root, None)),
@@ -90,7 +91,17 @@ impl Descendants {
         self.program_pid = program_pid;
     }
 
-    /// Samples each process that is not among the `recorded`.
+    /// The number in `/proc` of the process whose live file has `header`, if it is among these.
+    pub(crate) fn find(&self, header: &Header) -> Option<u32> {
+        let maps_the_file = |pid: u32| {
+            let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+            String::from_utf8_lossy(&maps).contains(&format!("/{}-{}", header.pid, header.started_ns))
+        };
+        let namesakes = self.members.iter().filter(|(_, member)| u64::from(member.identity.1) == header.pid);
+        namesakes.map(|(&pid, _)| pid).find(|&pid| maps_the_file(pid))
+    }
+
+    /// Samples each process that is not among the `recorded`. One that has no `/proc` gives its namespace as 0.
     pub(crate) fn sample(&mut self, recorded: &BTreeSet<Identity>, observations: &Observations) {
         let newest = fs::read_to_string("/proc/loadavg").ok();
         let newest = newest.and_then(|text| Some(text.rsplit_once(' ')?.1.to_owned()));
@@ -101,11 +112,14 @@ impl Descendants {
             self.admit(listed, observations);
         }
         self.members.retain(|&pid, member| {
-            if recorded.contains(&member.identity) {
+            let is_recorded = |(namespace, pid): Identity| {
+                recorded.contains(&(namespace, pid)) || recorded.contains(&(0, pid))
+            };
+            if is_recorded(member.identity) {
                 member.hand_over(pid, observations);
                 return true;
             }
-            let is_parent_recorded = member.parent.is_some_and(|parent| recorded.contains(&parent));
+            let is_parent_recorded = member.parent.is_some_and(is_recorded);
             let is_running =
                 member.sample(pid, is_parent_recorded, &mut self.next_key, observations).is_some();
             if !is_running {

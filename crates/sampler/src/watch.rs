@@ -8,6 +8,7 @@ use crate::drivers::Drivers;
 use crate::ledger::Trend;
 use crate::pace::Pace;
 use crate::process::{self, Own, Process, Stat, page_bytes};
+use crate::unrecorded::Descendants;
 use crate::{holders, now_ns, stacks};
 
 /// Less shared memory than this is not worth the reading that keeps it from being counted twice on a node.
@@ -18,6 +19,8 @@ pub(crate) struct Watch {
     pub(crate) view: LiveView,
     /// Its first page at the last tick, unless it had ended or had no header.
     pub(crate) head: Option<Head>,
+    /// The number of its process in `/proc`, once that has been found.
+    pub(crate) local_pid: Option<u32>,
     pub(crate) trend: Trend,
     /// The recorder's pages, and the RSS at which they were counted. They hold while that stays the same.
     own: Option<(u64, Own)>,
@@ -34,6 +37,7 @@ impl Watch {
         Self {
             view,
             head: None,
+            local_pid: None,
             trend: Trend::default(),
             own: None,
             counts_faults: false,
@@ -50,13 +54,21 @@ impl Watch {
         name: LiveName,
         observations: &Observations,
         drivers: &Drivers,
+        descendants: &Descendants,
     ) -> Option<u64> {
+        let (at_ns, head) = (now_ns(), self.view.head().filter(|head| head.header.settled == 0));
+        let process = head.as_ref().and_then(|head| {
+            self.local_pid = self
+                .local_pid
+                .or_else(|| self.view.local_pid(head))
+                .or_else(|| descendants.find(&head.header));
+            Process::open(self.local_pid?)
+        });
+        let resident =
+            process.as_ref().zip(head.as_ref()).map(|(process, head)| self.resident(process, head));
+        // If it has begun an exec or ended meanwhile, those may be another program's figures.
         self.head = self.view.head().filter(|head| self.view.is_running(head));
-        let head = self.head.clone().filter(|head| head.header.settled == 0)?;
-        let (at_ns, process) = (now_ns(), Process::of(&mut self.view, &head));
-        let resident = process.as_ref().map(|process| self.resident(process, &head));
-        // If it has begun an exec meanwhile, those may be the next program's figures.
-        let head = self.view.head().filter(|head| head.header.settled == 0 && self.view.is_running(head))?;
+        let head = head.and(self.head.clone()).filter(|head| head.header.settled == 0)?;
         let wants_moment = observations.of_image(name, |observed| {
             let mark = resident.map_or(u64::MAX, |resident| resident.high_water_bytes);
             observed.rss.evades_high_water |= process::was_cleared(observed.rss.high_water_bytes, mark);
@@ -120,7 +132,7 @@ impl Watch {
 /// The anonymous memory that both a forked child and its parent still share with others, while the parent lives.
 fn inheritance(process: &Process, head: &Head) -> Option<Inheritance> {
     (head.header.shared_with_parent_bytes >= SIGNIFICANT_SHARE_BYTES).then_some(())?;
-    let stat = Stat::of(process.pid).filter(|stat| stat.parent_pid != std::process::id())?;
+    let stat = Stat::of(process.pid).filter(|stat| Some(stat.parent_pid) != process::own_number())?;
     let shared_bytes =
         process.shared_anonymous_bytes()?.min(Process::open(stat.parent_pid)?.shared_anonymous_bytes()?);
     Some(Inheritance { shared_bytes, faults: stat.faults, page_bytes: page_bytes() })

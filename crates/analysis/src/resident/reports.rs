@@ -4,6 +4,8 @@
 //! image was started from, and of each child that it waited for. So it is always an upper bound. It is the last image's
 //! own peak only if none of those others can have reached it.
 
+use std::collections::BTreeMap;
+
 use memline_profile::{PeakReport, PeakSource, Run};
 
 use super::{Lines, Rss};
@@ -15,6 +17,9 @@ const WAVER_BYTES: u64 = 2 << 20;
 const WAVER_DIVISOR: u64 = 16;
 /// A process that had had no child this shortly before it was reaped is taken to have had none.
 const RECENT_NS: u64 = 100_000_000;
+
+/// The mark of each `memline run`, by its host and its program's process.
+type Launchers<'a> = BTreeMap<(&'a str, u32), u64>;
 
 /// How the members are related, by their places.
 struct Relations {
@@ -101,12 +106,12 @@ impl Relations {
     }
 
     /// The most that others can have put in the report on the member at `index`, apart from unknown children.
-    fn others_mark(&self, members: &[Member], index: usize, launcher_bytes: u64) -> Option<u64> {
+    fn others_mark(&self, members: &[Member], index: usize, launchers: &Launchers) -> Option<u64> {
         let first = self.back_from(index).last()?;
         let origin = match self.parents[first] {
             _ if members[first].process.forked => 0,
             Some(parent) => self.mark_of(members, parent)?,
-            None => launcher_bytes,
+            None => *launchers.get(&(&*members[first].process.host, members[first].process.pid))?,
         };
         let mut marks = self.back_from(index).skip(1).map(|earlier| self.mark_of(members, earlier));
         let earlier = marks.try_fold(origin, |most, mark| Some(most.max(mark?)))?;
@@ -133,14 +138,16 @@ fn is_above(bytes: u64, other: u64) -> bool {
 }
 
 /// Bounds the peak of each member that did not see its own end, and notes when each had ended.
-pub(super) fn apply(members: &mut [Member], runs: &[Run]) {
+pub(super) fn apply<'a>(members: &mut [Member], runs: &'a [Run]) {
     let relations = Relations::new(members, runs);
-    let launcher_bytes = runs.iter().map(|run| run.machine.launcher_high_water_bytes).max().unwrap_or(0);
+    let launcher =
+        |run: &'a Run| Some(((&*run.host, run.launch.as_ref()?.pid), run.machine.launcher_high_water_bytes));
+    let launchers: Launchers = runs.iter().filter_map(launcher).collect();
     for index in 0..members.len() {
         let own_report = relations.reports[index];
         let report = (relations.report_on(index).map(|(_, report)| report))
             .or_else(|| relations.ancestors_report(members, index));
-        let others_mark = relations.others_mark(members, index, launcher_bytes);
+        let others_mark = relations.others_mark(members, index, &launchers);
         let replaced_ns = relations.successors[index].map(|next| members[next].process.started_ns);
         let Member { process, loss, .. } = &mut members[index];
         let (is_blind, evidence) = (!process.seen || loss.is_some(), &mut process.peak_evidence);

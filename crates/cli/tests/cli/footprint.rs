@@ -28,7 +28,7 @@ fn assert_bounds(figures: &Value, peak: &str, range: std::ops::Range<f64>) {
 #[track_caller]
 fn record(scratch: &Scratch, arguments: &str) -> Report {
     scratch.sh(&format!("memline run -o profile --overwrite {arguments}")).succeeded();
-    scratch.report()
+    scratch.report_with("--top 1")
 }
 
 #[test]

@@ -112,6 +112,24 @@ fn an_overflow_is_reported_with_its_thread_and_stack() {
 }
 
 #[test]
+fn a_guard_inside_a_stacks_mapping_is_left_alone_and_still_marks_an_overflow() {
+    let scratch = Scratch::with("guarded.c");
+    scratch.profile("./program").succeeded();
+    let report = scratch.report();
+    for (name, frames) in [("lower", 20), ("upper", 100)] {
+        let (thread, least) = (thread(&report, name), frames * 1000);
+        assert!(
+            (least..least * 11 / 10 + 2 * ABOVE_BYTES).contains(&number(&thread["stack_peak_bytes"])),
+            "{thread}"
+        );
+        assert!(thread["lower_bound"] == false && thread["stack_size_bytes"] == 256 << 10, "{thread}");
+    }
+    scratch
+        .sh("memline run -o profile --overwrite --thread-stack 1MiB ./program overflow")
+        .said(139, "Stack overflow on thread upper");
+}
+
+#[test]
 fn another_fault_is_no_overflow_and_reaches_the_programs_handler() {
     let scratch = Scratch::with("overflow.c");
     assert_eq!(scratch.sh("memline run -o profile --thread-stack 128KiB -- ./program wild").status, 3);

@@ -59,8 +59,10 @@ pub(super) fn carry_on() {
 
 /// Notes the wait `status` of child `pid`, or of the shell if that is 0, if it says that the child ended.
 pub(super) fn note_reaped(pid: pid_t, status: c_int) {
-    if note_ending(pid, status) {
-        note_peak(pid, &resident::usage(libc::RUSAGE_CHILDREN), PeakSource::AllChildren);
+    if note_ending(pid, status)
+        && let Some(usage) = resident::usage(libc::RUSAGE_CHILDREN)
+    {
+        note_peak(pid, &usage, PeakSource::AllChildren);
     }
 }
 

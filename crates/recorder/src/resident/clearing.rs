@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use memline_layout::Record;
 use memline_layout::status::{PeakSource, Sizes};
 
-use super::{Reading, with_text_of};
+use super::{Reading, seccomp, with_text_of};
 use crate::arch::{Call, Decision, MIN_PAGE_BYTES, Then, export_observer};
 use crate::loader::Real;
 use crate::{process, slot, sys};
@@ -51,14 +51,15 @@ fn mode_writes(mode: usize) -> bool {
 /// The path at `address`, unless the kernel would refuse it as unreadable or too long.
 ///
 /// # Safety
-/// No other thread may change or unmap it meanwhile.
+/// No other thread may change or unmap it meanwhile. Under a seccomp filter it must be null or a C string.
 unsafe fn path_at<'a>(address: usize) -> Option<&'a [u8]> {
     for length in 0..libc::PATH_MAX as usize {
         let next = address.checked_add(length)?;
         if length == 0 || next.is_multiple_of(MIN_PAGE_BYTES) {
-            // The check takes a null pointer for no argument.
-            (next >= MIN_PAGE_BYTES && sys::is_readable(next / MIN_PAGE_BYTES * MIN_PAGE_BYTES))
-                .then_some(())?;
+            // The check takes a null pointer for no argument. Under a filter, a wild pointer is the smaller risk.
+            let is_readable =
+                || seccomp::has_filter() || sys::is_readable(next / MIN_PAGE_BYTES * MIN_PAGE_BYTES);
+            (next >= MIN_PAGE_BYTES && is_readable()).then_some(())?;
         }
         // SAFETY: every page up to that of `next` can be read.
         unsafe {

@@ -57,12 +57,14 @@ fn own_sizes() -> Option<Sizes> {
 }
 
 /// What the kernel has counted of this process, or with `RUSAGE_CHILDREN` of those that it has waited for.
-pub fn usage(who: libc::c_int) -> libc::rusage {
+pub fn usage(who: libc::c_int) -> Option<libc::rusage> {
+    (!seccomp::has_filter()).then_some(())?;
     // SAFETY: zeros are a valid `rusage`, which has the kernel's layout and which the kernel fills in.
     unsafe {
         let mut usage = core::mem::zeroed();
-        crate::arch::system_call(libc::SYS_getrusage, [who as usize, &raw mut usage as usize, 0, 0]);
-        usage
+        let result =
+            crate::arch::system_call(libc::SYS_getrusage, [who as usize, &raw mut usage as usize, 0, 0]);
+        (result == 0).then_some(usage)
     }
 }
 
@@ -169,7 +171,7 @@ pub fn before_release(process: &Process, bytes: Option<u64>) {
 /// Takes the image's last measurement, as it exits or else execs.
 pub fn settle(process: &Process, is_exit: bool) -> Option<()> {
     let (header, reading) = (process.file.header, Reading::take(process)?);
-    let (sizes, faults) = (reading.sizes, faults(&usage(libc::RUSAGE_SELF)));
+    let (sizes, faults) = (reading.sizes, usage(libc::RUSAGE_SELF).as_ref().map_or(u64::MAX, faults));
     header.last_own_bytes.store(reading.own.present_bytes, Relaxed);
     header.last_paged_out_bytes.store(reading.paged_out_bytes, Relaxed);
     header

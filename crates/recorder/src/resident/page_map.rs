@@ -39,7 +39,8 @@ pub struct PageMap(Option<(OwnedFd, Pages<[u8; 8]>)>);
 impl PageMap {
     /// Opens it for as long as the value lasts.
     pub fn open() -> Self {
-        Self(sys::open_to_read(c"/proc/thread-self/pagemap").zip(Pages::new(BATCH_PAGES)))
+        let open = || sys::open_to_read(c"/proc/thread-self/pagemap").zip(Pages::new(BATCH_PAGES));
+        Self(if super::seccomp::has_filter() { None } else { open() })
     }
 
     /// The pages that have addresses of `range`.

@@ -1,4 +1,5 @@
-//! Notices that the program has put itself under a seccomp filter, which may kill it for opening a file.
+//! Notices that the program has put itself under a seccomp filter, which may kill it for a system call that it
+//! never makes itself. From then on the recorder makes none that only sharpens a figure.
 //!
 //! A filter that was there before the exec has let the dynamic loader open files.
 

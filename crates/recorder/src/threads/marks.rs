@@ -21,6 +21,8 @@ use crate::{pages, sys};
 const BLOCK_BYTES: u64 = 256;
 /// The top of a stack, which changes again after a thread is measured and before the next one is surveyed.
 const REMAINS_MARGIN_BYTES: u64 = 16 << 10;
+/// How far below the frames in use glibc may have written while it started the thread. Version 2.43 goes 2 KiB deep.
+const START_UP_BYTES: u64 = 4096;
 
 /// Gives `visit` the address of each word from `low` up to `high` on a resident, readable page, and its
 /// value, until it returns something. A stack that the program supplies may have guard pages inside it.
@@ -72,7 +74,10 @@ pub(super) fn renew(stack: StackBounds, unused_high: u64) {
 pub(super) fn survey(entry: &SharedEntry, stack: StackBounds, unused_high: u64) {
     let (low, high) = (stack.low + STACK_FLOOR_BYTES, unused_high);
     let mut blank = None;
-    if find_word(low, high, |_, value| (*blank.get_or_insert(value) != value).then_some(())).is_none() {
+    let untouched_high = high - START_UP_BYTES.min(high.saturating_sub(low) / 2);
+    if find_word(low, untouched_high, |_, value| (*blank.get_or_insert(value) != value).then_some(()))
+        .is_none()
+    {
         return entry.blank_word.store(blank.unwrap_or(0), Relaxed);
     }
     let Some(table) = pages::map(table_bytes(entry)) else { return };

@@ -77,15 +77,16 @@ pub(crate) struct Finding {
     pub(crate) outside_heap_bytes: u64,
 }
 
-/// Looks at the process of `view` now. If it is a forked child, its parent has mapped `parents_spans`.
+/// Looks at the process of `view` now, if it has been found as `pid`. If it is a forked child, its parent has mapped `parents_spans`.
 pub(crate) fn take(
+    pid: Option<u32>,
     view: &mut LiveView,
     trend: &mut Trend,
     parents_spans: Vec<Range<u64>>,
 ) -> Option<Finding> {
     let mut look = || {
         let before = view.head()?;
-        let process = Process::of(view, &before)?;
+        let process = Process::open(pid?)?;
         let (at_ns, areas) = (crate::now_ns(), areas::parse(&process.read("smaps")?, &before));
         let between = view.head()?;
         let hugetlb_bytes: u64 = areas.iter().map(|area| area.anonymous_hugetlb_bytes).sum();

@@ -136,7 +136,7 @@ fn a_live_file_that_is_paged_out_is_not_taken_off_rss() {
     let scratch = Scratch::with("steps.c");
     for options in ["", "--interval 1h"] {
         let report =
-            record(&scratch, &format!("--no-symbols {options} ./program sites17 pageout heap100 sleep100"));
+            record(&scratch, &format!("--no-symbols {options} ./program sites16 pageout heap100 sleep100"));
         assert_mebibytes(&rss(&report, "program")["peak_bytes"], 100.0..103.0);
     }
 }
@@ -162,10 +162,10 @@ fn a_process_in_another_pid_namespace_is_sampled_and_no_other_in_its_place() {
     assert_mebibytes(&rss(&report, "program")["ledger"]["live_heap_bytes"], 50.0..50.1);
 
     // Here `/proc` is that of the outer namespace, in which the program's number is another process's.
-    scratch.sh("unshare -rpf memline run -o profile --overwrite ./program heap50 sleep200").succeeded();
+    scratch.sh("unshare -rpf memline run -o profile --overwrite ./program heap50 sleep500").succeeded();
     let report = scratch.report();
     assert_bounds(rss(&report, "program"), "peak_bytes", 50.0..54.0);
-    assert_mebibytes(&rss(&report, "program")["mean_bytes"], 25.0..54.0);
+    assert_mebibytes(&rss(&report, "program")["ledger"]["live_heap_bytes"], 50.0..50.1);
 }
 
 #[test]
