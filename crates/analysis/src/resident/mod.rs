@@ -4,6 +4,7 @@ mod reports;
 mod unrecorded;
 
 use memline_profile::{Observed, PeakReport, Run};
+use rustc_hash::FxHashMap;
 
 use crate::family::Member;
 use crate::{Ledger, Series};
@@ -105,12 +106,15 @@ pub(crate) fn assemble(members: &mut Vec<Member>, runs: &[Run]) {
     reports::apply(members, runs);
 }
 
+/// A process's host, pid namespace and number.
+type Number<'a> = (&'a str, u64, u32);
+
 /// The members that have had each process number, oldest first.
-pub(crate) struct Lines<'a>(rustc_hash::FxHashMap<(&'a str, u64, u32), Vec<(u64, usize)>>);
+pub(crate) struct Lines<'a>(FxHashMap<Number<'a>, Vec<(u64, usize)>>);
 
 impl<'a> Lines<'a> {
     pub(crate) fn new(members: &'a [Member]) -> Self {
-        let mut lines = rustc_hash::FxHashMap::<_, Vec<_>>::default();
+        let mut lines = FxHashMap::<_, Vec<_>>::default();
         for (index, Member { process, namespace, .. }) in members.iter().enumerate() {
             lines
                 .entry((&*process.host, *namespace, process.pid))
