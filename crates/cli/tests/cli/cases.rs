@@ -16,7 +16,9 @@
 //! | `misses: CODE` | a warning that makes it incomplete; without this line it must be complete |
 //! | `may-miss: yes` | an incomplete profile with a warning need not have the figures |
 
-use crate::support::{Scratch, functions, list, owner, source};
+use std::path::PathBuf;
+
+use crate::support::{Report, Scratch, functions, list, owner, source};
 
 fn amount(text: &str) -> u64 {
     let (number, unit) =
@@ -24,31 +26,111 @@ fn amount(text: &str) -> u64 {
     number.parse::<u64>().unwrap() * unit as u64
 }
 
-fn check(file: &str) {
-    let path = source("cases").join(file);
-    let text = std::fs::read_to_string(&path).unwrap();
-    let lines = |key: &str| -> Vec<Vec<&str>> {
-        let values =
-            text.lines().filter_map(|line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(':'));
-        values.map(|value| value.split_whitespace().collect()).collect()
-    };
-    let scratch = Scratch::new();
-    for plugin in lines("plugin") {
-        scratch.compile(&path, &[&["-shared", "-fPIC", "-o"], &plugin[..]].concat());
-    }
-    scratch.compile(&path, &[&["-o", "program"], &lines("build")[0][..]].concat());
+/// A program of the folder `cases`, with its header.
+pub struct Case {
+    path: PathBuf,
+    text: String,
+}
 
-    let (status, ending) = match lines("exit")[0][..] {
-        ["signal", number] => (128 + number.parse::<i32>().unwrap(), format!("signal {number}")),
-        [code] => (code.parse().unwrap(), format!("exit {code}")),
-        _ => panic!("bad exit line"),
-    };
+impl Case {
+    pub fn new(file: &str) -> Self {
+        let path = source("cases").join(file);
+        Self { text: std::fs::read_to_string(&path).unwrap(), path }
+    }
+
+    /// The words of each line of the header that has `key`.
+    fn lines(&self, key: &str) -> Vec<Vec<&str>> {
+        let values = self
+            .text
+            .lines()
+            .filter_map(|line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(':'));
+        values.map(|value| value.split_whitespace().collect()).collect()
+    }
+
+    /// Makes `./program` and its plugins.
+    pub fn build(&self, scratch: &Scratch) {
+        for plugin in self.lines("plugin") {
+            scratch.compile(&self.path, &[&["-shared", "-fPIC", "-o"], &plugin[..]].concat());
+        }
+        scratch.compile(&self.path, &[&["-o", "program"], &self.lines("build")[0][..]].concat());
+    }
+
+    /// Its status as a shell shows it, and its ending as a report does.
+    fn exit(&self) -> (i32, String) {
+        match self.lines("exit")[0][..] {
+            ["signal", number] => (128 + number.parse::<i32>().unwrap(), format!("signal {number}")),
+            [code] => (code.parse().unwrap(), format!("exit {code}")),
+            _ => panic!("bad exit line"),
+        }
+    }
+
+    /// Asserts that `report` has what the header says.
+    pub fn judge(&self, report: &Report) {
+        let (lines, (_, ending)) = (|key| self.lines(key), self.exit());
+        report.assert_consistent();
+        let last_image =
+            report.processes().iter().rposition(|process| process["pid"] == report.processes()[0]["pid"]);
+        assert_eq!(report.endings()[last_image.unwrap()], ending);
+        if !lines("may-miss").is_empty() && report.0["complete"] == false {
+            return assert!(!list(&report.0["warnings"]).is_empty());
+        }
+        match lines("misses").first() {
+            Some(code) => report.assert_misses(code[0]),
+            None => report.assert_complete(),
+        };
+        for line in lines("threads") {
+            assert_eq!(list(&report.processes()[0]["threads"]).len().to_string(), line[0]);
+        }
+        for code in lines("notes") {
+            assert!(report.warns(code[0]), "{}", report.0["warnings"]);
+        }
+        let heap = lines("expect").into_iter().map(|line| ("heap", line));
+        for (kind, line) in heap.chain(lines("expect-mapped").into_iter().map(|line| ("mapped", line))) {
+            let wanted: Vec<u64> =
+                line[1..].iter().map(|figure| amount(figure.split_once('=').unwrap().1)).collect();
+            let found = ["allocations", "allocated_bytes", "live_bytes"]
+                .map(|field| report.sum_of(kind, line[0], field));
+            assert_eq!(found[..], wanted, "{}", line[0]);
+        }
+        for line in lines("caller") {
+            let stacks: Vec<_> = report
+                .sites("heap")
+                .into_iter()
+                .filter(|site| owner(site) == line[0])
+                .map(functions)
+                .collect();
+            assert!(!stacks.is_empty());
+            for stack in stacks {
+                assert!(
+                    stack.iter().any(|function| function.contains(line[1])),
+                    "{} is not in {stack:?}",
+                    line[1]
+                );
+            }
+        }
+        for line in lines("fails") {
+            let failures =
+                list(&report.0["failed_allocations"]).iter().filter(|failure| owner(failure) == line[0]);
+            let sizes: Vec<_> = failures.map(|failure| failure["largest_bytes"].to_string()).collect();
+            assert!(
+                !sizes.is_empty() && sizes.iter().all(|size| size == line[1]),
+                "{}",
+                report.0["failed_allocations"]
+            );
+        }
+    }
+}
+
+fn check(file: &str) {
+    let (case, scratch) = (Case::new(file), Scratch::new());
+    case.build(&scratch);
+    let (status, _) = case.exit();
     let (plain, profiled) = (scratch.sh("./program"), scratch.profile("./program"));
     assert_eq!(plain.status, status, "{plain:#?}");
     assert_eq!((profiled.status, &profiled.stdout), (status, &plain.stdout), "{}", profiled.stderr);
 
     let report = scratch.report();
-    report.assert_consistent();
+    case.judge(&report);
 
     let sampled =
         scratch.sh("memline run -o profile --overwrite --no-symbols --sample-bytes 1KiB -- ./program");
@@ -56,58 +138,11 @@ fn check(file: &str) {
     if report.0["complete"] == true {
         scratch.report().assert_complete().assert_consistent();
     }
-
-    let last_image =
-        report.processes().iter().rposition(|process| process["pid"] == report.processes()[0]["pid"]);
-    assert_eq!(report.endings()[last_image.unwrap()], ending);
-    if !lines("may-miss").is_empty() && report.0["complete"] == false {
-        return assert!(!list(&report.0["warnings"]).is_empty());
-    }
-    match lines("misses").first() {
-        Some(code) => report.assert_misses(code[0]),
-        None => report.assert_complete(),
-    };
-    for line in lines("threads") {
-        assert_eq!(list(&report.processes()[0]["threads"]).len().to_string(), line[0]);
-    }
-    for code in lines("notes") {
-        assert!(report.warns(code[0]), "{}", report.0["warnings"]);
-    }
-    let heap = lines("expect").into_iter().map(|line| ("heap", line));
-    for (kind, line) in heap.chain(lines("expect-mapped").into_iter().map(|line| ("mapped", line))) {
-        let wanted: Vec<u64> =
-            line[1..].iter().map(|figure| amount(figure.split_once('=').unwrap().1)).collect();
-        let found =
-            ["allocations", "allocated_bytes", "live_bytes"].map(|field| report.sum_of(kind, line[0], field));
-        assert_eq!(found[..], wanted, "{}", line[0]);
-    }
-    for line in lines("caller") {
-        let stacks: Vec<_> =
-            report.sites("heap").into_iter().filter(|site| owner(site) == line[0]).map(functions).collect();
-        assert!(!stacks.is_empty());
-        for stack in stacks {
-            assert!(
-                stack.iter().any(|function| function.contains(line[1])),
-                "{} is not in {stack:?}",
-                line[1]
-            );
-        }
-    }
-    for line in lines("fails") {
-        let failures =
-            list(&report.0["failed_allocations"]).iter().filter(|failure| owner(failure) == line[0]);
-        let sizes: Vec<_> = failures.map(|failure| failure["largest_bytes"].to_string()).collect();
-        assert!(
-            !sizes.is_empty() && sizes.iter().all(|size| size == line[1]),
-            "{}",
-            report.0["failed_allocations"]
-        );
-    }
 }
 
 macro_rules! cases {
     ($($name:ident.$extension:ident)*) => {
-        const FILES: &[&str] = &[$(concat!(stringify!($name), ".", stringify!($extension))),*];
+        pub const FILES: &[&str] = &[$(concat!(stringify!($name), ".", stringify!($extension))),*];
 
         $(#[test]
         fn $name() {
@@ -181,6 +216,7 @@ cases! {
     many_short_threads.c
     mmap_patched_by_a_stranger.c
     new_by_requested_size.cpp
+    new_in_a_plugin_by_requested_size.cpp
     new_replaced_by_the_program.cpp
     no_descriptors_left.c
     other_wrappers_still_run.c

@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_char, c_int};
 
 use memline_layout::BlindSpot;
 
-use super::mappings;
+use super::{late_operators, mappings};
 use crate::arch::{Call, Decision, Then, export_observer, return_address};
 use crate::loader::{self, Object, Real};
 use crate::{accelerators, process, stacks};
@@ -39,6 +39,7 @@ export_observer!(dlsym => before_dlsym);
 pub(super) fn notice_loads() {
     loader::notice_loads();
     accelerators::notice_libraries();
+    late_operators::notice_loads();
     stacks::notice_loads();
 }
 

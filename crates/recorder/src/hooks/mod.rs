@@ -5,6 +5,7 @@
 mod endings;
 mod exec;
 mod kills;
+mod late_operators;
 mod libraries;
 mod lifecycle;
 mod malloc;

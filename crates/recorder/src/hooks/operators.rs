@@ -81,12 +81,18 @@ extern "C" fn before_new(call: &mut ThrowingCall, form: Real) -> Decision {
     // With no C++ runtime, only a weak reference that was bound before the hook was withdrawn gets here.
     let alone = real == 0;
     if alone || (matches!(form, Real::New | Real::NewAligned) && !runtime.executable_has_malloc) {
-        let block = if form >= Real::NewAligned { allocate_aligned(size, alignment) } else { allocate(size) };
+        let block = allocate_as(form, size, alignment);
         if alone || !block.is_null() {
             return Decision(malloc::count(block, size, caller) as usize, Then::Return);
         }
     }
     Decision(real, Then::Jump)
+}
+
+/// Allocates as the runtime's `form` of `operator new` first tries to.
+#[inline(always)]
+pub(super) fn allocate_as(form: Real, size: usize, alignment: usize) -> Block {
+    if form >= Real::NewAligned { allocate_aligned(size, alignment) } else { allocate(size) }
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ mod unloading;
 pub use directory::notice_loads;
 pub use functions::Real;
 pub use list::{first_definition, for_each_new_object, is_adding, with_list_locked};
-pub use next::runtime;
+pub use next::{CXX_RUNTIMES, runtime};
 pub use object::{AddressRange, Object, executed_path};
 pub use patching::{rebind, redirect};
 pub use symbols::{Definition, LinkMap, SymbolTable, hook_address, link_maps, symbol_hash};

@@ -14,7 +14,8 @@ use super::{bootstrap, directory};
 use crate::arch::page_bytes;
 use crate::{sys, thread};
 
-const CXX_RUNTIMES: [&[u8]; 3] = [b"libstdc++.so", b"libc++.so", b"libc++abi.so"];
+/// How the names of the C++ runtimes' files begin.
+pub const CXX_RUNTIMES: [&[u8]; 3] = [b"libstdc++.so", b"libc++.so", b"libc++abi.so"];
 const C_RUNTIMES: [&[u8]; 3] = [b"libc.so", b"libpthread.so", b"libdl.so"];
 /// What a program that is linked with this library asks for.
 const SONAME: &CStr = c"libmemline.so";
