@@ -1,11 +1,13 @@
 //! The directory in which a run's processes make their live files.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use memline_layout::environment::Settings;
+use memline_layout::mounts::{TABLE_FILE, VIEW_LINK, View};
 use rustix::fs::{Access, StatFs};
+use rustix::io::Errno;
 
 use super::neighbours;
 use crate::Error;
@@ -45,7 +47,13 @@ impl LiveDirectory {
                 })
         };
         let candidates = [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into()];
-        candidates.into_iter().find(is_dependable).unwrap_or_else(std::env::temp_dir)
+        // A container with a read-only root has only a small `/dev/shm`.
+        let is_writable = |path: &&PathBuf| rustix::fs::access(*path, Access::WRITE_OK) != Err(Errno::ROFS);
+        let best = candidates
+            .iter()
+            .find(|path| is_dependable(path))
+            .or_else(|| candidates.iter().find(is_writable));
+        best.unwrap_or(&candidates[0]).clone()
     }
 
     /// Makes a new one under `parent`, and owns it. Its name tells the recorder its `settings`.
@@ -64,6 +72,8 @@ impl LiveDirectory {
             fs::set_permissions(&inner, Permissions::from_mode(modes[1]))?;
             let handle = File::open(&inner)?;
             handle.lock()?;
+            // Without this, only the files of a process with other mounts go unnamed.
+            let _ = describe_mounts(inner.path());
             let _ = outer.keep();
             Ok(Self { path: inner.keep(), handle })
         };
@@ -152,4 +162,18 @@ impl LiveDirectory {
         }
         self.remove_if_empty();
     }
+}
+
+/// Tells the processes in the live `directory` where this one's paths lead.
+fn describe_mounts(directory: &Path) -> std::io::Result<()> {
+    const PATH_FIELDS: usize = 5;
+    let (root, namespace) =
+        (fs::metadata("/")?, fs::metadata("/proc/self/ns/mnt").map_or(0, |status| status.ino()));
+    symlink(View { namespace, root: [root.dev(), root.ino()] }.to_string(), directory.join(VIEW_LINK))?;
+    // The later fields have the mounts' options, which may name users and servers.
+    let paths =
+        |line: &[u8]| line.split(|&byte| byte == b' ').take(PATH_FIELDS).collect::<Vec<_>>().join(&b' ');
+    let table: Vec<_> = fs::read("/proc/self/mountinfo")?.split(|&byte| byte == b'\n').map(paths).collect();
+    fs::write(directory.join(TABLE_FILE), table.join(&b'\n'))?;
+    fs::set_permissions(directory.join(TABLE_FILE), Permissions::from_mode(0o644))
 }

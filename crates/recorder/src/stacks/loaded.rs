@@ -3,6 +3,7 @@
 //! The list is the recorder's own, and is read without a lock. A forked child logs the one that it inherits: it may
 //! not take the loader's lock, and need not ask the kernel about any file again.
 
+use core::cell::LazyCell;
 use core::ffi::CStr;
 use core::fmt::Write;
 use core::ptr;
@@ -13,6 +14,7 @@ use memline_layout::{BlindSpot, ModuleFile, Record};
 use memline_unwind::extend_fingerprint;
 use rustix::fs::{self, CWD};
 
+use super::outer::Mounts;
 use crate::arch::page_bytes;
 use crate::loader::{self, Object};
 use crate::memory::Memory;
@@ -47,8 +49,8 @@ pub(super) fn find(identity: u64) -> Option<ModuleFile<'static>> {
     entries().find(|entry| entry.identity == identity).map(|entry| entry.file)
 }
 
-/// Lists `object`. Only for the recorder's own stack.
-pub(super) fn add(object: &Object, memory: &Memory) -> Option<ModuleFile<'static>> {
+/// Lists `object`, given the process's `mounts` if they are not those of `memline run`. Only for the recorder's own stack.
+pub(super) fn add(object: &Object, mounts: Option<&Mounts>, memory: &Memory) -> Option<ModuleFile<'static>> {
     let (identity, build_id) = (identity(object), object.build_id());
     let address = Some(object.code_range().start).filter(|&start| start != 0).unwrap_or(object.range().start);
     let mut buffer = [0; libc::PATH_MAX as usize];
@@ -57,7 +59,7 @@ pub(super) fn add(object: &Object, memory: &Memory) -> Option<ModuleFile<'static
     let status = build_id.is_empty().then(|| fs::stat(path).ok()).flatten();
     let file = ModuleFile {
         path: memory.keep_bytes(path.to_bytes())?,
-        outer_path: b"",
+        outer_path: mounts.and_then(|mounts| mounts.outer_path(path, identity, memory)).unwrap_or_default(),
         build_id: memory.keep_bytes(build_id)?,
         size_bytes: status.map_or(0, |status| status.st_size as u64),
         modified_ns: status.map_or(0, |status| status.st_mtime * 1_000_000_000 + status.st_mtime_nsec as i64),
@@ -98,8 +100,9 @@ pub fn notice_loads() {
 
 fn log_new(Slot { process, stacks, log, .. }: &mut Slot, objects: impl Iterator<Item = Object>) {
     stacks.on_own_stack(|| {
+        let mounts = LazyCell::new(Mounts::if_different);
         for object in objects.filter(|object| !object.is_vdso() && find(identity(object)).is_none()) {
-            match add(&object, process.memory) {
+            match add(&object, mounts.as_ref(), process.memory) {
                 Some(file) => _ = log.append(&Record::Loaded { file }),
                 None => process.file.mark(BlindSpot::OutOfMemory),
             }

@@ -4,6 +4,7 @@ mod branches;
 mod codes;
 mod loaded;
 mod modules;
+mod outer;
 mod own_stack;
 mod readable;
 

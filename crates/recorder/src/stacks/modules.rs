@@ -3,6 +3,7 @@
 use memline_layout::Record;
 
 use super::loaded;
+use super::outer::Mounts;
 use crate::arch::MIN_PAGE_BYTES;
 use crate::live::Log;
 use crate::loader::Object;
@@ -38,7 +39,8 @@ impl Modules {
             self.identities = larger;
         }
 
-        let file = loaded::find(identity).or_else(|| loaded::add(object, self.memory))?;
+        let file = loaded::find(identity)
+            .or_else(|| loaded::add(object, Mounts::if_different().as_ref(), self.memory))?;
         log.append(&Record::Module { file })?;
         self.identities[self.count] = identity;
         self.count += 1;
