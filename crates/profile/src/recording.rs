@@ -3,11 +3,14 @@
 //! A live file is removed only once its image is stored, so a profile that cannot be written loses
 //! nothing: [`read`](crate::read) finds the rest through the profile's link to the live directory.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::{Duration, Instant};
 
-use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress};
+use memline_layout::secrets;
+
+use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress, Users};
 use crate::observations::{Observations, Pending};
 use crate::store::{self, IMAGE, LIVE, NAMES, RUN};
 use crate::{Error, Image, Namer, Names, Run, Store};
@@ -57,7 +60,8 @@ impl<'a> Recording<'a> {
         }
         store.claim = None;
         live.link_to_profile(store.path());
-        Ok(Self::resume(store, live, true, run, namer))
+        store.ignore_in_git();
+        Ok(Self::resume(store, live, true, run.masked(), namer))
     }
 
     /// Takes up a run that is still going, or that was cut short. Only the owner of `live` changes anything.
@@ -122,17 +126,18 @@ impl<'a> Recording<'a> {
         [LIVE, RUN]
             .iter()
             .for_each(|extension| _ = fs::remove_file(self.store.file(&self.stem(), extension)));
-        let _ = fs::remove_dir(self.store.path());
+        self.store.remove_if_empty();
         self.live.discard();
     }
 
     /// Reads what is new in the live files. Each image that has ended is stored, and given to `take`.
-    /// With `all_ended` the caller vouches that no process is left.
+    /// With `all_ended` the caller vouches that no descendant is left.
     pub fn poll(&mut self, all_ended: bool, take: &mut dyn FnMut(&Image)) {
         if self.last_saved.elapsed() >= SAVE_INTERVAL {
             self.save_observations();
         }
         let names = self.live.names().map_err(|error| self.fail(error)).unwrap_or_default();
+        let users = LazyCell::new(Users::find);
         for name in names.into_iter().filter(|name| !self.handed_over.contains(name)).collect::<Vec<_>>() {
             let path = self.live.file(name);
             let mut followed = self.followed.remove(&name).unwrap_or_else(|| Followed {
@@ -145,7 +150,12 @@ impl<'a> Recording<'a> {
                 progress: Progress::Headless,
                 named_codes: 0,
             });
-            match followed.reader.advance(all_ended) {
+            // A process that is no descendant may have been given the variables, as by a terminal multiplexer.
+            let advanced = followed.reader.advance(false).and_then(|progress| {
+                let is_over = progress == Progress::Running && all_ended && !users.of(&self.live);
+                if is_over { followed.reader.advance(true) } else { Ok(progress) }
+            });
+            match advanced {
                 Ok(progress) => followed.progress = progress,
                 // The owner has stored it meanwhile.
                 Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && !self.is_owner => continue,
@@ -279,6 +289,16 @@ impl<'a> Recording<'a> {
 
     fn fail(&mut self, error: Error) {
         self.first_error.get_or_insert(error);
+    }
+}
+
+impl Run {
+    /// The run as it may be stored: with the credentials in its command masked.
+    pub fn masked(&self) -> Self {
+        let mut masked = Vec::new();
+        secrets::mask(&self.command.join(&0), |piece| masked.extend_from_slice(piece));
+        let command = masked.split(|&byte| byte == 0).take(self.command.len()).map(<[u8]>::to_vec).collect();
+        Self { command, ..self.clone() }
     }
 }
 

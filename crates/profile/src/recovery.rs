@@ -1,5 +1,6 @@
 //! Takes up the runs that have not finished their part of a profile: those still going, and those killed.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
@@ -10,6 +11,7 @@ use std::time::UNIX_EPOCH;
 
 use memline_binary::Locator;
 
+use crate::live::Users;
 use crate::store::{self, IMAGE, LIVE, NAMES, RUN};
 use crate::{Cgroup, Contents, Error, Gap, Image, Machine, Namer, Recording, Run, Status, Store};
 
@@ -29,6 +31,7 @@ pub(crate) fn resume_all(
     let here = Run::here(Vec::new());
     // The ranks of a machine run the same code, so they share a namer.
     let mut namer = namer_for(store, &stems, status)?;
+    let users = LazyCell::new(Users::find);
     for stem in stems {
         let Some(live) = store.live_directory(&stem) else { continue };
         // Another machine's locks may not be seen from here, so its processes would all look dead.
@@ -39,6 +42,8 @@ pub(crate) fn resume_all(
         if !is_in_sight || !path.exists() {
             continue;
         }
+        // This comes before the files are listed: whoever makes one later descends from a process that is found now.
+        let has_survivors = is_owner && users.of(&live);
         let mut recording = Recording::resume(store.clone(), live, is_owner, run, namer);
         if is_owner && recording.run.boot_id == here.boot_id {
             recording.observations().of_machine(count_last_kills);
@@ -47,7 +52,7 @@ pub(crate) fn resume_all(
         let has_died_whole = is_owner && recording.run.pid == 1;
         recording.poll(has_died_whole, take);
         let (run, error);
-        (run, namer, error) = recording.wind_up(false, take);
+        (run, namer, error) = recording.wind_up(has_survivors, take);
         // Its owner has finished it meanwhile, and knows more.
         if !is_owner && !path.exists() {
             continue;

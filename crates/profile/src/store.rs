@@ -29,6 +29,9 @@ pub(crate) const FIRST_GENERATION: u32 = 1;
 const GENERATION_MARK: char = '+';
 /// A file that is still being written.
 const PARTIAL: &str = "partial";
+/// Keeps the profile, which has command lines and paths, from being committed by accident.
+const IGNORE_FILE: &str = ".gitignore";
+const IGNORE_ALL: &str = "# Made by memline, and not meant to be committed.\n*\n";
 
 /// A directory that holds a profile.
 #[derive(Clone)]
@@ -179,9 +182,29 @@ impl Store {
         })
     }
 
+    /// Has Git ignore the directory, unless that has its own rules. Git will do without, so failure is no error.
+    pub(crate) fn ignore_in_git(&self) {
+        let path = self.path.join(IGNORE_FILE);
+        if File::create_new(&path).is_ok_and(|mut file| file.write_all(IGNORE_ALL.as_bytes()).is_err()) {
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    /// Removes the directory if it has nothing but what [`Store::ignore_in_git`] wrote.
+    pub(crate) fn remove_if_empty(&self) {
+        let path = self.path.join(IGNORE_FILE);
+        let is_ours = fs::read(&path).is_ok_and(|rules| rules == IGNORE_ALL.as_bytes());
+        if is_ours && self.file_names().is_ok_and(|names| names.is_empty()) {
+            let _ = fs::remove_file(path);
+        }
+        let _ = fs::remove_dir(&self.path);
+    }
+
+    /// The names in the directory, apart from Git's rules.
     pub(crate) fn file_names(&self) -> Result<Vec<String>, Error> {
         let entries = fs::read_dir(&self.path).map_err(Error::io("read", &self.path))?;
         let names = entries.map(|entry| entry.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+        let names = names.filter(|name| !name.as_ref().is_ok_and(|name| name == IGNORE_FILE));
         names.collect::<Result<_, _>>().map_err(Error::io("read", &self.path))
     }
 
@@ -277,7 +300,9 @@ impl Store {
         // The program may have removed the directory, as `git clean` does.
         let create = || {
             File::create(&partial).or_else(|_| {
-                let _ = fs::create_dir(&self.path);
+                if fs::create_dir(&self.path).is_ok() {
+                    self.ignore_in_git();
+                }
                 File::create(&partial)
             })
         };

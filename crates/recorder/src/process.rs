@@ -146,7 +146,7 @@ fn attach() {
         if !process.file.is_shared {
             return;
         }
-        command::log();
+        command::log(process.memory);
         environment::launcher_variables().for_each(|entry| _ = slot::log(&Record::Variable { entry }));
         threads::adopt_first(process, attempt > 1);
         stacks::log_loaded(attempt > 1);

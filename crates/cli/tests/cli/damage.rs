@@ -124,6 +124,7 @@ fn alter(path: &Path, rng: &mut Rng) {
 
 fn entries(folder: &Path) -> Vec<std::path::PathBuf> {
     let mut paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| !path.ends_with(".gitignore"));
     paths.sort();
     paths
 }

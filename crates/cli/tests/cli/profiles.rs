@@ -1,5 +1,7 @@
 //! The profile as a thing that is kept, copied and damaged.
 
+mod secrets;
+
 use crate::support::{Scratch, list, number, owner};
 
 #[test]

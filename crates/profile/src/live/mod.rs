@@ -12,12 +12,14 @@ mod reader;
 mod regions;
 mod rows;
 mod threads;
+mod users;
 mod view;
 
 pub use directory::{LiveDirectory, LiveName};
 pub use neighbours::Neighbours;
 pub(crate) use presence::oversees;
 pub(crate) use reader::{LiveReader, Progress};
+pub(crate) use users::Users;
 pub use view::{Head, LiveView};
 
 /// Part of a live file makes no sense.

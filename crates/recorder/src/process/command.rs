@@ -6,12 +6,15 @@
 
 use core::arch::asm;
 use core::cell::UnsafeCell;
-use core::sync::atomic::AtomicUsize;
+use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use memline_layout::Record;
+use memline_layout::{Record, secrets};
 
 use crate::arch::system_call;
+use crate::memory::Memory;
+use crate::pages::Pages;
 use crate::{loader, slot};
 
 /// The most that is kept of a command line.
@@ -24,6 +27,8 @@ unsafe impl Sync for Arguments {}
 
 static ARGUMENTS: Arguments = Arguments(UnsafeCell::new([0; _]));
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
+/// The arguments as they are logged, once the first image has masked them.
+static MASKED: AtomicPtr<&[u8]> = AtomicPtr::new(ptr::null_mut());
 
 /// The loader calls the resolver to fill this in. Nothing reads it.
 #[used]
@@ -47,10 +52,25 @@ extern "C" fn save() -> usize {
     0
 }
 
-/// Logs the command line, or without `/proc` the program's path.
-pub(super) fn log() -> Option<()> {
+/// Logs the command line with its credentials masked, or without `/proc` the program's path.
+pub(super) fn log(memory: &Memory) -> Option<()> {
+    // SAFETY: only memory that is kept for good is stored there.
+    let arguments = unsafe { MASKED.load(Relaxed).as_ref() }.or_else(|| mask(memory))?;
+    slot::log(&Record::Command { arguments })
+}
+
+fn mask(memory: &Memory) -> Option<&'static &'static [u8]> {
     // SAFETY: `save` has run.
     let saved = unsafe { &*ARGUMENTS.0.get() }.get(..LENGTH.load(Relaxed))?;
     let arguments = if saved.is_empty() { loader::executed_path().to_bytes() } else { saved };
-    slot::log(&Record::Command { arguments })
+    let (mut buffer, mut length) = (Pages::<u8>::new(2 * arguments.len())?, 0);
+    secrets::mask(arguments, |piece| {
+        if let Some(place) = buffer.get_mut(length..length + piece.len()) {
+            place.copy_from_slice(piece);
+            length += piece.len();
+        }
+    });
+    let masked = memory.keep(memory.keep_bytes(&buffer[..length])?)?;
+    MASKED.store(ptr::from_ref(masked).cast_mut(), Relaxed);
+    Some(masked)
 }

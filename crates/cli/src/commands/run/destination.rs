@@ -18,7 +18,7 @@ pub(super) fn take(
     membership: Option<&Membership>,
 ) -> Result<Store, Error> {
     let take = |path: &Path, overwrite| match membership {
-        Some(membership) => membership.job.admit(run, path, overwrite),
+        Some(membership) => membership.job.admit(&run.masked(), path, overwrite),
         None => Store::create(path, overwrite),
     };
     if let Some(path) = &arguments.output {
