@@ -41,6 +41,15 @@ pub fn extract() -> anyhow::Result<PathBuf> {
     Err(anyhow!("there is no place for memline's library ({})", reasons.join("; ")))
 }
 
+/// The recorder's path in a hidden folder beside `profile`. A container with a read-only root may have no other
+/// place that can be both written and run from.
+pub(super) fn extract_beside(profile: &Path) -> anyhow::Result<PathBuf> {
+    let directory = profile.with_file_name(format!(".memline-{}", rustix::process::geteuid().as_raw()));
+    let path = extract_to(&directory).with_context(|| directory.display().to_string())?;
+    fs::write(directory.join(".gitignore"), "*\n")?;
+    Ok(path)
+}
+
 fn extract_to(directory: &Path) -> anyhow::Result<PathBuf> {
     // The loader splits its list at spaces and colons, and expands dollar signs.
     let is_expressible =

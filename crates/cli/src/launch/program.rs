@@ -12,9 +12,10 @@ use std::process::Command;
 use anyhow::anyhow;
 use memline_layout::Obstacle;
 use memline_layout::environment::{DEFAULT_PATH, LIVE, PRELOAD};
-use memline_profile::Launch;
+use memline_profile::{Launch, LiveDirectory};
 use rustix::process::Pid;
 
+use super::library;
 use crate::console;
 use crate::os::{self, InheritedSignals};
 
@@ -49,6 +50,12 @@ impl<'a> Program<'a> {
 
     /// Arranges for `library` to be loaded and to write to `live`, unless that would harm the program.
     pub fn preload(mut self, library: anyhow::Result<PathBuf>, live: &Path) -> Self {
+        let library =
+            library.or_else(|error| match LiveDirectory::open(live).and_then(|live| live.profile()) {
+                Some(profile) => library::extract_beside(&profile)
+                    .map_err(|last| anyhow!("{error}, nor beside the profile ({last:#})")),
+                None => Err(error),
+            });
         match library {
             _ if self.obstacle.is_some_and(Obstacle::forbids_preload) => {}
             Ok(library) => {

@@ -15,7 +15,7 @@ fn a_static_child_is_listed_as_unseen_and_never_as_zero_bytes() {
         (&false.into(), &serde_json::json!({}))
     );
     let text = scratch.sh("memline report profile --command alone").stdout;
-    assert!(text.contains("not seen") && !text.contains("0 B"), "{text}");
+    assert!(text.contains("not seen") && !text.replace("memline adds 0 B", "").contains(" 0 B"), "{text}");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod dismissal;
 mod identity;
+#[cfg(target_arch = "x86_64")]
+mod newer_glibc;
 
 use crate::support::{Scratch, Session, eventually, kill};
 

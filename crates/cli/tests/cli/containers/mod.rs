@@ -1,3 +1,7 @@
 //! Containers and sandboxes.
 
 mod overlay;
+mod podman;
+mod sandboxes;
+mod seccomp;
+mod survivors;
