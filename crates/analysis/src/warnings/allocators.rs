@@ -125,7 +125,7 @@ fn of_runtime(runtime: Allocator, path: &str) -> Cause {
         _ => (Warning::ManagedRuntime, "the heap's figures"),
     };
     let text = format!(
-        "{{}}: the objects of {} are not in {unseen}; limit rss.peak, or give a limit on the heap the `module` of a native library",
+        "{{}}: the objects of {} are not in {unseen}; limit rss.peak in place of the heap, or scope the limit to a native library with `module`",
         runtime.name()
     );
     Cause { warning, text: text.into(), file: Some(path.to_owned()), hidden_bytes: None }
