@@ -27,7 +27,7 @@ pub(super) struct Summary {
     error: Option<Error>,
     is_readable: bool,
     /// Why the rank with the word cannot know this rank's budget.
-    budget_error: Option<Error>,
+    budget_error: Option<Box<Error>>,
     /// This run's place in a job.
     pub(super) rank: Option<Rank>,
 }
@@ -44,7 +44,7 @@ impl Summary {
         let run = &contents.runs[0];
         let (rank, is_readable) = (run.rank, store.has(run));
         // The program may have removed the profile since the budget was first stored.
-        let budget_error = budget::share(own_budget, store, rank).err();
+        let budget_error = budget::share(own_budget, store, rank).err().map(Box::new);
         let write = |analysis| text::summary(&analysis, console::columns(std::io::stderr()));
         let text = match rank {
             None => Some(write(merger.finish(&contents))),
