@@ -5,6 +5,7 @@
 //! close to the user's own build as the stack gets.
 
 use memline_profile::runtimes;
+pub(crate) use memline_profile::runtimes::is_runtime_module;
 use rustc_hash::FxHashMap;
 
 use crate::frames::file_name;
@@ -13,22 +14,6 @@ use crate::{Analysis, Api, CallTree, Cost, Frame, Kind, Site, StackId, Totals};
 /// A wrapper is only taken for one if at most this many of the program's frames lie inside it.
 const MAX_FRAMES_INSIDE_WRAPPER: usize = 2;
 
-const RUNTIME_MODULES: [&str; 13] = [
-    "libquadmath.so",
-    "ld-linux",
-    "libc.so",
-    "libm.so",
-    "libdl.so",
-    "libpthread.so",
-    "libgcc_s.so",
-    "libstdc++.so",
-    "libc++.so",
-    "libc++abi.so",
-    "libgfortran.so",
-    "libgomp.so",
-    "libomp.so",
-];
-const INSTALLED_MODULES: [&str; 4] = ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib"];
 const DEPENDENCY_SOURCES: [&str; 2] = ["/.cargo/registry/", "/.cargo/git/"];
 const WRAPPER_ENDINGS: [&str; 4] = ["alloc", "strdup", "strndup", "memdup"];
 const WRAPPER_WORDS: [&str; 8] =
@@ -47,27 +32,18 @@ enum Standing {
     Own,
 }
 
-/// Whether the file called `name` is part of a language's runtime, whose frames reports fold away.
-pub(crate) fn is_runtime_module(name: &str) -> bool {
-    RUNTIME_MODULES.iter().any(|start| name.starts_with(start))
-}
-
 fn standing(frame: &Frame) -> Standing {
     let source_has =
         |parts: &[&str]| frame.file.is_some_and(|file| parts.iter().any(|part| file.contains(part)));
-    // A Rust method is written `<Type as Trait>::name`.
-    let function = frame.function.map(|function| function.trim_start_matches(['<', '&']));
+    let function = frame.function;
     if is_runtime_module(frame.module())
         || source_has(&runtimes::SOURCES)
-        || function
-            .is_some_and(|function| runtimes::FUNCTIONS.iter().any(|start| function.starts_with(start)))
+        || function.is_some_and(runtimes::is_runtime_function)
     {
         Standing::Runtime
     } else if function.is_none() {
         Standing::Nameless
-    } else if INSTALLED_MODULES.iter().any(|start| frame.module_path.starts_with(start))
-        || source_has(&DEPENDENCY_SOURCES)
-    {
+    } else if runtimes::is_installed(frame.module_path) || source_has(&DEPENDENCY_SOURCES) {
         Standing::Installed
     } else {
         Standing::Own

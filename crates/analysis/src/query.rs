@@ -85,7 +85,9 @@ impl Patterns {
     /// Whether a pattern matches the function of `frame`, in any of its spellings.
     pub fn matches_function(&self, frame: &Frame) -> bool {
         let name = frame.function.filter(|_| !self.is_empty());
+        // A glob is for the names that reports show.
         name.into_iter().flat_map(spelling::all).any(|name| self.matches(&name))
+            || frame.aliases.iter().any(|alias| self.texts.contains(alias))
     }
 }
 
@@ -161,7 +163,7 @@ mod tests {
     #[test]
     fn a_function_goes_by_what_reports_show_and_by_what_its_source_says() {
         let function = Some("(anonymous namespace)::make<double>(int)");
-        let frame = Frame { function, file: None, line: None, module_path: "", offset: 0, inlined: false };
+        let frame = Frame { function, ..Frame::default() };
         let names = ["make", "make<double>", "(anonymous namespace)::make<double>", "make<int>", "mak"];
         assert_eq!(
             names.map(|name| pattern(name).matches_function(&frame)),

@@ -20,10 +20,11 @@ const CLONE_MARKS: &[&str] = &[
 const CPP_RECURSION_LIMIT: u32 = 256;
 
 /// Fortran's decorations are also valid C names, so undoing them depends on the language.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Language {
     Fortran,
     Other,
+    #[default]
     Unknown,
 }
 
@@ -70,8 +71,19 @@ fn rust(name: &str) -> Option<String> {
 }
 
 fn cpp(name: &str) -> Option<String> {
+    cpp_with(name, DemangleOptions::new().no_return_type())
+}
+
+/// The return type that other tools write before `shown`, the name of `raw`. Only a template's name has one.
+pub(crate) fn return_type(raw: &str, shown: &str) -> Option<String> {
+    let is_template = raw.starts_with("_Z") && shown.contains(">(");
+    let whole = is_template.then(|| cpp_with(without_clone_suffixes(raw), DemangleOptions::new()))??;
+    Some(whole.strip_suffix(shown)?.trim_end().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn cpp_with(name: &str, print: DemangleOptions) -> Option<String> {
     let parse = ParseOptions::default().recursion_limit(CPP_RECURSION_LIMIT);
-    let print = DemangleOptions::new().no_return_type().recursion_limit(CPP_RECURSION_LIMIT);
+    let print = print.recursion_limit(CPP_RECURSION_LIMIT);
     cpp_demangle::Symbol::new_with_options(name, &parse).ok()?.demangle_with_options(&print).ok()
 }
 

@@ -1,6 +1,7 @@
 //! ELF and DWARF: finds the debug information of a module and names its addresses.
 //!
 //! A [`Locator`] turns a [`ModuleIdentity`] into [`Symbols`], which turn addresses into [`Frame`]s.
+//! [`Calls`] says where its calls and jumps lead.
 //! Every file is checked against the identity first, because a wrong name is worse than none.
 
 #![deny(unsafe_code)]
@@ -22,6 +23,7 @@ mod symbol_table;
 mod symbols;
 
 pub use allocators::*;
+pub use frames::calls::{Callee, Calls, DynamicSymbols, Exits, Jump};
 pub use identity::{FileStamp, ModuleIdentity, OpenError};
 pub use locator::Locator;
-pub use symbols::{Detail, Frame, Symbols};
+pub use symbols::{Called, Detail, Frame, Location, OtherNames, Symbols};

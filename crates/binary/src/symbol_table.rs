@@ -1,8 +1,12 @@
 //! Finds the function symbols that cover an address, and ranks their aliases.
 
+use std::cell::OnceCell;
+use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 
 use object::{Object, ObjectSymbol, SymbolIndex, SymbolKind};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::elf::Elf;
 use crate::notes::Notes;
@@ -11,6 +15,8 @@ pub(crate) struct SymbolTable {
     sources: Vec<Source>,
     /// Sorted by start.
     entries: Vec<Entry>,
+    /// Places in `entries`, by the hash of the name. Few modules need it.
+    by_name: OnceCell<FxHashMap<u64, usize>>,
 }
 
 enum Source {
@@ -58,12 +64,28 @@ impl SymbolTable {
             reach_svma = reach_svma.max(entry.end_svma);
             entry.reach_svma = reach_svma;
         }
-        Self { sources, entries }
+        Self { sources, entries, by_name: OnceCell::new() }
     }
 
     /// Whether functions that are not exported have names too.
     pub fn is_full(&self) -> bool {
         matches!(self.sources.first(), Some(Source::Symtab(_)))
+    }
+
+    /// The module itself, or its debug file if that is all there is.
+    pub fn module(&self) -> Option<&Elf> {
+        self.sources.last().map(|(Source::Symtab(file) | Source::Dynsym(file))| &**file)
+    }
+
+    /// The code of a function whose symbol is `name`.
+    pub fn code_of(&self, name: &str) -> Option<Range<u64>> {
+        let name_of = |entry: &Entry| self.sources[entry.source as usize].symbol(entry.index)?.name().ok();
+        let by_name = self.by_name.get_or_init(|| {
+            let hashed = |(index, entry)| Some((FxBuildHasher.hash_one(name_of(entry)?), index));
+            self.entries.iter().enumerate().filter_map(hashed).collect()
+        });
+        let entry = &self.entries[*by_name.get(&FxBuildHasher.hash_one(name))?];
+        (name_of(entry) == Some(name)).then_some(entry.start_svma..entry.end_svma)
     }
 
     /// The raw names of the innermost function around `svma`, without versions, the most public first.

@@ -17,6 +17,11 @@ impl Name {
         &self.0.texts()[0]
     }
 
+    /// Whether it can stand for several names.
+    pub(crate) fn is_glob(&self) -> bool {
+        self.text().contains(['*', '?', '[', '{'])
+    }
+
     pub(crate) fn matches(&self, name: &str) -> bool {
         self.0.matches(name)
     }

@@ -6,46 +6,122 @@ pub const LOCALES: &str = "locales and character sets";
 pub const RUST: &str = "the Rust runtime";
 /// What the C library keeps, if it has no better description.
 pub const C_STATE: &str = "the C library's own state";
+/// What streams keep.
+pub const STREAMS: &str = "stream buffers";
 /// How the names of OpenMP's libraries start. They keep a pool of threads.
 pub const OPENMP_MODULES: [&str; 3] = ["libgomp.so", "libomp.so", "libiomp5.so"];
 /// The functions of those libraries that hand their block to the program.
 pub const OPENMP_ALLOCATORS: [&str; 3] = ["^omp_*alloc$", "^GOMP_alloc$", "^kmp*_alloc$"];
+/// The functions of the C library that allocate a `FILE`, without their leading underscores.
+const STREAM_OPENERS: [&str; 6] = ["fopen", "fdopen", "popen", "tmpfile", "fmemopen", "setmntent"];
 
-/// What is kept, and the functions that allocate it, without their leading underscores.
+/// How much of what a function allocates is kept once. The same stack can also hold what the program has lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// All of it.
+    All,
+    /// All that a site holds, if that is at most this many blocks.
+    Blocks(u64),
+    /// All that a site holds, if that is at most this many bytes.
+    Bytes(u64),
+    /// The table of thread-local storage, unless its thread has ended and was never joined.
+    ThreadTable,
+    /// Another block that each thread has.
+    PerThread,
+    /// The environment, less the values that have been replaced or removed.
+    Environment,
+    /// The buffers of the standard streams.
+    StandardBuffers,
+}
+
+/// A built-in suppression.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// What is kept, as reports say it.
+    pub what: &'static str,
+    /// How much of it.
+    pub extent: Extent,
+}
+
+impl Rule {
+    /// The rule that covers all of `what`.
+    pub const fn all(what: &'static str) -> Self {
+        Self { what, extent: Extent::All }
+    }
+}
+
+/// What is kept, and the functions that allocate it, without their leading underscores. The first match counts.
 #[rustfmt::skip]
-const KEEPERS: [(&str, &[&str]); 7] = [
-    ("stream buffers", &[
+const KEEPERS: [(&str, Extent, &[&str]); 14] = [
+    (STREAMS, Extent::StandardBuffers, &["^IO_file_doallocate$"]),
+    (STREAMS, Extent::All, &[
         "^IO_*doalloc", "^IO_*pbackfail$", "^std::ios_base::sync_with_stdio", "^std::ios_base::Init",
-        "^std::ios_base::_M_grow_words",
     ]),
-    (LOCALES, &[
+    // There are eight standard streams.
+    (STREAMS, Extent::Blocks(8), &["^std::ios_base::_M_grow_words"]),
+    (LOCALES, Extent::All, &[
         "^setlocale$", "^nl_", "gettext$", "textdomain", "^wcsmbs_", "fwide$", "wprintf", "wscanf", "^mb*towc",
-        "^wc*tomb", "^btowc$", "^wctob$", "^mblen$", "^mbrlen$", "getwc", "putwc", "^fgetws", "^fputws", "^std::locale::",
-        "^std::__*punct_cache<", "^std::__use_cache<", "^std::num_put<", "^std::num_get<",
+        "^wc*tomb", "^btowc$", "^wctob$", "^mblen$", "^mbrlen$", "getwc", "putwc", "^fgetws", "^fputws",
     ]),
-    ("time zones", &["^tz", "^localtime", "^gmtime", "^mktime", "^timegm$", "^ctime", "^strftime", "^wcsftime"]),
-    ("name services", &[
+    // One locale has a name for each of twelve categories.
+    (LOCALES, Extent::Blocks(12), &[
+        "^std::locale::", "^std::__*punct_cache<", "^std::__use_cache<", "^std::num_put<", "^std::num_get<",
+    ]),
+    ("time zones", Extent::All, &[
+        "^tz", "^localtime", "^gmtime", "^mktime", "^timegm$", "^ctime", "^strftime", "^wcsftime",
+    ]),
+    ("name services", Extent::All, &[
         "^nss_", "^resolv_", "^res_*init$", "^check_pf$", "^getpw", "^getgr", "^getsp", "^gethostby", "^getservby",
         "^getprotoby", "^getlogin",
     ]),
-    (C_STATE, &[
-        "^setenv$", "^putenv$", "^add_to_environ$", "^strerror", "^strsignal$", "^perror$", "^dlerror", "^dlopen",
-        "^dlsym", "^dlvsym", "^dlclose", "^register_atfork$", "^cxa_*exit", "^on_exit$", "^pthread_setspecific$",
-        "^ttyname$", "^getmntent$", "^aio_", "^register_printf_", "^new_exitfn$", "^fcvt$", "^qfcvt$",
+    (C_STATE, Extent::Environment, &["^setenv$", "^putenv$", "^add_to_environ$"]),
+    // This is room for over a hundred handlers, all registered by one call.
+    (C_STATE, Extent::Bytes(4608), &["^register_atfork$", "^cxa_at*exit", "^on_exit$", "^new_exitfn$"]),
+    (C_STATE, Extent::All, &[
+        "^strerror", "^strsignal$", "^perror$", "^dlerror", "^dlopen", "^dlsym", "^dlvsym", "^dlclose",
+        "^cxa_thread_atexit", "^pthread_setspecific$", "^ttyname$", "^getmntent$", "^aio_", "^register_printf_",
+        "^fcvt$", "^qfcvt$",
     ]),
-    ("the Fortran runtime", &["^gfortran_*random_", "^gfortran_st_", "^gfortran_transfer_", "^gfortran_set_"]),
-    (RUST, &[
+    ("the Fortran runtime", Extent::All, &["^gfortran_*random_", "^gfortran_set_"]),
+    // Units are closed at exit. A program that ends with `_exit` is left with the few that it was using.
+    ("the Fortran runtime", Extent::Blocks(8), &["^gfortran_st_", "^gfortran_transfer_"]),
+    (RUST, Extent::PerThread, &["^std::thread::*spawn_unchecked"]),
+    (RUST, Extent::All, &[
         "^std::io::stdio::stdin", "^std::io::stdio::stdout", "^std::rt::init", "^std::rt::lang_start_internal",
         "^std::sys::*stack_overflow::", "^std::thread::current", "^std::sync::mpmc::context::Context*::new",
-        "^std::sys::thread_local::destructors::", "^std::thread::*spawn_unchecked",
+        "^std::sys::thread_local::destructors::",
     ]),
 ];
 
-/// What is kept in the blocks that a runtime allocates inside its function `name`, if it does not hand them over.
-pub fn by_function(name: &str) -> Option<&'static str> {
+/// The rule for the blocks that a runtime allocates inside its function `name`, if it does not hand them over.
+pub fn by_function(name: &str) -> Option<Rule> {
     let name = name.trim_start_matches('_');
-    let is_named = |patterns: &[&str]| patterns.iter().any(|pattern| matches(pattern, name));
-    KEEPERS.iter().find(|(_, patterns)| is_named(patterns)).map(|&(what, _)| what)
+    // The C library's names must not match part of a template's arguments.
+    let is_named = |pattern: &&str| pattern.contains("::") == name.contains("::") && matches(pattern, name);
+    KEEPERS
+        .iter()
+        .find(|(.., patterns)| patterns.iter().any(is_named))
+        .map(|&(what, extent, _)| Rule { what, extent })
+}
+
+/// Whether the C library's function `name` starts a thread.
+pub fn starts_thread(name: &str) -> bool {
+    matches!(name.trim_start_matches('_'), "pthread_create" | "pthread_create_2_1" | "dl_allocate_tls")
+}
+
+/// Whether the C library's function `name` allocates a `FILE`.
+pub fn opens_stream(name: &str) -> bool {
+    STREAM_OPENERS.iter().any(|opener| name.contains(opener))
+}
+
+/// Whether the C library's function `name` adds a node to a search tree. `setenv` has one for each value.
+pub fn adds_tree_node(name: &str) -> bool {
+    name.trim_start_matches('_') == "tsearch"
+}
+
+/// The part of `bytes`, which are in `blocks` blocks, that falls to `some` of those.
+pub fn share(bytes: u64, some: u64, blocks: u64) -> u64 {
+    if some >= blocks { bytes } else { (u128::from(bytes) * u128::from(some) / u128::from(blocks)) as u64 }
 }
 
 /// Whether a block shows that a call into a hidden function of the C library keeps all that it leaves.

@@ -3,15 +3,68 @@
 /// Parts of the paths of their source files.
 pub const SOURCES: [&str; 5] = ["/usr/include/", "/include/c++/", "/rustc/", "/rust/deps/", "/rustlib/src/"];
 /// How their functions' names begin.
-pub const FUNCTIONS: [&str; 10] = [
-    "std::",
-    "core::",
-    "alloc::",
-    "hashbrown::",
-    "__gnu_cxx::",
-    "__rust",
-    "__rdl_",
-    "__cxa_",
-    "_start",
-    "operator new",
+const FUNCTIONS: [&str; 6] = ["std::", "__gnu_cxx::", "__rust", "__rdl_", "__cxa_", "operator new"];
+/// The crates below Rust's `std`. These are also likely names for a program's own namespaces and modules.
+const RUST_CRATES: [&str; 3] = ["core::", "alloc::", "hashbrown::"];
+
+/// How the names of their libraries start.
+const MODULES: [&str; 13] = [
+    "libquadmath.so",
+    "ld-linux",
+    "libc.so",
+    "libm.so",
+    "libdl.so",
+    "libpthread.so",
+    "libgcc_s.so",
+    "libstdc++.so",
+    "libc++.so",
+    "libc++abi.so",
+    "libgfortran.so",
+    "libgomp.so",
+    "libomp.so",
 ];
+/// How the paths of a distribution's programs and libraries start.
+const INSTALLED: [&str; 4] = ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib"];
+
+/// Whether the file called `name` is part of a language's runtime.
+pub fn is_runtime_module(name: &str) -> bool {
+    MODULES.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether the file at `path` is a distribution's, and so no part of the user's build.
+pub fn is_installed(path: &str) -> bool {
+    INSTALLED.iter().any(|start| path.starts_with(start))
+}
+
+/// Whether the demangled `name` is that of a runtime's function.
+pub fn is_runtime_function(name: &str) -> bool {
+    // A Rust method is written `<Type as Trait>::name`.
+    let name = name.trim_start_matches(['<', '&']);
+    // A C++ name ends with its parameters, and a Fortran procedure has no scope but its module.
+    let has_parameters = name.rfind(')').is_some_and(|close| !name[close..].contains([':', '>', '}']));
+    let is_rusts = |path: &str| path.contains("::") && !has_parameters;
+    name == "_start"
+        || FUNCTIONS.iter().any(|start| name.starts_with(start))
+        || RUST_CRATES.iter().any(|start| name.strip_prefix(start).is_some_and(is_rusts))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_runtime_function;
+
+    #[test]
+    fn only_rusts_crates_are_the_runtimes_among_the_namespaces_of_their_names() {
+        for name in [
+            "core::ptr::drop_in_place<(u8, u8)>",
+            "<alloc::vec::Vec<T> as core::clone::Clone>::clone",
+            "hashbrown::raw::RawTable<T,A>::reserve_rehash::{{closure}}",
+            "std::vector<int>::resize(unsigned long)",
+            "_start",
+        ] {
+            assert!(is_runtime_function(name), "{name}");
+        }
+        for name in ["core::load()", "alloc::Pool::grow(int) const", "core::refine", "_start_server"] {
+            assert!(!is_runtime_function(name), "{name}");
+        }
+    }
+}

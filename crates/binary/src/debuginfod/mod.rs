@@ -55,8 +55,9 @@ impl Debuginfod {
     /// `None` unless the user has named a server.
     pub fn configured_by(variable: Variables) -> Option<Self> {
         let urls = variable("DEBUGINFOD_URLS")?.into_string().ok()?;
-        let servers: Vec<_> =
-            urls.split_whitespace().map(|url| url.trim_end_matches('/').to_owned()).collect();
+        // elfutils takes words such as `ima:enforcing` as the policy on signatures for the servers that follow.
+        let urls = urls.split_whitespace().filter(|word| !word.starts_with("ima:"));
+        let servers: Vec<_> = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
         let number = |name| variable(name)?.to_str()?.trim().parse::<i64>().ok();
         // Zero and negative numbers mean no limit. The cap keeps deadlines from overflowing.
         let positive = |number: i64| u64::try_from(number).ok().filter(|&number| number > 0);

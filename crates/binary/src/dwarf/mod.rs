@@ -1,16 +1,20 @@
 //! Reads files, lines and inlined calls from a module's DWARF.
 
 mod contexts;
+mod definitions;
 mod sections;
 mod split;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, UnitOffset, UnitRef};
+use rustc_hash::FxHashMap;
 
 use self::contexts::Contexts;
+pub(crate) use self::definitions::Definitions;
 use self::sections::{Slice, Storage};
 use self::split::SplitDwarf;
 use crate::demangle::Language;
@@ -19,7 +23,7 @@ use crate::notes::Notes;
 use crate::search_path::SearchPath;
 
 /// The linker name that Fortran compilers give to every main program.
-const FORTRAN_MAIN: &str = "MAIN__";
+pub(crate) const FORTRAN_MAIN: &str = "MAIN__";
 
 /// The checked files that hold a module's DWARF, and what is needed to find its split parts.
 pub(crate) struct DwarfFiles {
@@ -35,6 +39,8 @@ pub(crate) struct RawFrame {
     pub name: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// Its function's entry in the unit.
+    pub entry: Option<UnitOffset>,
 }
 
 struct Owner {
@@ -45,6 +51,8 @@ struct Owner {
 struct Lookup<'a> {
     contexts: Contexts<'a>,
     split: SplitDwarf<'a>,
+    /// By the address of the parsed unit, which never moves.
+    definitions: RefCell<FxHashMap<usize, Arc<Definitions>>>,
 }
 
 self_cell::self_cell!(
@@ -67,6 +75,7 @@ impl DebugInfo {
                 Ok::<_, SectionError>(Lookup {
                     contexts: Contexts::new(dwarf)?,
                     split: SplitDwarf::default(),
+                    definitions: RefCell::default(),
                 })
             });
         loaded.inspect_err(|error| notes.damaged(&path, error)).ok()
@@ -84,6 +93,18 @@ impl DebugInfo {
                     (Vec::new(), Language::Unknown)
                 },
             )
+        })
+    }
+
+    /// The functions and calls of the unit that covers `svma`. Damage is reported by [`DebugInfo::frames_at`].
+    pub fn definitions_around(&self, svma: u64, notes: &Notes) -> Option<Arc<Definitions>> {
+        let svma = svma.min(u64::MAX - 1);
+        self.with_dependent(|owner, lookup| {
+            let query = Query { owner, split: &lookup.split, notes };
+            let unit = query.complete(lookup.contexts.covering(svma).ok()?.find_dwarf_and_unit(svma))?;
+            let mut known = lookup.definitions.borrow_mut();
+            let read = || Arc::new(Definitions::read(unit).unwrap_or_default());
+            Some(known.entry(std::ptr::from_ref(unit.unit).addr()).or_insert_with(read).clone())
         })
     }
 }
@@ -111,6 +132,7 @@ impl<'a> Query<'a, '_> {
                 name: name.filter(|name| !name.is_empty()),
                 file: file.map(tidy_path).filter(|file| !file.is_empty()),
                 line: line.filter(|&line| line != 0),
+                entry: frame.dw_die_offset,
             });
         }
         if entry.and_then(|(unit, at)| start_of(unit, at)) == Some(0) {

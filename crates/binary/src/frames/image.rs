@@ -148,6 +148,11 @@ impl<'a> Image<'a> {
         self.slots.get(&address).copied().or_else(stored)
     }
 
+    /// The addresses in this file that the loader writes to its pointers.
+    pub fn relocated_addresses(&self) -> impl Iterator<Item = u64> {
+        self.slots.values().filter_map(|slot| if let Slot::Address(to) = slot { Some(*to) } else { None })
+    }
+
     pub fn symbols_at(&self, address: u64) -> &[Symbol<'a>] {
         let from = &self.symbols[self.symbols.partition_point(|symbol| symbol.address < address)..];
         &from[..from.partition_point(|symbol| symbol.address == address)]

@@ -14,6 +14,7 @@ mod admission;
 mod analysis;
 mod assumptions;
 mod body;
+pub(crate) mod calls;
 mod code;
 mod convention;
 mod error;

@@ -68,7 +68,7 @@ pub(super) fn read(file: &Elf, vendor: gimli::Vendor) -> Result<Vec<Described>, 
 /// gimli refuses two letters in a common entry's augmentation: `B`, for return addresses signed with the
 /// second key, and `G`, for tagged stacks. Like `S` they have no data, so this writes that in their place.
 /// Returns the offsets of the entries that it changed.
-fn disguise_arm_flags(bytes: &mut Cow<[u8]>) -> BTreeSet<usize> {
+pub(super) fn disguise_arm_flags(bytes: &mut Cow<[u8]>) -> BTreeSet<usize> {
     /// A length, an id that is 0 in a common entry, and a version.
     const HEADER_BYTES: usize = 9;
     let (mut changed, mut entry) = (BTreeSet::new(), 0);

@@ -1,6 +1,6 @@
 //! Modules of an aarch64 program, read on whatever the host is.
 
-use memline_binary::{Frame, allocator_symbols};
+use memline_binary::{Callee, Calls, Frame, allocator_symbols};
 
 use crate::workshop::{Workshop, frame};
 
@@ -48,4 +48,26 @@ fn allocators_are_listed() {
     let found = allocator_symbols(&library("", "allocators.c").identify("lib.so"));
     assert_eq!(found.imported, ["__libc_malloc", "mallocx", "mi_free"]);
     assert_eq!(found.defined, ["_rjem_malloc", "mi_malloc_aligned"]);
+}
+
+#[test]
+fn tail_calls_are_told_from_calls_and_switches() {
+    let shop = library("-O2 -mbranch-protection=standard", "jumps.c");
+    let address = |name: &str| hex(&shop.sh(&format!("llvm-nm lib.so | sed -n 's/ [tT] {name}$//p'")));
+    let mut calls = Calls::open(&shop.path("lib.so")).unwrap();
+    let mut exits = |name| {
+        let mut targets: Vec<_> =
+            calls.exits(address(name)).jumps.iter().map(|jump| jump.to.clone()).collect();
+        targets.dedup();
+        targets
+    };
+    assert_eq!(exits("to_local"), [Callee::Local(address("local"))]);
+    assert_eq!(exits("to_import"), [Callee::Import("imported".into())]);
+    assert_eq!(exits("to_pointer"), [Callee::Pointer]);
+    assert_eq!([exits("switches"), exits("calls")], [[], []]);
+
+    let call = hex(&shop.sh(r"llvm-objdump --disassemble-symbols=calls lib.so | sed -n 's/:.*\sbl\s.*//p'"));
+    assert_eq!(calls.callee_at(call + 3), Callee::Import("imported".into()));
+    assert_eq!(calls.jumping_to(&Callee::Local(address("local"))), [address("to_local")]);
+    assert_eq!(["local", "callback"].map(|name| calls.is_address_taken(address(name))), [false, true]);
 }

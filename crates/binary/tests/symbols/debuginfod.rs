@@ -83,6 +83,20 @@ fn servers_are_tried_in_order_and_the_download_is_cached() {
 }
 
 #[test]
+fn the_words_of_a_signature_policy_are_no_servers() {
+    let shop = Workshop::new();
+    let program = shop.build_stripped();
+    let server = Server::sending(&shop, "app.debug");
+    for (urls, detail) in [
+        ("ima:enforcing ima:ignore".to_owned(), Detail::ExportsOnly),
+        (format!("ima:enforcing {}/ ima:ignore ", server.url), Detail::Lines),
+    ] {
+        let symbols = open(&shop, &program, &urls, &[]);
+        assert_eq!((symbols.detail(), symbols.notes()), (detail, vec![]));
+    }
+}
+
+#[test]
 fn a_miss_is_remembered_for_ten_minutes() {
     let shop = Workshop::new();
     let program = shop.build_stripped();

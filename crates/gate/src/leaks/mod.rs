@@ -1,5 +1,6 @@
 //! Decides which of the blocks that were left at exit are leaks.
 
+mod excess;
 mod patterns;
 mod runtimes;
 
@@ -7,10 +8,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use memline_analysis::{Analysis, Ending, Kind};
+use memline_analysis::{Analysis, Ending, Kind, Presence, Site};
 use memline_input::{Document, Mistake};
+use memline_layout::kept;
 
-use self::patterns::Pattern;
+use self::excess::Left;
+use self::patterns::{Matches, Pattern};
 use self::runtimes::Runtimes;
 
 /// What is no leak, though it is left at exit.
@@ -42,6 +45,14 @@ pub(crate) struct Settlement {
     pub(crate) suppressed: Vec<Suppressed>,
     /// The `FILE:LINE` of the user's patterns that matched nothing.
     pub(crate) unused: Vec<String>,
+    matches: Matches,
+}
+
+impl Settlement {
+    /// Why a pattern of the user's may cover `site`, though its stack does not prove that.
+    pub(crate) fn possible_suppression(&self, site: &Site) -> Option<Presence> {
+        Some(self.matches.presence(site.stack)).filter(|&presence| presence != Presence::Absent)
+    }
 }
 
 impl Suppressions {
@@ -75,7 +86,7 @@ impl Suppressions {
             text if text.contains(" #") => {
                 return Err(file.mistake(span, "a comment needs a line of its own"));
             }
-            text => self.patterns.push(Pattern { text: text.to_owned(), origin: file.place(span) }),
+            text => self.patterns.push(Pattern::new(text, file.place(span))),
         }
         Ok(())
     }
@@ -83,33 +94,48 @@ impl Suppressions {
     /// Clears the live bytes of the processes' sites that are suppressed, and of images that ended in an exec.
     pub(crate) fn settle(&self, analysis: &mut Analysis) -> Settlement {
         let Analysis { processes, stacks, .. } = analysis;
-        let first_match = |code| {
-            self.patterns
-                .iter()
-                .position(|pattern| stacks.frames_at(code).any(|frame| pattern.matches(&frame)))
-        };
-        let by_code: Vec<_> = (0..stacks.code_count()).map(first_match).collect();
+        let matches = Matches::new(&self.patterns, stacks);
         let mut runtimes = Runtimes::new(stacks);
         let mut sums = BTreeMap::<_, (u64, u64)>::new();
         for process in processes {
-            let is_gone = process.ending == Ending::Exec;
-            let live = process.sites.iter().filter(|site| site.totals.live_bytes != 0);
-            runtimes.survey(live.map(|site| site.stack));
-            for site in process.sites.iter_mut().filter(|site| site.totals.live_bytes != 0) {
-                if !is_gone {
-                    let builtin = runtimes.keeper(site.stack).filter(|_| !self.without_builtin);
-                    let own = || {
-                        let codes = (!self.patterns.is_empty()).then(|| stacks.codes(site.stack))?;
-                        let pattern =
-                            &self.patterns[codes.filter_map(|code| by_code[code as usize]).min()?];
-                        Some((pattern.text.as_str(), Some(&pattern.origin)))
+            let live = process.sites.iter_mut().filter(|site| site.totals.live_bytes != 0);
+            if process.ending == Ending::Exec {
+                live.for_each(|site| (site.totals.live_bytes, site.totals.live_blocks) = (0, 0));
+                continue;
+            }
+            let live: Vec<_> = live.collect();
+            runtimes.survey(live.iter().map(|site| site.stack));
+            let mut sites: Vec<_> = (live.into_iter())
+                .map(|site| Left {
+                    rule: runtimes.keeper(site.stack).filter(|_| !self.without_builtin),
+                    pattern: matches.certain(site.stack, stacks),
+                    excess_blocks: 0,
+                    site,
+                })
+                .collect();
+            excess::find(&mut sites, process.census, stacks);
+            for Left { site, rule, pattern, excess_blocks } in sites {
+                // Credits `rule` with all but `blocks` of the site's blocks.
+                let mut suppress = |rule, blocks: u64| {
+                    let totals = &mut site.totals;
+                    let bytes = if blocks == 0 {
+                        0
+                    } else {
+                        kept::share(totals.live_bytes, blocks, totals.live_blocks)
                     };
-                    let Some(rule) = builtin.map(|rule| (rule, None)).or_else(own) else { continue };
-                    let (bytes, blocks) = sums.entry((rule, site.kind)).or_default();
-                    *bytes = bytes.saturating_add(site.totals.live_bytes);
-                    *blocks = blocks.saturating_add(site.totals.live_blocks);
+                    if bytes != totals.live_bytes {
+                        let sum = sums.entry((rule, site.kind)).or_default();
+                        sum.0 = sum.0.saturating_add(totals.live_bytes - bytes);
+                        sum.1 = sum.1.saturating_add(totals.live_blocks.saturating_sub(blocks));
+                        (totals.live_bytes, totals.live_blocks) = (bytes, blocks);
+                    }
+                };
+                if let Some(rule) = rule {
+                    suppress((rule.what, None), excess_blocks);
                 }
-                (site.totals.live_bytes, site.totals.live_blocks) = (0, 0);
+                if let Some(pattern) = pattern.map(|number| &self.patterns[number]) {
+                    suppress((pattern.text.as_str(), Some(&pattern.origin)), 0);
+                }
             }
         }
         let mut suppressed: Vec<_> = (sums.into_iter())
@@ -124,6 +150,6 @@ impl Suppressions {
         suppressed.sort_by_key(|entry| (entry.origin.is_none(), Reverse(entry.bytes)));
         let is_unused = |pattern: &&Pattern| !suppressed.iter().any(|entry| entry.rule == pattern.text);
         let unused = self.patterns.iter().filter(is_unused).map(|pattern| pattern.origin.clone()).collect();
-        Settlement { suppressed, unused }
+        Settlement { suppressed, unused, matches }
     }
 }

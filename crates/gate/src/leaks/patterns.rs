@@ -1,7 +1,10 @@
 //! The user's suppressions, which are LeakSanitizer's patterns.
 
-use memline_analysis::Frame;
+use memline_analysis::{CallTree, Finder, Frame, Presence, Presences, Sought, StackId};
 use memline_layout::kept::matches;
+
+/// What LeakSanitizer's reports put before the names of the C library's functions.
+const INTERNAL_PREFIXES: [&str; 2] = ["__GI_", "interceptor_"];
 
 /// A user's suppression.
 #[derive(Clone)]
@@ -9,13 +12,93 @@ pub(super) struct Pattern {
     pub(super) text: String,
     /// Its `FILE:LINE`.
     pub(super) origin: String,
+    /// The pattern for the function's own name, if the text has one of the internal prefixes.
+    public: Option<String>,
 }
 
 impl Pattern {
-    pub(super) fn matches(&self, frame: &Frame) -> bool {
+    pub(super) fn new(text: &str, origin: String) -> Self {
+        let public = INTERNAL_PREFIXES.iter().find_map(|prefix| {
+            let (before, name) = text.split_once(prefix)?;
+            (before.trim_matches(['^', '_', '*']).is_empty() && !name.trim_matches(['*', '$']).is_empty())
+                .then(|| format!("^{name}"))
+        });
+        Self { text: text.to_owned(), origin, public }
+    }
+
+    /// Names that memline does not show count only for a pattern that was plainly written for them. Otherwise `string`
+    /// would cover every template that returns one, and `alloc` every block.
+    fn matches(&self, frame: &Frame) -> bool {
+        let (text, aliases) = (self.text.as_str(), || frame.aliases.iter().map(String::as_str));
+        let with_return_type = || Some(format!("{} {}", frame.return_type?, frame.function?));
         [frame.function, frame.file, Some(frame.module_path)]
             .into_iter()
             .flatten()
-            .any(|name| matches(&self.text, name))
+            .any(|name| matches(text, name))
+            || (text.contains(' ') && with_return_type().is_some_and(|name| matches(text, &name)))
+            || (text.trim_start_matches('^').starts_with('_') && aliases().any(|name| matches(text, name)))
+            || frame.function.into_iter().chain(aliases()).any(|name| self.matches_public(name))
+    }
+
+    fn matches_public(&self, name: &str) -> bool {
+        self.public.as_ref().is_some_and(|public| matches(public, name))
+    }
+
+    /// Whether it is for the allocator called `name`, which is LeakSanitizer's innermost frame.
+    fn matches_allocator(&self, name: &str) -> bool {
+        self.matches_public(name) || (self.text.contains("operator new") && matches(&self.text, name))
+    }
+
+    /// Whether it is for a file of machine code, so that inlining cannot hide what it is for.
+    fn is_for_module(&self, stacks: &CallTree) -> bool {
+        self.text.contains(".so") || stacks.module_paths().any(|path| matches(&self.text, path))
+    }
+}
+
+/// Where the user's patterns match in the stacks of one profile.
+pub(super) struct Matches {
+    /// `None` if there are no patterns.
+    presences: Option<Presences>,
+    /// For each code address, the first pattern that matches one of its frames.
+    by_frames: Vec<Option<usize>>,
+    /// For each code address, the first pattern that matches the allocator which it calls.
+    by_allocator: Vec<Option<usize>>,
+}
+
+impl Matches {
+    pub(super) fn new(patterns: &[Pattern], stacks: &CallTree) -> Self {
+        let first = |is_match: &dyn Fn(&Pattern, u32) -> bool| {
+            let first_at = |code| patterns.iter().position(|pattern| is_match(pattern, code));
+            (0..stacks.code_count()).map(first_at).collect()
+        };
+        let mut finder = Finder::new(stacks);
+        let is_inlinable = |pattern: &&Pattern| {
+            pattern.public.is_none()
+                && !pattern.text.contains("operator new")
+                && !pattern.is_for_module(stacks)
+        };
+        for pattern in patterns.iter().filter(is_inlinable) {
+            finder.expect(Sought::Pattern, |frame| pattern.matches(frame));
+        }
+        let is_match = |frame: &Frame| patterns.iter().any(|pattern| pattern.matches(frame));
+        Self {
+            presences: (!patterns.is_empty()).then(|| finder.search(is_match)),
+            by_frames: first(&|pattern, code| stacks.frames_at(code).any(|frame| pattern.matches(&frame))),
+            by_allocator: first(&|pattern, code| {
+                stacks.allocator_at(code).is_some_and(|name| pattern.matches_allocator(name))
+            }),
+        }
+    }
+
+    /// Whether a pattern matches a frame that was active in `stack`.
+    pub(super) fn presence(&self, stack: StackId) -> Presence {
+        self.presences.as_ref().map_or(Presence::Absent, |presences| presences.of(stack))
+    }
+
+    /// The number of the first pattern that covers `stack`, if one certainly does.
+    pub(super) fn certain(&self, stack: StackId, stacks: &CallTree) -> Option<usize> {
+        let by_frames = || stacks.codes(stack).filter_map(|code| self.by_frames[code as usize]).min();
+        let by_frames = (self.presence(stack) == Presence::Present).then(by_frames).flatten();
+        by_frames.or_else(|| self.by_allocator[stacks.codes(stack).next()? as usize])
     }
 }

@@ -5,7 +5,7 @@
 //! `strdup` and `fopen` allocate inside the C library too, and hand the block over.
 
 use memline_analysis::{CallTree, Frame, StackId};
-use memline_layout::kept::{self, C_STATE, LOCALES, OPENMP_MODULES, RUST, matches};
+use memline_layout::kept::{self, C_STATE, Extent, LOCALES, OPENMP_MODULES, RUST, Rule, matches};
 use rustc_hash::FxHashSet;
 
 const LOADER: &str = "the dynamic loader and the runtimes' start-up";
@@ -14,6 +14,10 @@ const OPENMP: &str = "OpenMP's thread pool";
 /// These hand over the block that they allocate themselves, and keep what their callees allocate.
 const LOADERS_OF_LOCALES: [&str; 2] = ["newlocale", "gconv_open"];
 
+/// These hand over a block, inside functions that otherwise keep theirs. A string stream grows while a number is formatted.
+const HANDERS_OVER: [&str; 4] =
+    ["^std::*basic_stringbuf<", "^std::locale::name", "^IO_str_overflow$", "^IO_wstr_overflow$"];
+
 /// What one code address says about the blocks that are allocated at it or below it.
 #[derive(Clone, Copy)]
 enum Sign {
@@ -21,11 +25,13 @@ enum Sign {
     Program,
     /// It is the runtime's, and says nothing.
     Neutral,
-    Keeps(&'static str),
+    Keeps(Rule),
     /// It keeps what its callees allocate.
     KeepsBelow(&'static str),
     /// It is the dynamic loader's, which also runs the runtimes' constructors.
     Loader,
+    /// It is the dynamic loader's or the C library's, and starts a thread.
+    ThreadStart,
     /// It is OpenMP's, whose allocator for the program may lie further out.
     OpenMp,
     /// It is the C library's, and has no name for want of debug symbols.
@@ -39,13 +45,17 @@ fn sign(frames: &[Frame]) -> Sign {
         || frames.iter().filter_map(Frame::bare_function).map(|name| name.trim_start_matches(['_', '<']));
     let has = |patterns: &[&str]| names().any(|name| patterns.iter().any(|pattern| matches(pattern, name)));
     let module = frames[0].module();
+    // A header under /usr/include can be any library's, and its functions can have any names.
+    let may_keep = |name: &str| frames[0].is_in_runtime_module() || name.starts_with("std::");
     if has(&["^std::backtrace_rs::symbolize::"]) {
         Sign::Symbolizer
     } else if has(&["^GLOBAL__sub_I_eh_alloc"]) {
         // The C++ runtime's reserve for exceptions, where that runtime is linked statically.
-        Sign::Keeps(LOADER)
+        Sign::Keeps(Rule::all(LOADER))
     } else if OPENMP_MODULES.iter().any(|start| module.starts_with(start)) {
         if has(&kept::OPENMP_ALLOCATORS) { Sign::Program } else { Sign::OpenMp }
+    } else if frames[0].is_in_runtime_module() && names().any(kept::starts_thread) {
+        Sign::ThreadStart
     } else if module.starts_with("ld-linux") {
         Sign::Loader
     } else if !frames.iter().all(Frame::is_runtime) || has(&["__rust_begin_short_backtrace"]) {
@@ -55,14 +65,13 @@ fn sign(frames: &[Frame]) -> Sign {
             Some(keeps @ Sign::Keeps(_)) => keeps,
             _ => Sign::Program,
         }
-    } else if has(&["^std::*basic_stringbuf<"]) {
-        // A string stream grows inside the functions that format numbers, which keep only their caches.
+    } else if has(&HANDERS_OVER) {
         Sign::Program
-    } else if let Some(what) = names().find_map(kept::by_function) {
-        Sign::Keeps(what)
+    } else if let Some(rule) = names().filter(|name| may_keep(name)).find_map(kept::by_function) {
+        Sign::Keeps(rule)
     } else if has(&["^std::thread::scoped::scope"]) && frames[0].file.is_some() {
         // A scope's threads may outlast `main`. Without debug information, this frame may be the program's closure.
-        Sign::Keeps(RUST)
+        Sign::Keeps(Rule::all(RUST))
     } else if names().any(|name| LOADERS_OF_LOCALES.contains(&name)) {
         Sign::KeepsBelow(LOCALES)
     } else if module.starts_with("libc.so") && names().next().is_none() {
@@ -106,6 +115,8 @@ impl<'a> Runtimes<'a> {
         while let Some((code, caller)) = self.stacks.split(stack) {
             match self.signs[code as usize] {
                 Sign::Program => return matches!(entry, Sign::Nameless).then_some((stack, depth)),
+                // The function that was called is known, but not by every name that keeps something.
+                _ if self.stacks.frames_at(code).all(|frame| frame.tail_call) => stack = caller,
                 sign => (depth, entry, stack) = (depth + 1, sign, caller),
             }
         }
@@ -113,17 +124,25 @@ impl<'a> Runtimes<'a> {
     }
 
     /// What a runtime keeps in the blocks of `stack`, if they are a runtime's.
-    pub(super) fn keeper(&self, stack: StackId) -> Option<&'static str> {
+    pub(super) fn keeper(&self, stack: StackId) -> Option<Rule> {
         let signs = || self.stacks.codes(stack).map(|code| (code, self.signs[code as usize]));
         if self.has_symbolizer && signs().any(|(_, sign)| matches!(sign, Sign::Symbolizer)) {
-            return Some(RUST);
+            return Some(Rule::all(RUST));
         }
         let (mut found, mut is_in_runtime_files) = (None, true);
         for (depth, (code, sign)) in signs().enumerate() {
             match sign {
-                Sign::Keeps(what) => return Some(what),
-                Sign::KeepsBelow(what) if depth > 0 => return Some(what),
-                Sign::Loader if is_in_runtime_files => return Some(LOADER),
+                Sign::Keeps(rule) => return Some(rule),
+                Sign::KeepsBelow(what) if depth > 0 => return Some(Rule::all(what)),
+                Sign::Loader | Sign::ThreadStart if is_in_runtime_files => {
+                    let mut outward = signs().skip(depth).map(|(_, sign)| sign);
+                    match outward.find(|sign| !matches!(sign, Sign::Loader)) {
+                        Some(Sign::ThreadStart) => {
+                            return Some(Rule { what: LOADER, extent: Extent::ThreadTable });
+                        }
+                        _ => return Some(Rule::all(LOADER)),
+                    }
+                }
                 Sign::OpenMp if is_in_runtime_files => found = Some(OPENMP),
                 Sign::Program => {
                     let frame = self.stacks.frames_at(code).next()?;
@@ -139,6 +158,6 @@ impl<'a> Runtimes<'a> {
         }
         let is_stateful =
             || self.nameless_call(stack).is_some_and(|(call, _)| self.stateful_calls.contains(&call));
-        found.or_else(|| is_stateful().then_some(C_STATE))
+        found.or_else(|| is_stateful().then_some(C_STATE)).map(Rule::all)
     }
 }

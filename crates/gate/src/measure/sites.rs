@@ -1,46 +1,86 @@
 //! Selects the sites that are in a scope, and sums them.
 
-use memline_analysis::{Analysis, Frame, Kind, Process, RegionPath, Site, StackEnd};
+use memline_analysis::{
+    Analysis, Finder, Frame, Kind, Presence, Presences, Process, RegionPath, Site, Sought, StackEnd,
+};
 use rustc_hash::FxHashMap;
 
 use super::{Doubt, Holder, Reading};
 use crate::{Aspect, Name, Scope, Subject};
 
-const FUNCTION: u8 = 1;
-const MODULE: u8 = 2;
-
 /// Tells which sites are in a scope.
 pub(crate) struct SiteFilter<'s> {
     analysis: &'s Analysis,
-    /// For each stack, which of the scope's function and module are in it. Empty if the scope has neither.
-    marks: Vec<u8>,
-    wanted: u8,
+    /// Where the scope's function is, if it has one.
+    function: Option<Presences>,
+    /// Where the scope's module is, if it has one.
+    module: Option<Presences>,
     region: Option<&'s Name>,
     is_inside: FxHashMap<RegionPath, bool>,
 }
 
+/// Amounts that may or may not belong to a figure.
+#[derive(Default)]
+struct Unplaced {
+    total: u64,
+    /// The largest site's amount, and the reason for it. `None` stands for a stack that has lost its outer frames.
+    largest: (u64, Option<Presence>),
+}
+
+impl Unplaced {
+    fn add(&mut self, amount: u64, reason: Option<Presence>) {
+        self.total = self.total.saturating_add(amount);
+        self.largest = self.largest.max((amount, reason));
+    }
+
+    /// The doubt that starts with `claim`.
+    fn doubt(&self, claim: String) -> Doubt {
+        let (code, cause) = match self.largest.1 {
+            Some(Presence::MaybeTailCalled) => (
+                "tail_calls",
+                "from call stacks that a function may have left by a tail call; build with -fno-optimize-sibling-calls",
+            ),
+            Some(Presence::MaybeFolded) => (
+                "folded_functions",
+                "from code that identical functions share; build with -fno-ipa-icf, and link without --icf",
+            ),
+            Some(Presence::MaybeInlined) => (
+                "no_debug_info",
+                "from code without debug information, into which a function may have been inlined; build with -g, \
+                 or install the debug files and run `memline symbolize PROFILE`",
+            ),
+            Some(_) => (
+                "no_code",
+                "from an ELF file that could not be read for its tail calls; `memline symbolize PROFILE` reads it again",
+            ),
+            None => (
+                "cut_stacks",
+                "from call stacks that have lost their outer frames; `memline report PROFILE` says why",
+            ),
+        };
+        Doubt::new(code, format!("{claim}, {cause}"))
+    }
+}
+
 impl<'s> SiteFilter<'s> {
     pub(crate) fn new(analysis: &'s Analysis, scope: &'s Scope) -> Self {
-        let stacks = &analysis.stacks;
-        let mark = |frame: Frame| {
-            u8::from(scope.function.as_ref().is_some_and(|name| name.matches_function(&frame))) * FUNCTION
-                + u8::from(scope.module.as_ref().is_some_and(|name| name.matches_module(frame.module_path)))
-                    * MODULE
+        let search = |sought, matches: &dyn Fn(&Frame) -> bool| {
+            let mut finder = Finder::new(&analysis.stacks);
+            finder.expect(sought, matches);
+            finder.search(matches)
         };
-        let wanted =
-            u8::from(scope.function.is_some()) * FUNCTION + u8::from(scope.module.is_some()) * MODULE;
-        let mut marks = Vec::new();
-        if wanted != 0 {
-            let of_code = |code| stacks.frames_at(code).map(mark).fold(0, |a, b| a | b);
-            let by_code: Vec<_> = (0..stacks.code_count()).map(of_code).collect();
-            marks = stacks.fold(0, |outer, code| outer | by_code[code as usize]);
-        }
-        Self { analysis, marks, wanted, region: scope.region.as_ref(), is_inside: FxHashMap::default() }
+        let function = scope.function.as_ref().map(|name| {
+            let sought = if name.is_glob() { Sought::Pattern } else { Sought::Function };
+            search(sought, &|frame| name.matches_function(frame))
+        });
+        let module = (scope.module.as_ref())
+            .map(|name| search(Sought::Module, &|frame| name.matches_module(frame.module_path)));
+        Self { analysis, function, module, region: scope.region.as_ref(), is_inside: FxHashMap::default() }
     }
 
     /// Whether every site passes.
     pub(super) fn is_whole(&self) -> bool {
-        self.wanted == 0 && self.region.is_none()
+        !self.selects_by_stack() && self.region.is_none()
     }
 
     /// The sum over the sites of `process` that are in the scope, with room for those that may be.
@@ -51,40 +91,52 @@ impl<'s> SiteFilter<'s> {
         kind: Kind,
         aspect: Aspect,
     ) -> Reading<'a> {
-        let sum = |is_counted: &mut dyn FnMut(&Site) -> bool| {
-            (process.sites.iter())
-                .filter(|site| kind.includes(site.kind) && is_counted(site))
-                .fold(0u64, |sum, site| sum.saturating_add(aspect.cost().of(&site.totals)))
-        };
-        let (figure, unplaced) = (sum(&mut |site| self.passes(site)), sum(&mut |site| self.may_pass(site)));
-        let cut_stacks = || {
-            let unit = if aspect == Aspect::Allocations { "blocks" } else { "bytes" };
-            let message = format!(
-                "up to {unplaced} more {unit} may be in this scope, from call stacks that have lost their outer frames; \
-                 `memline report PROFILE` says why"
-            );
-            Doubt::new("cut_stacks", message)
-        };
+        let (mut figure, mut more, mut less) = (0u64, Unplaced::default(), Unplaced::default());
+        for site in process.sites.iter().filter(|site| kind.includes(site.kind)) {
+            let amount = aspect.cost().of(&site.totals);
+            if amount == 0 || !self.is_in_region(site) {
+                continue;
+            }
+            match self.presence(site) {
+                Presence::Present => {
+                    figure = figure.saturating_add(amount);
+                    let suppression =
+                        subject.leaks.possible_suppression(site).filter(|_| aspect == Aspect::Leaked);
+                    suppression.inspect(|&reason| less.add(amount, Some(reason)));
+                }
+                _ if self.analysis.stacks.end(site.stack) != StackEnd::Complete => more.add(amount, None),
+                Presence::Absent => {}
+                reason => more.add(amount, Some(reason)),
+            }
+        }
+        let unit = if aspect == Aspect::Allocations { "blocks" } else { "bytes" };
+        let may_be_more = || more.doubt(format!("up to {} more {unit} may be in this scope", more.total));
+        let may_be_less =
+            || less.doubt(format!("a suppression may cover up to {} of these bytes", less.total));
         // Suppressions go by names.
         let lacks_names = aspect == Aspect::Leaked && subject.lacks_names();
-        Reading::exact(Holder::Process(process), figure)
-            .or_lower(lacks_names.then(nameless))
-            .or_higher_by(unplaced, cut_stacks)
+        Reading {
+            least: figure.saturating_sub(less.total),
+            doubt: (less.total > more.total).then(may_be_less),
+            ..Reading::exact(Holder::Process(process), figure)
+        }
+        .or_lower(lacks_names.then(nameless))
+        .or_higher_by(more.total, may_be_more)
     }
 
-    fn has_stack(&self, site: &Site) -> bool {
-        self.wanted == 0 || self.marks[site.stack.index()] == self.wanted
+    fn selects_by_stack(&self) -> bool {
+        self.function.is_some() || self.module.is_some()
     }
 
+    /// Whether the stack of `site` has both the function and the module.
+    fn presence(&self, site: &Site) -> Presence {
+        let each = [&self.function, &self.module].into_iter().flatten();
+        each.map(|presences| presences.of(site.stack)).min().unwrap_or(Presence::Present)
+    }
+
+    /// Whether `site` is certainly in the scope.
     pub(crate) fn passes(&mut self, site: &Site) -> bool {
-        self.has_stack(site) && self.is_in_region(site)
-    }
-
-    /// Whether the scope's function or module may be among the outer frames that the stack of `site` has lost.
-    fn may_pass(&mut self, site: &Site) -> bool {
-        !self.has_stack(site)
-            && self.analysis.stacks.end(site.stack) != StackEnd::Complete
-            && self.is_in_region(site)
+        self.presence(site) == Presence::Present && self.is_in_region(site)
     }
 
     fn is_in_region(&mut self, site: &Site) -> bool {
@@ -103,20 +155,26 @@ impl<'s> SiteFilter<'s> {
         scope: &Scope,
     ) -> Result<(), Doubt> {
         let sites = || processes.iter().flat_map(|process| &process.sites);
-        if self.wanted == 0 || sites().any(|site| self.has_stack(site)) {
+        // A misspelt name may have been inlined anywhere, too.
+        let is_named = |presence| presence >= Presence::MaybeFolded;
+        if !self.selects_by_stack() || sites().any(|site| is_named(self.presence(site))) {
             return Ok(());
         }
         let stacks = &self.analysis.stacks;
         let frames = (0..stacks.code_count()).flat_map(|code| stacks.frames_at(code));
-        let found = sites().fold(0, |found, site| found | self.marks[site.stack.index()]);
+        let is_missing = |presences: &Option<Presences>| {
+            presences
+                .as_ref()
+                .is_some_and(|presences| !sites().any(|site| is_named(presences.of(site.stack))))
+        };
         Err(match (&scope.function, &scope.module) {
             (Some(_), _) if subject.lacks_names() => nameless(),
-            (Some(name), _) if found & FUNCTION == 0 => Doubt::no_match(
+            (Some(name), _) if is_missing(&self.function) => Doubt::no_match(
                 name,
                 "function that allocated",
                 frames.filter_map(|frame| frame.bare_function()),
             ),
-            (_, Some(name)) if found & MODULE == 0 => {
+            (_, Some(name)) if is_missing(&self.module) => {
                 Doubt::no_match(name, "module that allocated", frames.map(|frame| frame.module()))
             }
             _ => Doubt::new("no_match", "no call stack has both that function and that module".into()),

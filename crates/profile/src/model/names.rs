@@ -49,6 +49,15 @@ pub struct ModuleNames {
     /// Functions which show that an allocator is linked into it.
     #[prost(string, repeated, tag = "6")]
     pub allocator_definitions: Vec<String>,
+    /// What lies between its calls and the frames that they led to, by [`Link::key`]. A plain call has no entry.
+    #[prost(btree_map = "uint64, message", tag = "7")]
+    pub links: BTreeMap<u64, Link>,
+    /// The jumps through pointers in those of its functions that a pointer can lead to. Of many, only those on a stack.
+    #[prost(uint64, repeated, tag = "8")]
+    pub pointer_jumps: Vec<u64>,
+    /// Whether its machine code was wanted and could not be read, so that its tail calls are unknown.
+    #[prost(bool, tag = "9")]
+    pub lacks_code: bool,
 }
 
 /// The frames at one address, innermost first. All but the last are inlined.
@@ -57,6 +66,15 @@ pub struct Place {
     /// None if nothing is known.
     #[prost(message, repeated, tag = "1")]
     pub frames: Vec<SourceFrame>,
+    /// Functions that share their machine code with the last frame's.
+    #[prost(string, repeated, tag = "2")]
+    pub folded: Vec<String>,
+    /// Whether the address is in a unit with debug information, which says nothing of its function.
+    #[prost(bool, tag = "3")]
+    pub lacks_inlined_calls: bool,
+    /// The allocator that is called here, such as `malloc`. It is in no stack.
+    #[prost(string, optional, tag = "4")]
+    pub allocator: Option<String>,
 }
 
 /// A function, and a line in it.
@@ -71,6 +89,85 @@ pub struct SourceFrame {
     /// The line.
     #[prost(uint32, optional, tag = "3")]
     pub line: Option<u32>,
+    /// Other names of the same function.
+    #[prost(string, repeated, tag = "4")]
+    pub aliases: Vec<String>,
+    /// The return type, where it is part of the mangled name.
+    #[prost(string, optional, tag = "5")]
+    pub return_type: Option<String>,
+    /// Identical functions that the compiler may have replaced with this one.
+    #[prost(string, repeated, tag = "6")]
+    pub twins: Vec<String>,
+}
+
+/// The functions that ran between a call and the next frame of a stack, and left by tail calls.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Link {
+    /// The address of the call.
+    #[prost(uint64, tag = "1")]
+    pub svma: u64,
+    /// Those that certainly did, outermost first.
+    #[prost(message, repeated, tag = "2")]
+    pub restored: Vec<TailCalls>,
+    /// Those that may have.
+    #[prost(message, repeated, tag = "3")]
+    pub possible: Vec<TailCalls>,
+    /// Whether a pointer may have been followed on the way.
+    #[prost(bool, tag = "4")]
+    pub through_pointer: bool,
+    /// Which of several folded functions the next frame was called as.
+    #[prost(message, optional, tag = "5")]
+    pub called_as: Option<CalledAs>,
+}
+
+/// Jumps in one module. In [`Link::restored`] they are those of one function, which took one of them.
+#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+pub struct TailCalls {
+    /// The [`Module::key`] of their module.
+    #[prost(fixed64, tag = "1")]
+    pub module: u64,
+    /// Their addresses, each of which has a [`Place`].
+    #[prost(uint64, repeated, tag = "2")]
+    pub svmas: Vec<u64>,
+    /// Which of several folded functions theirs was called as.
+    #[prost(message, optional, tag = "3")]
+    pub called_as: Option<CalledAs>,
+}
+
+/// The function that the source names in a call.
+#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+pub struct CalledAs {
+    /// Its demangled name.
+    #[prost(string, tag = "1")]
+    pub function: String,
+    /// Whether it is known to have a definition of its own, and so to be no alias of another function.
+    #[prost(bool, tag = "2")]
+    pub is_defined: bool,
+    /// The functions that were inlined into it, if it was folded into another.
+    #[prost(string, repeated, tag = "3")]
+    pub inlined: Vec<String>,
+}
+
+impl Module {
+    /// The number by which stored names refer to this build.
+    pub fn key(&self) -> u64 {
+        let stamp = [self.size_bytes.to_le_bytes(), self.modified_ns.to_le_bytes()];
+        fnv1a([&self.path, &self.build_id, stamp.as_flattened()].into_iter().flatten())
+    }
+}
+
+impl Link {
+    /// The key for the call at `svma` and the next frame: its [`Module::key`] and address, or `None` for an allocator.
+    pub fn key(svma: u64, next: Option<(u64, u64)>) -> u64 {
+        let (module, next_svma) = next.unwrap_or_default();
+        fnv1a([svma, module, next_svma].map(u64::to_le_bytes).as_flattened())
+    }
+}
+
+/// The 64-bit FNV-1a hash. Keys are part of the file format, so they cannot depend on a library's choice.
+fn fnv1a<'a>(bytes: impl IntoIterator<Item = &'a u8>) -> u64 {
+    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.into_iter().fold(0xcbf2_9ce4_8422_2325, step)
 }
 
 impl ModuleNames {
@@ -82,6 +179,12 @@ impl ModuleNames {
         for (svma, place) in other.places {
             self.places.entry(svma).or_insert(place);
         }
+        for (key, link) in other.links {
+            self.links.entry(key).or_insert(link);
+        }
+        self.pointer_jumps.extend(other.pointer_jumps);
+        self.pointer_jumps.sort_unstable();
+        self.pointer_jumps.dedup();
         if self.allocator_imports.is_empty() && self.allocator_definitions.is_empty() {
             self.allocator_imports = other.allocator_imports;
             self.allocator_definitions = other.allocator_definitions;

@@ -145,6 +145,20 @@ impl BlockIndex {
         })
     }
 
+    /// The size of the block at `address`, if there is one.
+    pub fn size_of(&self, address: u64) -> Option<u64> {
+        let leaves = Self::leaves(NonNull::new(self.directory_link(address)?.load(Acquire))?, address);
+        if let Some(leaf) = NonNull::new(leaves.large.load(Acquire)) {
+            let entry = Self::large_entry(leaf, address);
+            let word = entry.word.load(Relaxed);
+            if word != 0 && word as u16 == address as u16 {
+                return Some(entry.size.load(Relaxed));
+            }
+        }
+        let word = self.small_entry(NonNull::new(leaves.small.load(Acquire))?, address).load(Relaxed);
+        (word != 0).then_some(u64::from(word as u16))
+    }
+
     #[inline(always)]
     fn directory_link(&self, address: u64) -> Option<&'static AtomicPtr<Directory>> {
         self.top

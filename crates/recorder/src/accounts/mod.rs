@@ -1,6 +1,7 @@
 //! Counts each allocation and free in the rows of the calling thread's slot.
 
 pub mod blocks;
+pub mod census;
 mod charges;
 pub mod draw;
 mod gauge;

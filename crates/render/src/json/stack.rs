@@ -26,6 +26,7 @@ struct FrameEntry<'a> {
     module: &'a str,
     offset: u64,
     inlined: bool,
+    tail_call: bool,
 }
 
 impl Serialize for Frames<'_> {
@@ -37,6 +38,7 @@ impl Serialize for Frames<'_> {
             module: frame.module(),
             offset: frame.offset,
             inlined: frame.inlined,
+            tail_call: frame.tail_call,
         }))
     }
 }

@@ -250,9 +250,13 @@ fn write_stack(page: &mut Page, analysis: &Analysis, stack: StackId) {
     for frame in analysis.stacks.frames(stack) {
         let place = source_line(&frame, frame.file)
             .unwrap_or_else(|| format!("{}+{:#x}", frame.module(), frame.offset));
-        let inlined = if frame.inlined { styled(FAINT, " (inlined)") } else { String::new() };
+        let remark = match (frame.inlined, frame.tail_call) {
+            (true, _) => styled(FAINT, " (inlined)"),
+            (false, true) => styled(FAINT, " (tail call)"),
+            (false, false) => String::new(),
+        };
         page.line(format_args!(
-            "    {}  {}{inlined}",
+            "    {}  {}{remark}",
             escape(frame.function.unwrap_or("?")),
             styled(PLACE, escape(&place))
         ));

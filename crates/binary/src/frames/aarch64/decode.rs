@@ -14,7 +14,12 @@ const MAX_VECTOR_BYTES: i64 = 256;
 const NOTHING: Instruction = Instruction::Other([ZERO; 3]);
 
 pub(super) fn instruction_at(image: &Image, address: u64) -> Instruction {
-    match image.bytes_from(address).first_chunk() {
+    first_instruction(image.bytes_from(address), address)
+}
+
+/// The instruction that starts `bytes`, which lie at `address`.
+pub(super) fn first_instruction(bytes: &[u8], address: u64) -> Instruction {
+    match bytes.first_chunk() {
         Some(&bytes) if address.is_multiple_of(INSTRUCTION_BYTES) => {
             Word(u32::from_le_bytes(bytes)).decode(address)
         }

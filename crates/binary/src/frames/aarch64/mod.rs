@@ -7,10 +7,11 @@ mod probes;
 mod reader;
 mod registers;
 mod switches;
+mod transfers;
 
 use object::elf;
 
-use super::code::{Outline, Processor, Value};
+use super::code::{Outline, Processor, Transfer, Value};
 use super::convention::{Convention, Fill};
 use super::image::Image;
 use super::pieces::Piece;
@@ -35,6 +36,10 @@ impl Processor for Aarch64 {
 
     fn outline(image: &Image, piece: &Piece, note: impl FnMut(u64, Outline)) {
         outline::outline(image, piece, note);
+    }
+
+    fn transfers(bytes: &[u8], address: u64, note: &mut dyn FnMut(u64, Transfer)) {
+        transfers::transfers(bytes, address, note);
     }
 
     fn padding(image: &Image, address: u64) -> Option<u64> {

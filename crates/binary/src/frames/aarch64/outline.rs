@@ -87,11 +87,11 @@ pub(super) fn slot_of_stub(image: &Image, stub: u64) -> Option<u64> {
 
 /// An address takes two instructions, which need not be neighbours. This holds each register's first half.
 #[derive(Default)]
-struct Addresses([Option<u64>; SP]);
+pub(super) struct Addresses([Option<u64>; SP]);
 
 impl Addresses {
     /// Returns the address that the instruction completes.
-    fn follow(&mut self, instruction: &Instruction) -> Option<u64> {
+    pub fn follow(&mut self, instruction: &Instruction) -> Option<u64> {
         let complete = match *instruction {
             Instruction::Address { address, .. } | Instruction::Literal { address, .. } => Some(address),
             Instruction::Compute {

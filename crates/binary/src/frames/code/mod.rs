@@ -15,7 +15,7 @@ use std::ops::Range;
 use super::image::Image;
 use super::pieces::Pieces;
 
-pub(super) use processor::{Flow, Outline, Processor, Reader};
+pub(super) use processor::{Destination, Flow, Outline, Processor, Reader, Transfer};
 pub(super) use registers::{LostStack, Registers};
 pub(super) use survey::Survey;
 pub(super) use targets::{Offsets, Table};

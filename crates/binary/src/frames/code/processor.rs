@@ -17,6 +17,9 @@ pub(in crate::frames) trait Processor: Copy {
     /// Outlines each instruction of `piece` in turn, whether or not a path leads to it.
     fn outline(image: &Image, piece: &Piece, note: impl FnMut(u64, Outline));
 
+    /// Notes the calls, jumps and taken addresses in `bytes`, which lie at `address`, each with its last byte's address.
+    fn transfers(bytes: &[u8], address: u64, note: &mut dyn FnMut(u64, Transfer));
+
     /// The length of the filler at `address`, if that is what lies there. It is never 0.
     fn padding(image: &Image, address: u64) -> Option<u64>;
 
@@ -57,6 +60,28 @@ pub(in crate::frames) enum Outline {
     Literal(Range<u64>),
     /// The linker moved the instruction that was here to this place, from which a jump leads back.
     Patch(Range<u64>),
+}
+
+/// How one instruction passes control to other code, or makes that possible.
+pub(in crate::frames) enum Transfer {
+    Call(Destination),
+    /// A jump, conditional or not. One that is plainly a `switch` is left out.
+    Jump(Destination),
+    /// It computes this address relative to its own.
+    Address(u64),
+    /// It has this constant, which is an address only in code that is not position-independent.
+    Constant(u64),
+}
+
+/// The operand of a call or a jump.
+#[derive(Clone, Copy)]
+pub(in crate::frames) enum Destination {
+    Address(u64),
+    /// The pointer at this address.
+    Slot(u64),
+    /// An entry of the table of pointers at this address.
+    Table(u64),
+    Unknown,
 }
 
 /// Where a path goes after one instruction.

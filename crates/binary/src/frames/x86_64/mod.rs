@@ -4,10 +4,11 @@ mod decode;
 mod reader;
 mod red_zone;
 mod registers;
+mod transfers;
 
 use object::elf;
 
-use super::code::{Outline, Processor, Value};
+use super::code::{Outline, Processor, Transfer, Value};
 use super::convention::{Convention, Fill};
 use super::image::Image;
 use super::pieces::Piece;
@@ -34,6 +35,10 @@ impl Processor for X86_64 {
 
     fn outline(image: &Image, piece: &Piece, note: impl FnMut(u64, Outline)) {
         decode::outline(image, piece, note);
+    }
+
+    fn transfers(bytes: &[u8], address: u64, note: &mut dyn FnMut(u64, Transfer)) {
+        transfers::transfers(bytes, address, note);
     }
 
     fn padding(image: &Image, address: u64) -> Option<u64> {

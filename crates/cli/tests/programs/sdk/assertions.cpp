@@ -77,6 +77,18 @@ int main(int argc, char **argv) {
             measure(MEMLINE_WITHIN, memline_no_leaks(), [&] { CHECK(localtime(&now) && !setenv("NAME", "value", 1)); });
         measure(MEMLINE_OVER, memline_no_leaks(), [] { kept = opendir("."); });
         measure(MEMLINE_OVER, memline_no_leaks(), [] { kept = fopen("/dev/null", "r"); });
+        // Ten values of 13 bytes, and a node for each. Two strings of the environment are current.
+        CHECK(measure(MEMLINE_OVER, memline_no_leaks(), [] {
+            for (char value[] = "value0"; value[5] <= '9'; value[5]++) setenv("OTHER", value, 1);
+        }) >= 8 * (13 + 24));
+        const auto start_threads = [](bool joins) {
+            pthread_t threads[20];
+            for (auto &thread : threads) pthread_create(&thread, nullptr, [](void *same) { return same; }, nullptr);
+            for (auto &thread : threads)
+                for (clockid_t clock; joins ? pthread_join(thread, nullptr) : !pthread_getcpuclockid(thread, &clock);) {}
+        };
+        measure(MEMLINE_WITHIN, memline_no_leaks(), [&] { start_threads(true); });
+        measure(MEMLINE_OVER, memline_no_leaks(), [&] { start_threads(false); });
         void *openmp = dlopen("libgomp.so.1", RTLD_NOW);
         const auto omp_alloc = reinterpret_cast<void *(*)(size_t, uintptr_t)>(dlsym(openmp, "omp_alloc"));
         CHECK(measure(MEMLINE_OVER, memline_no_leaks(), [&] { kept = omp_alloc(1000, 1); }) >= 1000);

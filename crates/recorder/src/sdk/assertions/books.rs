@@ -30,6 +30,9 @@ pub(super) struct Tally {
     allocations: u64,
     allocated_bytes: u64,
     pub(super) live_bytes: u64,
+    pub(super) live_blocks: u64,
+    /// The joinable threads that were started, less those that were joined or detached.
+    pub(super) joinable: i64,
     /// The assertion's peak, or what the stack held then.
     peak_bytes: u64,
 }
@@ -46,6 +49,7 @@ impl Tally {
 
     fn add(&mut self, bytes: u64) {
         self.allocations += 1;
+        self.live_blocks += 1;
         self.allocated_bytes = self.allocated_bytes.saturating_add(bytes);
         self.live_bytes = self.live_bytes.wrapping_add(bytes);
     }
@@ -57,10 +61,14 @@ pub(super) struct Site {
     pub(super) tally: Tally,
     /// The assertion's peak when the stack's live bytes last changed.
     seen_peak_bytes: u64,
+    /// Whether it is under a call into the C library that keeps what it leaves.
+    pub(super) is_stateful: bool,
+    /// If so, how many of its blocks are lost all the same.
+    pub(super) excess_blocks: u64,
     pub(super) frames: Frames,
 }
 
-// SAFETY: integers.
+// SAFETY: integers, and a `bool`.
 unsafe impl Zeroable for Site {}
 
 impl Site {
@@ -197,7 +205,13 @@ fn count_allocation(slot: &mut Slot, kind: MemoryKind, bytes: u64, caller: Calle
                     frames.iter_mut().zip(inside).for_each(|(place, (pc, _))| *place = pc);
                     sites.insert(
                         key(assertion, stack),
-                        Site { tally: Tally::default(), seen_peak_bytes: 0, frames },
+                        Site {
+                            tally: Tally::default(),
+                            seen_peak_bytes: 0,
+                            is_stateful: false,
+                            excess_blocks: 0,
+                            frames,
+                        },
                     )?;
                 }
                 let place = sites.get(key(assertion, stack))?;
@@ -217,6 +231,20 @@ fn count_allocation(slot: &mut Slot, kind: MemoryKind, bytes: u64, caller: Calle
     })
 }
 
+/// Changes the count of joinable threads in the assertions that concern the calling thread.
+pub fn count_joinable(process: &Process, change: i64) {
+    let (thread, assertions) = (thread::current(), &process.sdk.assertions);
+    if thread.open_assertions.get() | assertions.for_all_threads.load(Relaxed) != 0 {
+        assertions.books.with(|books| {
+            let is_concerned = |open: &&Assertion| open.limit.all_threads || ptr::eq(open.thread, thread);
+            for assertion in books.open.values().filter(is_concerned) {
+                let tally = assertion.tally.get();
+                assertion.tally.set(Tally { joinable: tally.joinable.wrapping_add(change), ..tally });
+            }
+        });
+    }
+}
+
 /// Counts the end of `bytes` of block number `serial`, which may be its `last`.
 #[inline(never)]
 pub(in crate::sdk) fn freed(process: &Process, serial: u32, bytes: u64, last: bool) {
@@ -227,9 +255,10 @@ pub(in crate::sdk) fn freed(process: &Process, serial: u32, bytes: u64, last: bo
             let Some(place) = stack.and_then(|stack| sites.get(key(assertion, stack))) else { continue };
             let mut tally = assertion.tally.get();
             let mut site = place.get().at(tally.peak_bytes);
-            [&mut tally, &mut site.tally]
-                .into_iter()
-                .for_each(|tally| tally.live_bytes = tally.live_bytes.wrapping_sub(bytes));
+            for tally in [&mut tally, &mut site.tally] {
+                tally.live_bytes = tally.live_bytes.wrapping_sub(bytes);
+                tally.live_blocks = tally.live_blocks.wrapping_sub(last.into());
+            }
             assertion.tally.set(tally);
             place.set(site);
         }

@@ -118,10 +118,7 @@ fn is_runtimes(frame: [Option<&[u8]>; 2]) -> bool {
             let has = |part: &&str| source.windows(part.len()).any(|any| any == part.as_bytes());
             runtimes::SOURCES.iter().chain(&OWN_SOURCES).any(has)
         }
-        [Some(name), None] => {
-            let name = name.strip_prefix(b"<").unwrap_or(name);
-            runtimes::FUNCTIONS.iter().any(|start| name.starts_with(start.as_bytes()))
-        }
+        [Some(name), None] => str::from_utf8(name).is_ok_and(runtimes::is_runtime_function),
         [None, None] => false,
     }
 }

@@ -16,6 +16,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use memline_layout::MemoryKind;
 use memline_unwind::Caller;
 
+pub use self::books::count_joinable;
 pub(super) use self::books::{Assertions, allocated, freed};
 use self::books::{Site, Tally};
 use crate::arch::export_with_caller;
@@ -163,7 +164,9 @@ fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>) {
     let mut sites = is_same_process.then(|| books::close(assertion)).flatten();
     let sites =
         sites.as_mut().map_or(&mut [][..], |(sites, count): &mut (Pages<Site>, _)| &mut sites[..*count]);
-    let forgiven = if limit.metric == Metric::LeakedBytes { runtimes::forgive(sites) } else { 0 };
+    let joinable = assertion.tally.get().joinable.max(0) as u64;
+    let forgiven =
+        if limit.metric == Metric::LeakedBytes { runtimes::forgive(sites, process, joinable) } else { 0 };
     let figure = match (limit.metric, &depth) {
         (Metric::StackBytes, depth) => depth.as_ref().map_or(0, |depth| depth.bytes),
         (metric, _) => assertion.tally.get().figure(metric) - forgiven,

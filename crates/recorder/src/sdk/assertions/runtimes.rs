@@ -1,25 +1,62 @@
 //! Tells the blocks that a runtime keeps for later from those that a test has leaked.
 
 use core::ffi::{CStr, c_int};
-use core::mem::take;
 
-use memline_layout::kept;
+use memline_layout::kept::{self, Extent};
 
 use super::books::{Frames, Site};
+use crate::accounts::census;
 use crate::loader::{Object, Real};
+use crate::process::Process;
 
-/// Clears the live bytes of the `sites` that a runtime keeps, and returns their sum.
-pub(super) fn forgive(sites: &mut [Site]) -> u64 {
-    let mut forgiven = 0;
+/// Takes what a runtime keeps off the live bytes of `sites`, and returns the sum. The test has started `joinable`
+/// threads more than it has joined or detached.
+pub(super) fn forgive(sites: &mut [Site], process: &Process, joinable: u64) -> u64 {
+    let is_in_function =
+        |site: &Site, is_named: fn(&str) -> bool| names(in_libc(&site.frames).0).any(is_named);
+    let is_node = |site: &Site| is_in_function(site, kept::adds_tree_node) && is_environments(&site.frames);
+    let values: u64 = sites
+        .iter()
+        .filter(|site| site.tally.live_bytes != 0 && is_node(site))
+        .map(|site| site.tally.live_blocks)
+        .sum();
+    let mut old_values =
+        if values == 0 { 0 } else { values.saturating_sub(census::environment_strings(process)) };
+    let mut unjoined = if joinable == 0 { 0 } else { joinable.min(census::unjoined_threads()) };
+
+    // First the calls whose sites are judged together. The array of the environment is kept in any case.
     for index in 0..sites.len() {
-        let Site { tally, frames, .. } = &sites[index];
-        let Some(call) = (tally.live_bytes != 0).then(|| stateful_call(frames)).flatten() else { continue };
-        for site in sites.iter_mut().filter(|site| in_libc(&site.frames).1 == Some(call)) {
-            forgiven += take(&mut site.tally.live_bytes);
+        let site = sites[index];
+        let Some(call) = (site.tally.live_bytes != 0).then(|| stateful_call(&site.frames)).flatten() else {
+            continue;
+        };
+        let old = if is_node(&site) { site.tally.live_blocks.min(old_values) } else { 0 };
+        old_values -= old;
+        // The old values themselves are at the site of that call which has at least as many blocks as their nodes.
+        for other in sites.iter_mut().filter(|other| in_libc(&other.frames).1 == Some(call)) {
+            let is_value = !is_node(other) && other.tally.live_blocks >= site.tally.live_blocks.max(2);
+            other.is_stateful = true;
+            other.excess_blocks += if is_value || other.frames == site.frames { old } else { 0 };
         }
     }
-    for site in sites.iter_mut().filter(|site| site.tally.live_bytes != 0 && is_kept(&site.frames)) {
-        forgiven += take(&mut site.tally.live_bytes);
+    let mut forgiven = 0;
+    for site in sites.iter_mut().filter(|site| site.tally.live_bytes != 0) {
+        let (blocks, bytes) = (site.tally.live_blocks.max(1), site.tally.live_bytes);
+        let excess = match (site.is_stateful.then_some(site.excess_blocks), extent(&site.frames)) {
+            (_, Some(Extent::Blocks(most))) if blocks > most => blocks,
+            (_, Some(Extent::Bytes(most))) if bytes > most => blocks,
+            (_, Some(Extent::ThreadTable)) => {
+                let lost = blocks.min(unjoined);
+                unjoined -= lost;
+                lost
+            }
+            (_, Some(Extent::StandardBuffers)) if bytes > census::standard_buffer_bytes(process) => blocks,
+            (Some(excess), _) => excess,
+            (None, Some(_)) => 0,
+            (None, None) => blocks,
+        };
+        site.tally.live_bytes = kept::share(bytes, excess, blocks);
+        forgiven += bytes - site.tally.live_bytes;
     }
     forgiven
 }
@@ -42,15 +79,28 @@ fn stateful_call(frames: &Frames) -> Option<u64> {
     call.filter(|_| !is_exported(entry) && kept::shows_state(inner.len(), is_exported(innermost)))
 }
 
-/// Whether the names and modules of this stack say that a runtime keeps its blocks.
-fn is_kept(frames: &Frames) -> bool {
-    let name = |pc: &u64| exported_name(pc - 1)?.to_str().ok();
-    if is_in(frames[0], &kept::OPENMP_MODULES) {
-        let mut names = frames.iter().take_while(|&&pc| is_in(pc, &kept::OPENMP_MODULES)).filter_map(name);
-        return !names.any(|name| kept::OPENMP_ALLOCATORS.iter().any(|pattern| kept::matches(pattern, name)));
+/// Whether this stack of a tree node is `setenv`'s, which ends in a tail call to the hidden function that adds the node.
+fn is_environments(frames: &Frames) -> bool {
+    in_libc(frames).0.len() == 2 && stateful_call(frames).is_some()
+}
+
+/// How much a runtime keeps of the blocks of this stack, by its names and modules.
+fn extent(frames: &Frames) -> Option<Extent> {
+    let innermost_in =
+        |modules: &[&str]| &frames[..frames.iter().take_while(|&&pc| is_in(pc, modules)).count()];
+    let (openmp, loader) = (innermost_in(&kept::OPENMP_MODULES), innermost_in(&["ld-linux"]));
+    let is_allocator = |name| kept::OPENMP_ALLOCATORS.iter().any(|pattern| kept::matches(pattern, name));
+    match (openmp, loader) {
+        ([_, ..], _) => (!names(openmp).any(is_allocator)).then_some(Extent::All),
+        (_, [_, ..]) if names(loader).any(kept::starts_thread) => Some(Extent::ThreadTable),
+        (_, [_, ..]) => Some(Extent::All),
+        _ => names(in_libc(frames).0).find_map(kept::by_function).map(|rule| rule.extent),
     }
-    is_in(frames[0], &["ld-linux"])
-        || in_libc(frames).0.iter().filter_map(name).any(|name| kept::by_function(name).is_some())
+}
+
+/// The exported functions among these return addresses.
+fn names(frames: &[u64]) -> impl Iterator<Item = &'static str> {
+    frames.iter().filter_map(|pc| exported_name(pc - 1)?.to_str().ok())
 }
 
 /// The exported function that holds `address`.

@@ -1,14 +1,18 @@
 //! Finds names for the addresses in images, once for each module and address.
 
-use memline_binary::{Locator, Symbols};
+mod links;
+mod module;
+mod routes;
+
+use std::collections::BTreeMap;
+
+use memline_binary::Locator;
 use prost::bytes::Bytes;
 use prost::{DecodeError, Message};
 use rustc_hash::FxHashMap;
 
-use crate::{Detail, Module, ModuleNames, Names, Place, SourceFrame, Stacks, Status, identity};
-
-/// The kernel's own module has no file. Its code is on a stack only when a signal interrupts it.
-const VDSO: &[u8] = b"linux-vdso.so.1";
+use self::module::{Files, Known};
+use crate::{Link, Module, ModuleNames, Names, Place, Stacks, Status, identity};
 
 /// [`Names`], with the frames of each place left as they are stored.
 #[derive(Message)]
@@ -27,26 +31,26 @@ struct PackedModule {
     #[prost(string, repeated, tag = "3")]
     notes: Vec<String>,
     #[prost(message, repeated, tag = "4")]
-    places: Vec<PackedPlace>,
+    places: Vec<PackedEntry>,
     #[prost(string, repeated, tag = "5")]
     allocator_imports: Vec<String>,
     #[prost(string, repeated, tag = "6")]
     allocator_definitions: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    links: Vec<PackedEntry>,
+    #[prost(uint64, repeated, tag = "8")]
+    pointer_jumps: Vec<u64>,
+    #[prost(bool, tag = "9")]
+    lacks_code: bool,
 }
 
-/// An entry of [`ModuleNames::places`].
+/// An entry of [`ModuleNames::places`] or [`ModuleNames::links`].
 #[derive(Message)]
-struct PackedPlace {
+struct PackedEntry {
     #[prost(uint64, tag = "1")]
-    svma: u64,
+    key: u64,
     #[prost(bytes = "bytes", tag = "2")]
     bytes: Bytes,
-}
-
-struct Known {
-    names: ModuleNames,
-    /// Opened when the first address needs it.
-    symbols: Option<Option<Symbols>>,
 }
 
 /// The names found so far, and the files that they come from.
@@ -79,6 +83,8 @@ impl<'a> Namer<'a> {
             if known.detail == names.detail {
                 known.places.extend(std::mem::take(&mut names.places));
                 names.places = std::mem::take(&mut known.places);
+                known.links.extend(std::mem::take(&mut names.links));
+                names.links = std::mem::take(&mut known.links);
             }
             known.absorb(names);
         }
@@ -86,18 +92,20 @@ impl<'a> Namer<'a> {
 
     /// Adds the names of a file, and decodes only those that are new. The ranks of a job have nearly the same.
     pub(crate) fn absorb_packed(&mut self, packed: PackedNames) -> Result<(), DecodeError> {
-        for PackedModule { module, detail, notes, places, allocator_imports, allocator_definitions } in
-            packed.modules
-        {
-            let known = self.numbers.get(&module).map(|&number| &self.modules[number].names);
-            let known = known.filter(|known| known.detail >= detail);
-            let is_known = |svma| known.is_some_and(|known| known.places.contains_key(&svma));
-            let new = places.into_iter().filter(|place| !is_known(place.svma));
-            let places = new
-                .map(|place| Ok((place.svma, Place::decode(place.bytes)?)))
-                .collect::<Result<_, DecodeError>>()?;
-            let names =
-                ModuleNames { module, detail, notes, places, allocator_imports, allocator_definitions };
+        for packed in packed.modules {
+            let known = self.numbers.get(&packed.module).map(|&number| &self.modules[number].names);
+            let known = known.filter(|known| known.detail >= packed.detail);
+            let names = ModuleNames {
+                places: unpack::<Place>(packed.places, known.map(|known| &known.places))?,
+                links: unpack::<Link>(packed.links, known.map(|known| &known.links))?,
+                module: packed.module,
+                detail: packed.detail,
+                notes: packed.notes,
+                allocator_imports: packed.allocator_imports,
+                allocator_definitions: packed.allocator_definitions,
+                pointer_jumps: packed.pointer_jumps,
+                lacks_code: packed.lacks_code,
+            };
             self.absorb(Names { modules: vec![names] });
         }
         Ok(())
@@ -111,30 +119,20 @@ impl<'a> Namer<'a> {
     fn insert(&mut self, names: ModuleNames) -> usize {
         self.revision += 1;
         self.numbers.insert(names.module.clone(), self.modules.len());
-        self.modules.push(Known { names, symbols: None });
+        self.modules.push(Known::new(names));
         self.modules.len() - 1
     }
 
-    /// Names the code addresses of `stacks` from number `first_code` on.
+    /// Names the code addresses of `stacks` from number `first_code` on, and finds the tail calls between its frames.
     pub(crate) fn name(&mut self, stacks: &Stacks, first_code: usize) {
         let numbers: Vec<_> = stacks.modules.iter().map(|module| self.number_of(module)).collect();
         let Some(locator) = &self.locator else { return };
+        let mut files =
+            Files { locator, status: self.status, modules: &mut self.modules, revision: &mut self.revision };
         for (&module, &svma) in stacks.code_modules.iter().zip(&stacks.code_svmas).skip(first_code) {
-            let Known { names, symbols } = &mut self.modules[numbers[module as usize]];
-            if names.module.is_recorder || names.places.contains_key(&svma) {
-                continue;
-            }
-            self.revision += u64::from(!matches!(symbols, Some(None)));
-            if let Some(symbols) = symbols.get_or_insert_with(|| open(locator, names, self.status)) {
-                let frames = symbols.frames_at(svma).into_iter();
-                let frames = frames.map(|frame| SourceFrame {
-                    function: frame.function,
-                    file: frame.file,
-                    line: frame.line,
-                });
-                names.places.insert(svma, Place { frames: frames.collect() });
-            }
+            files.place(numbers[module as usize], svma);
         }
+        links::find(files, stacks, &numbers);
     }
 
     fn number_of(&mut self, module: &Module) -> usize {
@@ -151,30 +149,15 @@ impl<'a> Namer<'a> {
 
     /// Everything found so far.
     pub(crate) fn names(&self) -> Names {
-        let finished = |known: &Known| {
-            let mut names = known.names.clone();
-            if let Some(Some(symbols)) = &known.symbols {
-                names.notes = symbols.notes();
-            }
-            names
-        };
-        Names { modules: self.modules.iter().map(finished).collect() }
+        Names { modules: self.modules.iter().map(Known::finished).collect() }
     }
 }
 
-fn open(locator: &Locator, names: &mut ModuleNames, status: Status) -> Option<Symbols> {
-    if names.module.path == VDSO {
-        names.set_detail(Detail::ExportsOnly);
-        return None;
-    }
-    let identity = identity(&names.module);
-    status(&format!("reading the symbols of {}", identity.path.file_name().unwrap_or_default().display()));
-    let opened = locator.open(&identity).inspect_err(|error| names.notes = vec![error.to_string()]).ok();
-    names.set_detail(match opened.as_ref().map(Symbols::detail) {
-        None => Detail::Unavailable,
-        Some(memline_binary::Detail::ExportsOnly) => Detail::ExportsOnly,
-        Some(memline_binary::Detail::Functions) => Detail::Functions,
-        Some(memline_binary::Detail::Lines) => Detail::Lines,
-    });
-    opened
+/// Decodes those of `entries` that are not among the `known`.
+fn unpack<T: Message + Default>(
+    entries: Vec<PackedEntry>,
+    known: Option<&BTreeMap<u64, T>>,
+) -> Result<BTreeMap<u64, T>, DecodeError> {
+    let new = entries.into_iter().filter(|entry| known.is_none_or(|known| !known.contains_key(&entry.key)));
+    new.map(|entry| Ok((entry.key, T::decode(entry.bytes)?))).collect()
 }

@@ -1,9 +1,16 @@
 //! The merged call stacks, with their names.
 
+mod code;
+mod presence;
+mod restoring;
+
 use memline_binary::spelling;
-use memline_profile::{Detail, Module, ModuleNames, Names, Node, SourceFrame, StackEnd, Stacks};
+use memline_profile::{Detail, Module, ModuleNames, Names, Node, StackEnd, Stacks, runtimes};
 use rustc_hash::FxHashMap;
 
+use self::code::Code;
+pub use self::presence::{Finder, Presence, Presences, Sought};
+use self::restoring::Restoration;
 use crate::Query;
 use crate::process::text;
 
@@ -19,7 +26,7 @@ impl StackId {
 }
 
 /// One call in a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Frame<'a> {
     /// The demangled name.
     pub function: Option<&'a str>,
@@ -33,6 +40,12 @@ pub struct Frame<'a> {
     pub offset: u64,
     /// Whether the function was inlined into the next frame's.
     pub inlined: bool,
+    /// Whether it had left the stack by a tail call, and was restored. Its offset is then inside that jump.
+    pub tail_call: bool,
+    /// Other names of the same function.
+    pub aliases: &'a [String],
+    /// The return type, where it is part of the mangled name.
+    pub return_type: Option<&'a str>,
 }
 
 impl<'a> Frame<'a> {
@@ -57,6 +70,23 @@ pub(crate) struct NamedModule {
     pub(crate) path: String,
     pub(crate) detail: Detail,
     pub(crate) notes: Vec<String>,
+    lacks_code: bool,
+}
+
+impl NamedModule {
+    fn new(module: &Module, names: Option<&ModuleNames>) -> Self {
+        Self {
+            path: text(&module.path),
+            detail: names.map_or(Detail::NotLookedUp, ModuleNames::detail),
+            notes: names.map(|names| names.notes.clone()).unwrap_or_default(),
+            lacks_code: names.is_some_and(|names| names.lacks_code),
+        }
+    }
+
+    /// Whether it is a runtime's library, or the kernel's own module, which has no path.
+    fn is_runtime(&self) -> bool {
+        runtimes::is_runtime_module(file_name(&self.path)) || !self.path.contains('/')
+    }
 }
 
 /// Call stacks in which equal paths are one.
@@ -65,8 +95,8 @@ pub struct CallTree {
     pub(crate) modules: Vec<NamedModule>,
     /// Whether any of them is an accelerator's.
     pub(crate) has_drivers: bool,
-    /// For each code address, innermost first. There is always one.
-    places: Vec<Vec<SourceFrame>>,
+    codes: Vec<Code>,
+    restoration: Restoration,
 }
 
 impl CallTree {
@@ -74,21 +104,28 @@ impl CallTree {
         let by_module: FxHashMap<&Module, &ModuleNames> =
             names.modules.iter().map(|names| (&names.module, names)).collect();
         let known: Vec<_> = stacks.modules.iter().map(|module| by_module.get(module).copied()).collect();
-        let place = |(&module, svma): (&u32, &u64)| {
-            let frames = known[module as usize]
-                .and_then(|names| names.places.get(svma))
-                .map(|place| place.frames.clone());
-            frames.filter(|frames| !frames.is_empty()).unwrap_or_else(|| vec![SourceFrame::default()])
+        let code = |(&module, svma): (&u32, &u64)| {
+            Code::new(known[module as usize].and_then(|names| names.places.get(svma)))
         };
-        let places = stacks.code_modules.iter().zip(&stacks.code_svmas).map(place).collect();
-        let named = |(module, names): (&Module, &Option<&ModuleNames>)| NamedModule {
-            path: text(&module.path),
-            detail: names.map_or(Detail::NotLookedUp, ModuleNames::detail),
-            notes: names.map(|names| names.notes.clone()).unwrap_or_default(),
-        };
-        let modules = stacks.modules.iter().zip(&known).map(named).collect();
+        let codes = stacks.code_modules.iter().zip(&stacks.code_svmas).map(code).collect();
+        let modules = stacks
+            .modules
+            .iter()
+            .zip(&known)
+            .map(|(module, &names)| NamedModule::new(module, names))
+            .collect();
         let has_drivers = stacks.modules.iter().any(|module| module.driver_api != 0);
-        Self { stacks, modules, has_drivers, places }
+        let mut tree = Self { stacks, modules, has_drivers, codes, restoration: Restoration::default() };
+        tree.restore(names);
+        tree
+    }
+
+    /// Adds a code address, and returns its number.
+    fn add_code(&mut self, module: u32, svma: u64, code: Code) -> u32 {
+        self.stacks.code_modules.push(module);
+        self.stacks.code_svmas.push(svma);
+        self.codes.push(code);
+        self.code_count() - 1
     }
 
     /// The frames of `stack`, from the innermost outward.
@@ -127,20 +164,24 @@ impl CallTree {
 
     /// How many distinct code addresses there are.
     pub fn code_count(&self) -> u32 {
-        self.places.len() as u32
+        self.codes.len() as u32
     }
 
     /// The frames at one code address, innermost first.
     pub fn frames_at(&self, code: u32) -> impl Iterator<Item = Frame<'_>> + Clone {
-        let (place, module) = (&self.places[code as usize], self.stacks.code_modules[code as usize]);
-        place.iter().enumerate().map(move |(index, frame)| Frame {
-            function: frame.function.as_deref(),
-            file: frame.file.as_deref(),
-            line: frame.line,
-            module_path: &self.modules[module as usize].path,
-            offset: self.stacks.code_svmas[code as usize],
-            inlined: index + 1 < place.len(),
-        })
+        let (known, svma) = (&self.codes[code as usize], self.stacks.code_svmas[code as usize]);
+        let module = &self.modules[self.stacks.code_modules[code as usize] as usize];
+        known.frames.iter().map(move |frame| known.frame(frame, &module.path, svma))
+    }
+
+    /// The paths of the files that have frames.
+    pub fn module_paths(&self) -> impl Iterator<Item = &str> {
+        self.modules.iter().map(|module| module.path.as_str())
+    }
+
+    /// The allocator that `code` calls, such as `malloc`, if it calls one by name.
+    pub fn allocator_at(&self, code: u32) -> Option<&str> {
+        self.codes[code as usize].allocator.as_deref()
     }
 
     /// Why `stack` has no further frames.
@@ -154,12 +195,14 @@ impl CallTree {
         }
     }
 
-    /// A function from a stack to the same stack without the allocator's frames, such as `operator new`.
+    /// A function from a recorded stack to the one that reports show: with its tail calls restored, and without the
+    /// allocator's frames, such as `operator new`. Every recorded stack must go through it once.
     pub(crate) fn without_allocator(&self) -> impl Fn(StackId) -> StackId {
         let outermost = |code| self.frames_at(code).last().and_then(|frame| frame.function);
         let is_allocator: Vec<_> =
             (0..self.code_count()).map(|code| outermost(code).is_some_and(is_allocator)).collect();
-        move |StackId(mut node)| {
+        move |StackId(node)| {
+            let mut node = self.restoration.renumbered.get(node as usize).copied().unwrap_or(node);
             while let Node::Frame { code, caller } = self.stacks.node(node)
                 && is_allocator[code as usize]
             {
@@ -169,13 +212,23 @@ impl CallTree {
         }
     }
 
-    /// Removes the frames of `operator new` that were inlined into their callers.
+    /// Removes the frames of `operator new` that were inlined into their callers, and notes who calls which.
     pub(crate) fn drop_inlined_allocators(&mut self) {
-        for place in &mut self.places {
+        let allocator = |code: &Code| code.frames.last()?.function.clone().filter(|name| is_allocator(name));
+        let allocators: Vec<_> = self.codes.iter().map(allocator).collect();
+        for (node, &code) in (Stacks::FIRST_NODE..).zip(&self.stacks.node_codes) {
+            if let Some(name) = &allocators[code as usize]
+                && let Some(caller) = self.stacks.codes(node).nth(1)
+            {
+                self.codes[caller as usize].allocator.get_or_insert_with(|| name.clone());
+            }
+        }
+        for Code { frames: place, allocator, .. } in &mut self.codes {
             let inlined = place[..place.len() - 1].iter();
             let count =
                 inlined.take_while(|frame| frame.function.as_deref().is_some_and(is_allocator)).count();
-            place.drain(..count);
+            *allocator =
+                place.drain(..count).next_back().and_then(|frame| frame.function).or(allocator.take());
         }
     }
 

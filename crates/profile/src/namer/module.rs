@@ -1,0 +1,137 @@
+//! One module's names, and its files, each of which is opened when it is first needed.
+
+use std::path::PathBuf;
+
+use memline_binary::{Calls, DynamicSymbols, Locator, Symbols};
+use memline_layout::runtimes;
+use rustc_hash::FxHashSet;
+
+use crate::{Detail, ModuleNames, Place, SourceFrame, Status, identity};
+
+/// The kernel's own module has no file. Its code is on a stack only when a signal interrupts it.
+const VDSO: &[u8] = b"linux-vdso.so.1";
+
+pub(super) struct Known {
+    pub names: ModuleNames,
+    /// Its [`Module::key`](crate::Module::key).
+    pub key: u64,
+    /// Whether it is a language's runtime or an accelerator's driver.
+    pub is_runtime: bool,
+    /// The keys of the links that have been looked for.
+    pub examined: FxHashSet<u64>,
+    path: Option<Option<PathBuf>>,
+    symbols: Option<Option<Symbols>>,
+    calls: Option<Option<Calls>>,
+    dynamic: Option<Option<DynamicSymbols>>,
+}
+
+impl Known {
+    pub fn new(names: ModuleNames) -> Self {
+        let module = &names.module;
+        let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        Self {
+            key: module.key(),
+            is_runtime: module.driver_api != 0 || runtimes::is_runtime_module(&String::from_utf8_lossy(name)),
+            names,
+            examined: FxHashSet::default(),
+            path: None,
+            symbols: None,
+            calls: None,
+            dynamic: None,
+        }
+    }
+
+    /// Its names, with the problems that have come up so far.
+    pub fn finished(&self) -> ModuleNames {
+        let mut names = self.names.clone();
+        if let Some(Some(symbols)) = &self.symbols {
+            names.notes = symbols.notes();
+        }
+        names
+    }
+}
+
+/// The modules of a namer, by number, with what it takes to open their files.
+pub(super) struct Files<'n> {
+    pub locator: &'n Locator,
+    pub status: Status<'n>,
+    pub modules: &'n mut [Known],
+    pub revision: &'n mut u64,
+}
+
+impl Files<'_> {
+    /// The file with the machine code of `module`.
+    pub fn path(&mut self, module: usize) -> Option<PathBuf> {
+        let Known { names, path, .. } = &mut self.modules[module];
+        path.get_or_insert_with(|| self.locator.binary_path(&identity(&names.module)).ok()).clone()
+    }
+
+    pub fn symbols(&mut self, module: usize) -> Option<&Symbols> {
+        let Known { names, symbols, .. } = &mut self.modules[module];
+        *self.revision += u64::from(symbols.is_none());
+        symbols.get_or_insert_with(|| open(self.locator, names, self.status)).as_ref()
+    }
+
+    pub fn calls(&mut self, module: usize) -> Option<&mut Calls> {
+        if self.modules[module].calls.is_none() {
+            let calls = self.path(module).and_then(|path| Calls::open(&path));
+            let known = &mut self.modules[module];
+            // Names that were found before the file went came with their tail calls.
+            known.names.lacks_code =
+                calls.is_none() && known.symbols.is_some() && known.names.module.path != VDSO;
+            known.calls = Some(calls);
+        }
+        self.modules[module].calls.as_mut()?.as_mut()
+    }
+
+    pub fn dynamic_symbols(&mut self, module: usize) -> Option<&DynamicSymbols> {
+        if self.modules[module].dynamic.is_none() {
+            self.modules[module].dynamic =
+                Some(self.path(module).and_then(|path| DynamicSymbols::open(&path)));
+        }
+        self.modules[module].dynamic.as_ref()?.as_ref()
+    }
+
+    /// What is at `svma` in `module`, which is looked up if it has not been.
+    pub fn place(&mut self, module: usize, svma: u64) -> Option<&mut Place> {
+        let Known { names, is_runtime, .. } = &self.modules[module];
+        if !names.module.is_recorder && !names.places.contains_key(&svma) {
+            let may_fold = !is_runtime;
+            let location = self.symbols(module)?.location_at(svma, may_fold);
+            let frames = location.frames.into_iter().map(|(frame, others)| SourceFrame {
+                function: frame.function,
+                file: frame.file,
+                line: frame.line,
+                aliases: others.aliases,
+                return_type: others.return_type,
+                twins: others.twins,
+            });
+            let place = Place {
+                frames: frames.collect(),
+                folded: location.folded,
+                lacks_inlined_calls: location.lacks_inlined_calls,
+                allocator: None,
+            };
+            self.modules[module].names.places.insert(svma, place);
+            *self.revision += 1;
+        }
+        self.modules[module].names.places.get_mut(&svma)
+    }
+}
+
+fn open(locator: &Locator, names: &mut ModuleNames, status: Status) -> Option<Symbols> {
+    if names.module.path == VDSO {
+        names.set_detail(Detail::ExportsOnly);
+        return None;
+    }
+    let identity = identity(&names.module);
+    status(&format!("reading the symbols of {}", identity.path.file_name().unwrap_or_default().display()));
+    let opened = locator.open(&identity).inspect_err(|error| names.notes = vec![error.to_string()]).ok();
+    names.set_detail(match opened.as_ref().map(Symbols::detail) {
+        None => Detail::Unavailable,
+        Some(memline_binary::Detail::ExportsOnly) => Detail::ExportsOnly,
+        Some(memline_binary::Detail::Functions) => Detail::Functions,
+        Some(memline_binary::Detail::Lines) => Detail::Lines,
+    });
+    opened
+}
