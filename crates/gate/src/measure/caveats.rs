@@ -41,7 +41,7 @@ impl<'s> Concern<'s> {
     }
 
     /// The caveats of `process` that bear on the figure.
-    pub(crate) fn caveats<'p>(self, process: &'p Process) -> impl Iterator<Item = &'p Caveat> {
+    pub(crate) fn caveats(self, process: &Process) -> impl Iterator<Item = &Caveat> {
         process.caveats.iter().filter(move |caveat| {
             caveat.warning.doubts().is_some_and(|(figures, _)| figures.intersects(self.figures))
                 && !(caveat.warning.is_managed_heap() && self.is_native_code(caveat))
