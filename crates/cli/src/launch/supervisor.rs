@@ -12,6 +12,8 @@ use crate::os::{self, ChildEvent, InheritedSignals, Signal};
 
 /// How long descendants that outlive the program get to end, as the rest of a pipeline may need.
 const GRACE: Duration = Duration::from_millis(100);
+/// How long they get if they are busy, as one that is on its way out is on a loaded machine.
+const BUSY_GRACE: Duration = Duration::from_secs(2);
 const STOP_SIGNALS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 const ENDINGS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 const WARNINGS: [i32; 2] = [libc::SIGTERM, libc::SIGXCPU];
@@ -96,15 +98,15 @@ impl Supervisor {
             }
         };
         self.witness = None;
-        let deadline = Instant::now() + GRACE;
-        let mut has_survivors = || {
-            self.reap()
-                && (self.strangers.is_empty() || children().iter().any(|pid| !self.strangers.contains(pid)))
-        };
-        let mut survivors = has_survivors();
-        while survivors && Instant::now() < deadline {
+        let ended = Instant::now();
+        let mut survivors = self.has_survivors();
+        while survivors && ended.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(1));
-            survivors = has_survivors();
+            survivors = self.has_survivors();
+        }
+        while survivors && ended.elapsed() < BUSY_GRACE && self.orphans().any(is_busy) {
+            std::thread::sleep(Duration::from_millis(10));
+            survivors = self.has_survivors();
         }
         // The signal may still be waiting, if the program died before this thread woke.
         let got_control_c = self.got_control_c
@@ -115,6 +117,16 @@ impl Supervisor {
         let fatal_signal =
             signal.filter(|&signal| (got_control_c && signal == libc::SIGINT) || launcher::heeds_signals());
         Outcome { exit_status, reaped: self.reaped, peak_reports: self.peak_reports, survivors, fatal_signal }
+    }
+
+    /// Whether any descendant of the program is left.
+    fn has_survivors(&mut self) -> bool {
+        self.reap() && (self.strangers.is_empty() || self.orphans().next().is_some())
+    }
+
+    /// The descendants of the program that have become this process's children.
+    fn orphans(&self) -> impl Iterator<Item = u32> {
+        children().into_iter().filter(|pid| !self.strangers.contains(pid))
     }
 
     /// Collects what has happened to children, and says whether any are left.
@@ -188,6 +200,13 @@ fn children() -> Vec<u32> {
         (parent_of(pid)? == std::process::id()).then_some(pid)
     };
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+}
+
+/// Whether process `pid` is running, waiting for a disk or just ending, and so not asleep or stopped.
+fn is_busy(pid: u32) -> bool {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    // The state follows the name, which may hold anything.
+    matches!(stat.rsplit(|&byte| byte == b')').next(), Some([b' ', b'R' | b'D' | b'Z', ..]))
 }
 
 /// The parent of process `pid`.

@@ -9,6 +9,7 @@ use memline_layout::status::PeakSource;
 use memline_layout::{BlindSpot, EXITED, Record};
 
 use super::mappings;
+use crate::accounts::census;
 use crate::loader::{Object, Real};
 use crate::process::{self, Process};
 use crate::{resident, slot, sys, threads};
@@ -41,6 +42,7 @@ pub(super) fn settle() {
 fn measure(is_exit: bool) {
     let Some(process) = own_process() else { return };
     threads::measure_all(process);
+    census::log(process);
     if mappings::is_overwritten() {
         process.file.mark(BlindSpot::HookOverwritten);
     }

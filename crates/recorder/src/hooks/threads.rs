@@ -4,6 +4,7 @@ use core::ffi::{c_int, c_void};
 
 use libc::{pthread_attr_t, pthread_t};
 
+use crate::accounts::census;
 use crate::loader::Real;
 use crate::sdk::regions;
 use crate::threads::{self, Routine, StackBounds};
@@ -57,7 +58,10 @@ unsafe extern "C" fn pthread_create(
         let resized = to_resize.and_then(|(attributes, size)| with_stack_size(*attributes, size));
         let attributes = resized.as_ref().map_or(attributes, core::ptr::from_ref);
         start(routine, argument, supplied, |routine, argument| {
-            Real::PthreadCreate.get::<Create>()(thread, attributes, routine, argument)
+            census::count_start(
+                attributes.as_ref(),
+                Real::PthreadCreate.get::<Create>()(thread, attributes, routine, argument),
+            )
         })
     }
 }
@@ -68,7 +72,7 @@ unsafe extern "C" fn thrd_create(thread: *mut pthread_t, routine: Routine, argum
     type Create = unsafe extern "C" fn(*mut pthread_t, Routine, *mut c_void) -> c_int;
     // SAFETY: as above.
     start(routine, argument, None, |routine, argument| unsafe {
-        Real::ThrdCreate.get::<Create>()(thread, routine, argument)
+        census::count_start(None, Real::ThrdCreate.get::<Create>()(thread, routine, argument))
     })
 }
 

@@ -142,7 +142,8 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     std::thread::scope(|scope| {
         let collect = move || {
             let collected = collect(recording, &events, least_pause, arguments.checkpoint, progress);
-            deliver.send(collected.map(|collected| Summary::new(collected, store, own_budget, &status)))
+            let _ =
+                deliver.send(collected.map(|collected| Summary::new(collected, store, own_budget, &status)));
         };
         std::thread::Builder::new().spawn_scoped(scope, collect).context("cannot start a thread")?;
         let tell = tell;
