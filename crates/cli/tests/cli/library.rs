@@ -25,6 +25,7 @@ fn the_library_needs_only_the_c_library_and_never_its_allocator() {
         .sh(&format!("nm -Du {} | awk '$1 == \"U\" {{ sub(/@.*/, \"\", $2); print $2 }}'", library.trim()))
         .stdout;
     let harmless = "__libc_stack_end __register_atfork _r_debug abort bcmp dl_iterate_phdr environ getauxval memcmp memcpy \
+                    _IO_2_1_stdin_ _IO_2_1_stdout_ _IO_2_1_stderr_ \
                     gnu_get_libc_version memmove memset on_exit strlen __errno_location pthread_self pthread_attr_destroy";
     assert!(imports.contains("getauxval"));
     for import in imports.lines() {
