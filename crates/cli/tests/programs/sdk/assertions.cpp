@@ -88,7 +88,8 @@ int main(int argc, char **argv) {
                 for (clockid_t clock; joins ? pthread_join(thread, nullptr) : !pthread_getcpuclockid(thread, &clock);) {}
         };
         measure(MEMLINE_WITHIN, memline_no_leaks(), [&] { start_threads(true); });
-        measure(MEMLINE_OVER, memline_no_leaks(), [&] { start_threads(false); });
+        // The size of a thread's table depends on what is loaded, so this prints nothing.
+        CHECK(memline::Measured(memline_no_leaks(), [&] { start_threads(false); }).verdict() == MEMLINE_OVER);
         void *openmp = dlopen("libgomp.so.1", RTLD_NOW);
         const auto omp_alloc = reinterpret_cast<void *(*)(size_t, uintptr_t)>(dlsym(openmp, "omp_alloc"));
         CHECK(measure(MEMLINE_OVER, memline_no_leaks(), [&] { kept = omp_alloc(1000, 1); }) >= 1000);
