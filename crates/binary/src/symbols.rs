@@ -44,7 +44,7 @@ pub struct Location {
     pub frames: Vec<(Frame, OtherNames)>,
     /// Functions that share their machine code with the outermost frame's.
     pub folded: Vec<String>,
-    /// Whether the address is in a unit with DWARF, which says nothing of its function.
+    /// Whether the DWARF of its unit leaves out the calls that may be inlined here.
     pub lacks_inlined_calls: bool,
 }
 
@@ -114,17 +114,18 @@ impl Symbols {
             names.into_iter().map(|name| demangle::readable(name, language)).collect()
         };
         let outermost = raw_frames.pop().unwrap_or_default();
-        let mut location = Location {
-            lacks_inlined_calls: outermost.entry.is_none() && (outermost.file.is_some() || unit.is_some()),
-            ..Location::default()
-        };
+        let symbols = self.table.names_at(svma);
+        // With line tables only, LLVM leaves out each function that has no inlined calls. That hides nothing.
+        let is_undescribed =
+            |unit: &Definitions| unit.is_skeleton() || symbols.iter().any(|name| unit.is_codeless(name));
+        let lacks_inlined_calls = outermost.entry.is_none() && unit.is_some_and(is_undescribed);
+        let mut location = Location { lacks_inlined_calls, ..Location::default() };
         for raw in raw_frames {
             let function = raw.name.as_deref().map(|name| demangle::readable(name, language));
             let others = OtherNames { twins: twins(&raw, true), ..OtherNames::of(&raw.name, &function) };
             location.frames.push((Frame { function, file: raw.file, line: raw.line }, others));
         }
 
-        let symbols = self.table.names_at(svma);
         let function = outermost_name(outermost.name.as_deref(), &symbols, language);
         let linker_name = outermost.name.clone().or_else(|| symbols.first().map(|&name| name.to_owned()));
         let mut others =

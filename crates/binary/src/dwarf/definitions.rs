@@ -19,6 +19,7 @@ const MAX_JUMP_BYTES: u64 = 6;
 pub(crate) struct Definitions {
     pub language: Language,
     pub is_c: bool,
+    is_split: bool,
     /// Every subprogram, and every inlined call.
     functions: FxHashMap<UnitOffset, Function>,
     /// The definitions that have no code and were never inlined, by signature.
@@ -63,6 +64,7 @@ impl Definitions {
             Some(AttributeValue::Language(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17))
         );
         let mut found = Self { language: language_of(unit).unwrap_or_default(), is_c, ..Self::default() };
+        found.is_split = unit.dwo_id.is_some();
         let mut entries = unit.entries_raw(None)?;
         // The subprogram whose parameters come next, and their depth.
         let mut open = None;
@@ -118,6 +120,16 @@ impl Definitions {
             }
         }
         self.codeless.values_mut().for_each(|offsets| offsets.sort_unstable());
+    }
+
+    /// Whether this is what a module keeps of a split unit, whose other half is missing.
+    pub fn is_skeleton(&self) -> bool {
+        self.is_split && self.functions.is_empty()
+    }
+
+    /// Whether the function called `name` is defined without code, as GCC leaves one that it makes a copy of another.
+    pub fn is_codeless(&self, name: &str) -> bool {
+        self.codeless.values().flatten().any(|&offset| self.name(offset) == Some(name))
     }
 
     /// The entry at `offset`, and those that it completes.

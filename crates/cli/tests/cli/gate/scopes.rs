@@ -193,6 +193,11 @@ fn without_debug_information_a_function_may_have_been_inlined_anywhere() {
     assert_eq!(suppressing(&scratch, "parse", 0)["verdict"], "within");
     assert_eq!(suppressing(&scratch, "absent", 5099)["verdict"], "over");
 
+    // This leaves out the functions that have no inlined calls, and so hides nothing.
+    let build = format!("clang -O2 -gline-tables-only {} -o program", program("folded.c"));
+    scratch.sh(&format!("{build} && memline run --overwrite -o profile -- ./program")).succeeded();
+    assert_eq!(bounds(&scratch, "function = 'load_tables'"), exactly(1000));
+
     profile("").succeeded();
     assert_eq!(bounds(&scratch, "function = 'parse'"), between(100, 5100, "no_debug_info"));
     assert_eq!(bounds(&scratch, "module = 'program'"), exactly(5100));
