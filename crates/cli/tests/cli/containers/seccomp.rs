@@ -6,7 +6,7 @@ use crate::support::{Scratch, source};
 
 /// The names in the second column of the table in "System calls".
 fn documented_calls() -> BTreeSet<String> {
-    let page = std::fs::read_to_string(source("../../../docs/containers.md")).unwrap();
+    let page = std::fs::read_to_string(source("../../../docs/limits.md")).unwrap();
     let section = page.split("\n## ").find(|section| section.starts_with("System calls")).unwrap();
     let cells = section.lines().filter_map(|line| line.strip_prefix('|')?.split('|').nth(1));
     cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(str::to_owned).collect()
