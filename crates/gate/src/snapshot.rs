@@ -84,9 +84,10 @@ impl<'a> Snapshot<'a> {
                     if processes.iter().any(|process| concern.caveats(process).next().is_some()) {
                         program.incomplete.insert(metric);
                     }
-                    program
-                        .figures
-                        .insert(metric, readings.ok().and_then(|readings| highest(&readings, metric)));
+                    program.figures.insert(
+                        metric,
+                        readings.ok().and_then(|readings| highest(subject, &readings, metric)),
+                    );
                 }
             }
             snapshot.programs.insert(name.to_owned(), program);
@@ -110,14 +111,11 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-fn highest(readings: &[Reading], metric: Metric) -> Option<u64> {
+fn highest(subject: &Subject, readings: &[Reading], metric: Metric) -> Option<u64> {
     let mut figures = readings.iter().map(|reading| reading.figure);
     match metric {
-        Metric::Memory(_, Aspect::Leaked)
-            if readings.iter().any(|reading| Some(reading.least) != reading.figure) =>
-        {
-            None
-        }
+        // Without names, no suppression has been applied.
+        Metric::Memory(_, Aspect::Leaked) if subject.lacks_names() => None,
         Metric::Memory(..) => figures.try_fold(0, |most, figure| Some(figure?.max(most))),
         // The samples may have missed most of a short program that the recorder was not in.
         Metric::RssPeak => (readings.iter())
