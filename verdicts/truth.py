@@ -21,6 +21,8 @@ class Context:
     functions: frozenset[str] = frozenset()
     modules: frozenset[str] = frozenset()
     regions: frozenset[str] = frozenset()
+    # Whether the regions are those of a starter, which a thread takes only while it has none of its own.
+    is_taking: bool = False
 
     def inside(self, function: str, module: int) -> "Context":
         return replace(self, functions=self.functions | {function}, modules=self.modules | {file_of(module)})
@@ -81,7 +83,7 @@ class Truth:
 
     def call(self, function: Function, process: Process, outer: Context) -> None:
         context, module, held = outer.inside(function.name, function.module), function.module, []
-        on_new_thread = Context(regions=context.regions)
+        on_new_thread = Context(regions=context.regions, is_taking=True)
         for step in function.steps:
             match step:
                 case Allocate(source, life, size):
@@ -103,11 +105,10 @@ class Truth:
                     self.call(callee, process, replace(on_new_thread, modules=frozenset([file_of(module)])))
                 case Call(callee, "fork"):
                     self.processes.append(Process(process))
-                    self.call(callee, self.processes[-1], context)
+                    self.call(callee, self.processes[-1], replace(context, is_taking=False))
                 case Call(callee, "region"):
-                    self.call(
-                        callee, process, replace(context, regions=context.regions | {f"in {callee.name}"})
-                    )
+                    regions = (frozenset() if context.is_taking else context.regions) | {f"in {callee.name}"}
+                    self.call(callee, process, replace(context, regions=regions, is_taking=False))
                 case Call(callee):
                     self.call(callee, process, context)
         for block in held:

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::frames::file_name;
 use crate::{
     Arena, Backing, Caveat, Census, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site,
     StackId, Totals, TraceLog,
@@ -191,9 +192,17 @@ impl Process {
         format!("{}-{}-{}", self.host, self.pid, self.ordinal)
     }
 
+    /// Its first argument, without the further words of a title that was given in its place.
+    pub fn started_as(&self) -> Option<&str> {
+        let first = self.command.first()?.as_str();
+        let is_file = self.executable.as_deref().is_some_and(|path| file_name(path) == file_name(first));
+        let is_path = first.starts_with(['/', '.']) && !first.contains(" -");
+        Some(if is_file || is_path { first } else { first.split(char::is_whitespace).next()? })
+    }
+
     /// The last part of its program's path.
     pub fn program(&self) -> &str {
-        self.command.first().map_or("a process", |program| crate::frames::file_name(program))
+        self.started_as().map_or("a process", file_name)
     }
 }
 

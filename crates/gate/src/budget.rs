@@ -91,6 +91,10 @@ impl Scope {
     /// Whether it takes in `process`, by the name that it was started by or by its executable.
     pub(crate) fn selects_program(&self, process: &Process) -> bool {
         self.selects_command(command_of(process))
+            || process
+                .command
+                .first()
+                .is_some_and(|whole| self.program.is_none() && self.selects_command(whole))
             || (self.program.is_none()
                 && process.executable.as_deref().is_some_and(|path| self.selects_command(path)))
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use memline_analysis::Kind;
 
-use crate::measure::measure;
+use crate::measure::{is_narrow, measure, select};
 use crate::snapshot::never_exits;
+use crate::subject::left_by_dismissed;
 use crate::{Aspect, Code, Doubt, Metric, Name, Scope, Subject};
 
 const KIB: u64 = 1 << 10;
@@ -82,12 +83,16 @@ pub fn propose(subject: &Subject, code: &mut Code) -> Result<Vec<Proposal>, Doub
 
 fn limit(subject: &Subject, code: &mut Code, metric: Metric, scope: &Scope) -> Option<ProposedLimit> {
     let readings = measure(subject, code, metric, scope).ok()?;
-    let figure = readings.iter().filter_map(|reading| reading.figure).max()?;
+    let mut figure = readings.iter().filter_map(|reading| reading.figure).max()?;
+    if let Metric::Memory(kind, Aspect::Leaked) = metric {
+        figure = figure.max(left_by_dismissed(&select(subject, scope).ok()?, kind));
+    }
     let bound = readings.iter().filter_map(|reading| reading.most).max().unwrap_or(0).max(figure);
     let is_estimate =
         subject.analysis.sampling.is_some() && matches!(metric, Metric::Memory(Kind::Heap, Aspect::Leaked));
-    let is_known =
-        !is_estimate && readings.iter().all(|reading| reading.doubt.is_none() && reading.most.is_some());
+    let is_known = !is_estimate
+        && (metric != Metric::RssPeak || is_narrow(figure, bound))
+        && readings.iter().all(|reading| reading.doubt.is_none() && reading.most.is_some());
     // The room is a share in percent, and at least an amount. RSS and stacks differ between machines.
     let (percent, least_room) = match metric {
         Metric::Memory(_, Aspect::Leaked) if figure == 0 => (0, 0),

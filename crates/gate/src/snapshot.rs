@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use memline_analysis::{Cost, Ending, Frame, Kind, Ledger, Process, Site, Totals};
 use rustc_hash::FxHashMap;
 
-use crate::measure::{Concern, Holder, Reading, measure};
+use crate::measure::{Concern, Holder, Reading, is_narrow, measure};
+use crate::subject::left_by_dismissed;
 use crate::{Aspect, Code, Doubt, Metric, Part, Scope, Subject, Tolerances};
 
 /// An owner is minor if it has less than one in so many of each of its kind's figures.
@@ -86,7 +87,7 @@ impl<'a> Snapshot<'a> {
                     }
                     program.figures.insert(
                         metric,
-                        readings.ok().and_then(|readings| highest(subject, &readings, metric)),
+                        readings.ok().and_then(|readings| highest(subject, &processes, &readings, metric)),
                     );
                 }
             }
@@ -111,11 +112,14 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-fn highest(subject: &Subject, readings: &[Reading], metric: Metric) -> Option<u64> {
+fn highest(subject: &Subject, processes: &[&Process], readings: &[Reading], metric: Metric) -> Option<u64> {
     let mut figures = readings.iter().map(|reading| reading.figure);
     match metric {
         // Without names, no suppression has been applied.
         Metric::Memory(_, Aspect::Leaked) if subject.lacks_names() => None,
+        Metric::Memory(kind, Aspect::Leaked) => {
+            figures.try_fold(left_by_dismissed(processes, kind), |most, figure| Some(figure?.max(most)))
+        }
         Metric::Memory(..) => figures.try_fold(0, |most, figure| Some(figure?.max(most))),
         // The samples may have missed most of a short program that the recorder was not in.
         Metric::RssPeak => (readings.iter())
@@ -123,7 +127,8 @@ fn highest(subject: &Subject, readings: &[Reading], metric: Metric) -> Option<u6
                 Holder::Process(process) if !process.seen => reading.most.or(reading.figure),
                 _ => reading.figure,
             })
-            .max(),
+            .max()
+            .filter(|&most| is_narrow(figures.flatten().max().unwrap_or(0), most)),
         _ => figures.flatten().max(),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use memline_analysis::{Analysis, Ending, Frame, OwnerFinder, Process, Sampling, Site, Warning};
+use memline_analysis::{Analysis, Ending, Frame, Kind, OwnerFinder, Process, Sampling, Site, Warning};
 
 use crate::leaks::Settlement;
 use crate::{Doubt, Metric, Suppressions, diff};
@@ -127,8 +127,18 @@ pub(crate) fn can_leak(process: &Process) -> bool {
     process.ending != Ending::Exec && !process.is_dismissed
 }
 
+/// The most of `kind` that any dismissed worker among `processes` held at its end. In another run it may exit first, and
+/// that then counts as leaked, so a limit that is made from this run must have room for it.
+pub(crate) fn left_by_dismissed(processes: &[&Process], kind: Kind) -> u64 {
+    let left = |process: &&Process| {
+        let sites = process.sites.iter().filter(|site| kind.includes(site.kind));
+        sites.map(|site| site.totals.live_bytes).fold(0, u64::saturating_add)
+    };
+    processes.iter().filter(|process| process.is_dismissed).map(left).max().unwrap_or(0)
+}
+
 pub(crate) fn command_of(process: &Process) -> &str {
-    process.command.first().map_or("", String::as_str)
+    process.started_as().unwrap_or_default()
 }
 
 /// The name of the program at `path` that lasts from one build to the next.

@@ -21,6 +21,7 @@ const MIN_TOKEN_USER_BYTES: usize = 20;
 /// credential. The result is at most twice as long, and has the same number of arguments.
 pub fn mask(command: &[u8], mut sink: impl FnMut(&[u8])) {
     let mut scanner = Scanner { text: command, short_option: None, argument_start: 0, is_script: false };
+    let program_end = scanner.skip(0, |byte| !ends_word(byte));
     let (mut copied, mut at) = (0, 0);
     while at < command.len() {
         let name_end = scanner.skip(at, is_name_byte);
@@ -29,11 +30,8 @@ pub fn mask(command: &[u8], mut sink: impl FnMut(&[u8])) {
             at += 1;
             continue;
         }
-        // The first argument names the program.
-        match scanner
-            .secret_at(at..name_end)
-            .filter(|secret| !secret.is_empty() && scanner.argument_start != 0)
-        {
+        // The first word names the program. A title may follow it in the same argument.
+        match scanner.secret_at(at..name_end).filter(|secret| !secret.is_empty() && at >= program_end) {
             Some(secret) => {
                 sink(&command[copied..secret.start]);
                 sink(MASK);
@@ -104,6 +102,14 @@ impl Scanner<'_> {
             .or_else(|| self.after_user_option(&name))
             .or_else(|| self.after_name(&name))
             .or_else(|| self.in_user_info(&name))
+            .or_else(|| self.in_webhook(&name))
+    }
+
+    /// The path of a webhook's URL, which is all that it takes to post to it.
+    fn in_webhook(&self, name: &Range<usize>) -> Option<Range<usize>> {
+        const STARTS: [&[u8]; 2] = [b"hooks.slack.com/services/", b"discord.com/api/webhooks/"];
+        let start = name.start + STARTS.iter().find(|start| self.rest(name.start).starts_with(start))?.len();
+        Some(start..self.skip(start, |byte| is_name_byte(byte) || byte == b'/'))
     }
 
     /// `-pSECRET` or `-a SECRET`, for the few programs that take those.
@@ -310,6 +316,15 @@ mod tests {
         check(r#"bash¦-ec¦curl -H "Authorization: «Bearer a»" -u me:«b» 'https://h/?key=«c»' | wc"#);
         check(r#"ssh¦host¦export API_KEY=«"a b"» && run --secret «c\ d» x"#);
         check("python3¦-c¦password = «'a b'»; print(1)");
+    }
+
+    #[test]
+    fn a_title_a_qualified_name_and_a_webhook_hide_nothing() {
+        check("worker --password=«a» db://u:«b»@h¦in");
+        check(
+            "env¦DB_PASSWORD_PROD=«a»¦API_KEY2=«b»¦--password1=«c»¦--jwt=«d»¦-Dpass=«e»¦TOKEN_FILE=t¦MAX_TOKEN_LEN=90",
+        );
+        check("curl¦https://hooks.slack.com/services/«T0/B0/xyz»");
     }
 
     #[test]

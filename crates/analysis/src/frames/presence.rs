@@ -90,8 +90,7 @@ impl<'a> Finder<'a> {
             }
         }
         for ((may_hold, module), shows) in self.may_hold.iter_mut().zip(&tree.modules).zip(shows) {
-            let is_own = !runtimes::is_installed(&module.path) && !module.is_runtime();
-            *may_hold |= (shows || is_own) && !(is_placed && sought == Sought::Function);
+            *may_hold |= (shows || module.is_own()) && !(is_placed && sought == Sought::Function);
         }
     }
 
@@ -133,10 +132,15 @@ impl<'a> Finder<'a> {
         let mut by_edge: FxHashMap<_, _> =
             restoration.possible.iter().map(|(&edge, hidden)| (edge, among(hidden))).collect();
         let forwarders: Vec<_> = restoration.pointer_jumps.iter().map(among).collect();
+        // A pointer may lead through any of the user's files, though neither of the two frames is in it.
+        let own = tree.modules.iter().zip(&forwarders).filter(|(module, _)| module.is_own());
+        let in_own_files = own.map(|(_, &presence)| presence).max().unwrap_or(Presence::Absent);
         for &(caller, callee) in &restoration.through_pointer {
             let ends = [caller, callee].into_iter().filter(|&code| code != ALLOCATOR);
             let presence = by_edge.entry((caller, callee)).or_insert(Presence::Absent);
-            *presence = ends.map(|code| forwarders[module_of(code) as usize]).fold(*presence, Ord::max);
+            *presence = ends
+                .map(|code| forwarders[module_of(code) as usize])
+                .fold(in_own_files.max(*presence), Ord::max);
         }
         by_edge.retain(|_, presence| *presence != Presence::Absent);
         let between = |caller, callee| by_edge.get(&(caller, callee)).copied().unwrap_or(Presence::Absent);
@@ -170,6 +174,13 @@ impl<'a> Finder<'a> {
             }
         };
         self.tree.modules.iter().map(doubt).collect()
+    }
+}
+
+impl super::NamedModule {
+    /// Whether it is of the user's own build.
+    fn is_own(&self) -> bool {
+        !runtimes::is_installed(&self.path) && !self.is_runtime()
     }
 }
 

@@ -26,15 +26,22 @@ pub(super) fn apply(subject: &Subject, checks: &mut [Check]) {
     let is_open =
         |check: &&mut Check| check.verdict != Verdict::Over && is_on_whole_peak(&check.limit, Kind::Heap);
     for check in checks.iter_mut().filter(is_open) {
-        let excess = |process: &'_ Process| {
-            let (heap_bytes, outside_bytes) =
-                (process.totals(Kind::Heap).at_peak_bytes, process.outside_heap_bytes()?);
-            let is_covered = covered.binary_search(&std::ptr::from_ref(process)).is_ok();
-            (!is_covered && heap_bytes.saturating_add(outside_bytes) > check.limit.most)
-                .then_some(outside_bytes)
+        let holders: Vec<_> = (processes(&check.limit).into_iter())
+            .filter(|&process| covered.binary_search(&std::ptr::from_ref(process)).is_err())
+            .filter_map(|process| Some((process.outside_heap_bytes()?, process)))
+            .collect();
+        // A node's processes cross its limit together.
+        let crosses = |holder: &Process| {
+            let is_part = |process: &Process| match check.limit.scope.per_node {
+                true => process.host == holder.host,
+                false => std::ptr::eq(process, holder),
+            };
+            let parts = holders.iter().filter(|(_, process)| is_part(process));
+            let bytes = parts
+                .map(|(outside, process)| outside.saturating_add(process.totals(Kind::Heap).at_peak_bytes));
+            bytes.fold(0, u64::saturating_add) > check.limit.most
         };
-        let found =
-            processes(&check.limit).into_iter().filter_map(|process| Some((excess(process)?, process)));
+        let found = holders.iter().copied().filter(|(_, process)| crosses(process));
         if let Some((bytes, process)) = found.max_by_key(|&(bytes, _)| bytes) {
             let message = format!(
                 "{} had {} MiB resident outside its heap, which is under no limit; add a limit on rss.peak, or on mapped.peak",

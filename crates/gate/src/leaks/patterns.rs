@@ -51,7 +51,9 @@ impl Pattern {
 
     /// Whether it is for a file of machine code, so that inlining cannot hide what it is for.
     fn is_for_module(&self, stacks: &CallTree) -> bool {
-        self.text.contains(".so") || stacks.module_paths().any(|path| matches(&self.text, path))
+        self.text.contains(".so")
+            || self.text.starts_with("/lib")
+            || stacks.module_paths().any(|path| matches(&self.text, path))
     }
 }
 

@@ -136,6 +136,13 @@ impl<'a> Reading<'a> {
     }
 }
 
+/// Whether a peak of RSS that lies between `least` and `most` is known well enough to make a limit from. A short static
+/// program has only the bound of the process that started it.
+pub(crate) fn is_narrow(least: u64, most: u64) -> bool {
+    const ANY_PROGRAM_BYTES: u64 = 16 << 20;
+    most.saturating_sub(least) <= (least / 2).max(ANY_PROGRAM_BYTES)
+}
+
 /// The figure of each holder of `metric` in `scope`. There is at least one.
 pub(crate) fn measure<'a>(
     subject: &Subject<'a>,

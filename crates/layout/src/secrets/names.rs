@@ -1,7 +1,7 @@
 //! The names and options that announce a credential.
 
 /// A name that ends so, whatever its case and separators, is a credential's.
-const ENDINGS: [&str; 29] = [
+const ENDINGS: [&str; 30] = [
     "accesskey",
     "accountkey",
     "apikey",
@@ -26,6 +26,7 @@ const ENDINGS: [&str; 29] = [
     "secretid",
     "secretkey",
     "secretkeybase",
+    "secrets",
     "sessionkey",
     "signingkey",
     "sshpass",
@@ -33,10 +34,13 @@ const ENDINGS: [&str; 29] = [
     "token",
 ];
 /// These end ordinary words too, and so must be a whole word of the name.
-const LAST_WORDS: [&str; 6] = ["auth", "pass", "pat", "psk", "pw", "pwd"];
+const LAST_WORDS: [&str; 8] = ["auth", "dpass", "jwt", "pass", "pat", "psk", "pw", "pwd"];
 /// Before `token`, these mean the tokens of a parser or a language model.
 const TEXT_TOKENS: [&str; 14] =
     ["bos", "cls", "end", "eos", "eot", "mask", "max", "min", "pad", "per", "sep", "special", "stop", "unk"];
+/// After a credential's name, these make a variable a fact about the credential.
+const ATTRIBUTES: [&str; 12] =
+    ["count", "dir", "file", "id", "len", "length", "limit", "name", "path", "size", "ttl", "url"];
 /// An option that starts with one of these words takes no value.
 const SWITCHES: [&str; 9] = ["ask", "disable", "enable", "no", "prompt", "show", "skip", "use", "without"];
 /// In a URL's query, these are credentials too.
@@ -89,6 +93,15 @@ fn is_one_of(word: Option<&[u8]>, list: &[&str]) -> bool {
 
 /// Whether a value that is given to `name` with `=` or `:` is a credential.
 pub(super) fn is_credential(name: &[u8]) -> bool {
+    let unnumbered = &name[..name.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1)];
+    // A variable may have one more word, as in `DB_PASSWORD_PROD`.
+    let is_variable =
+        !name.iter().any(u8::is_ascii_lowercase) && !is_one_of(words(name).next_back(), &ATTRIBUTES);
+    let stem = name.iter().rposition(|&byte| byte == b'_').filter(|_| is_variable);
+    ends_as_credential(unnumbered) || stem.is_some_and(|end| ends_as_credential(&name[..end]))
+}
+
+fn ends_as_credential(name: &[u8]) -> bool {
     let ends_with = |ending: &&str| {
         let mut letters = name.iter().rev().filter(|byte| !is_separator(byte)).map(u8::to_ascii_lowercase);
         ending.bytes().rev().all(|byte| letters.next() == Some(byte))

@@ -9,6 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use memline_layout::mounts::COPY_PREFIX;
+
 use super::LiveDirectory;
 use super::directory::PREFIX;
 
@@ -44,6 +46,12 @@ impl Users {
 fn paths_of(process: &Path) -> Option<Vec<u8>> {
     let read = |name| fs::read(process.join(name)).ok();
     let mappings = read("maps").filter(|mappings| !mappings.is_empty())?;
+    // The copies of a sandbox's files are mapped by whoever reads their names, and by no program.
+    let is_copy = |line: &[u8]| {
+        line.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(COPY_PREFIX.as_bytes()))
+    };
+    let lines = mappings.split_inclusive(|&byte| byte == b'\n').filter(|line| !is_copy(line));
+    let mappings: Vec<u8> = lines.flatten().copied().collect();
     for _ in 0..MAX_ATTEMPTS {
         let environment = read("environ")?;
         // During an exec the kernel shows a file, and for a moment neither arguments nor an environment.

@@ -58,6 +58,9 @@ pub(super) struct Route {
 /// The functions that can be reached from some start, each with its tail calls and the nodes that they lead to.
 type Graph = FxHashMap<Node, Vec<(Jump, Node)>>;
 
+/// The possible targets of a call, and the goal that it came to.
+type RouteKey = (Rc<[Node]>, Goal);
+
 /// Finds routes among the modules of one process image.
 pub(super) struct Router<'n> {
     pub files: Files<'n>,
@@ -66,7 +69,7 @@ pub(super) struct Router<'n> {
     /// The modules whose functions are searched for those that a pointer may have led to.
     searched: Vec<usize>,
     exporters: FxHashMap<Arc<str>, Rc<[Node]>>,
-    routes: FxHashMap<(Rc<[Node]>, Goal), Option<Rc<Route>>>,
+    routes: FxHashMap<RouteKey, Option<Rc<Route>>>,
 }
 
 pub(super) fn is_allocator(symbol: &str) -> bool {

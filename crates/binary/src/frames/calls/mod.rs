@@ -128,7 +128,7 @@ impl Calls {
     }
 
     fn index(&mut self) -> &Index {
-        self.index.get_or_insert_with(|| self.loaded.with_dependent(|file, code| Index::new(file, code)))
+        self.index.get_or_insert_with(|| self.loaded.with_dependent(Index::new))
     }
 
     /// The parts that jump to `target`, which if it is local is the start of a part.

@@ -68,13 +68,13 @@ fn a_job_whose_other_rank_never_starts_is_not_left_unjudged() {
 fn a_limit_inside_a_peaks_error_cannot_be_judged() {
     // The processes of a node never peak together here, but samples cannot show that.
     let scratch = Scratch::new();
-    let headers = "#include <stdlib.h>\n#include <sys/wait.h>\n#include <unistd.h>";
-    write(
-        &scratch,
-        "main.c",
-        &format!("{headers}\nint main() {{ fork(); wait(NULL); free(malloc(30000)); }}"),
-    );
-    scratch.sh("gcc -fno-builtin main.c -o program && memline run -o profile -- ./program").succeeded();
+    let text = "#include <stdlib.h>\n#include <sys/wait.h>\n#include <unistd.h>
+                int main() { int ends[2]; pipe(ends); if (fork() == 0) read(ends[0], ends, 1);
+                             free(malloc(30000)); write(ends[1], ends, 1); wait(NULL); }";
+    write(&scratch, "main.c", text);
+    scratch
+        .sh("gcc -fno-builtin main.c -o program && memline run -o profile --interval 1h -- ./program")
+        .succeeded();
     let verdicts = [29_999, 30_000, 59_999, 60_000]
         .map(|limit| check_budget(&scratch, &format!("per = 'node'\nheap.peak = {limit}")));
     assert_eq!([&verdicts[0]["verdict"], &verdicts[3]["verdict"]], ["over", "within"]);

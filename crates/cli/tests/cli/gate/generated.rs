@@ -5,7 +5,10 @@ use crate::support::{MEMLINE, Scratch, source};
 #[test]
 fn no_verdict_on_a_random_program_is_wrong() {
     let script = source("../../../verdicts/check.py");
-    let ran =
-        Scratch::new().sh(&format!("/usr/bin/python3 -B {} --memline {MEMLINE} --runs 24", script.display()));
-    assert!(ran.succeeded().stdout.ends_with("\n0 wrong verdicts\n"));
+    // In seed 470, a module is on the way only by two jumps through pointers.
+    for seeds in ["--runs 23", "--first 470 --runs 1"] {
+        let ran = Scratch::new()
+            .sh(&format!("/usr/bin/python3 -B {} --memline {MEMLINE} {seeds}", script.display()));
+        assert!(ran.succeeded().stdout.ends_with("\n0 wrong verdicts\n"));
+    }
 }

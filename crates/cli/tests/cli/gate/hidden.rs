@@ -113,6 +113,12 @@ fn a_limit_on_the_heap_alone_does_not_pass_memory_that_lies_elsewhere() {
     {
         assert_eq!(check(&scratch, &format!("profile --max {limits}"))["verdict"], "within", "{limits}");
     }
+    scratch.sh("memline run --overwrite -o profile -- sh -c './program 60 & ./program 60; wait'").succeeded();
+    assert_doubts(
+        &check_budget(&scratch, "per = 'node'\nheap.peak = '100MB'"),
+        "unbudgeted_memory",
+        "program",
+    );
     // Another program's limit covers nothing here.
     scratch.sh("memline run --overwrite -o profile -- sh -c './program 100; true'").succeeded();
     let answer = check_budget(&scratch, "heap.peak = '10MB'\n[[budget]]\ncommand = 'sh'\nrss.peak = '1G'");
@@ -149,6 +155,20 @@ fn a_baseline_holds_rss_and_changes_only_with_the_program() {
     scratch.sh("memline run --overwrite -o profile -- ./program 150").succeeded();
     assert_eq!(verdicts(&scratch, "--baseline memline.baseline").last().unwrap(), "over");
     assert_ne!(save(150), first);
+}
+
+#[test]
+fn no_limit_is_made_from_the_rss_of_a_static_programs_large_parent() {
+    let scratch = executable("-DALLOCATE=malloc -static");
+    write(
+        &scratch,
+        "parent.py",
+        "import subprocess\nkept = b'x' * 200_000_000\nsubprocess.run(['./program', '0'])",
+    );
+    scratch.sh("memline run -o profile -- /usr/bin/python3 parent.py && memline init profile").succeeded();
+    let budget = std::fs::read_to_string(scratch.path("memline.toml")).unwrap();
+    assert!(!budget.contains("command = \"program\""), "{budget}");
+    scratch.sh("memline baseline profile").said(2, "the rss.peak of program is unknown");
 }
 
 #[test]

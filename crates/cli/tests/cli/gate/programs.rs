@@ -63,6 +63,19 @@ with multiprocessing.Pool(4) as pool: pool.map(work, [int(sys.argv[1])] * 8)";
 worker = multiprocessing.Process(target=time.sleep, args=[100]); worker.start(); time.sleep(0.2); worker.terminate(); worker.join()";
     write(&scratch, "pool.py", stopped);
     scratch.sh(&run).said(0, "its leaks are left out");
+    // The limits that come from such a run also hold if the worker exits first, with what it has.
+    let racing = "import multiprocessing, sys, time, ctypes
+def work(): ctypes.CDLL(None).malloc(30_000_000); ready.set(); time.sleep(int(sys.argv[1]))
+ready = multiprocessing.Event(); worker = multiprocessing.Process(target=work); worker.start(); ready.wait()
+if sys.argv[1] != '0': worker.terminate()
+worker.join()";
+    write(&scratch, "race.py", racing);
+    let race =
+        "memline run -o ended -- /usr/bin/python3 race.py 100 && memline init ended && memline baseline ended
+                memline run -o exited -- /usr/bin/python3 race.py 0";
+    scratch.sh(race).succeeded();
+    assert_eq!(check(&scratch, "exited --baseline memline.baseline")["verdict"], "within");
+
     let timed_out = "sh -c 'timeout 0.2 sleep 100; true'";
     scratch
         .sh(&format!("memline run --overwrite -o profile {limits} -- {timed_out}"))
@@ -72,7 +85,9 @@ worker = multiprocessing.Process(target=time.sleep, args=[100]); worker.start();
 #[test]
 fn no_argument_reaches_a_file_that_is_committed_or_posted() {
     let scratch = compiled(&[("tool.c", TOOL)], "gcc tool.c -o tool");
-    scratch.profile("sh -c './tool private-input; ./missing private-input; true' 2> /dev/null").succeeded();
+    scratch
+        .profile(r#"bash -c './tool private-input; (exec -a "job --in=/a/private" ./tool); true'"#)
+        .succeeded();
     let script = "memline init profile && memline baseline profile && cat memline.toml memline.baseline
         for format in junit markdown; do memline check profile --max heap.peak=1 --format $format; done
         memline diff memline.baseline profile --format markdown";
