@@ -15,7 +15,6 @@ const REMEDY: &str = "`memline baseline PROFILE` saves a new one";
 pub(super) type Names<'n> = (Option<&'n str>, Option<&'n str>);
 
 /// What came of holding a profile to a baseline.
-#[derive(Default)]
 pub(super) struct Held {
     pub(super) checks: Vec<Check>,
     /// Why the baseline may not be fit to compare with.
@@ -51,8 +50,8 @@ pub(super) fn hold(
 ) -> Held {
     let tolerances = budget.tolerances.clone().unwrap_or_default();
     let flawed = |doubt: &Doubt| Doubt::new("bad_baseline", format!("in the baseline, {}", doubt.message));
-    let Held { mut checks, mut doubts, mut notes } = Held::default();
-    doubts.extend(baseline.flaw.iter().map(flawed));
+    let mut doubts: Vec<_> = baseline.flaw.iter().map(flawed).collect();
+    let (mut checks, mut notes) = (Vec::new(), Vec::new());
     let mut programs = subject.programs();
     if let Some(ranks) = &budget.ranks {
         programs.values_mut().for_each(|processes| processes.retain(|process| ranks.has(process)));

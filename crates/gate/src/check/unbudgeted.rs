@@ -1,5 +1,7 @@
 //! Keeps a limit on the heap from passing a process whose memory lies elsewhere.
 
+use std::collections::BTreeMap;
+
 use memline_analysis::{Kind, Process};
 
 use super::{Check, Verdict};
@@ -30,18 +32,20 @@ pub(super) fn apply(subject: &Subject, checks: &mut [Check]) {
             .filter(|&process| covered.binary_search(&std::ptr::from_ref(process)).is_err())
             .filter_map(|process| Some((process.outside_heap_bytes()?, process)))
             .collect();
-        // A node's processes cross its limit together.
-        let crosses = |holder: &Process| {
-            let is_part = |process: &Process| match check.limit.scope.per_node {
-                true => process.host == holder.host,
-                false => std::ptr::eq(process, holder),
-            };
-            let parts = holders.iter().filter(|(_, process)| is_part(process));
-            let bytes = parts
-                .map(|(outside, process)| outside.saturating_add(process.totals(Kind::Heap).at_peak_bytes));
-            bytes.fold(0, u64::saturating_add) > check.limit.most
+        let held = |&(outside, process): &(u64, &Process)| {
+            outside.saturating_add(process.totals(Kind::Heap).at_peak_bytes)
         };
-        let found = holders.iter().copied().filter(|(_, process)| crosses(process));
+        // A node's processes cross its limit together.
+        let mut by_node = BTreeMap::<&str, u64>::new();
+        for holder in &holders {
+            let sum = by_node.entry(&holder.1.host).or_default();
+            *sum = sum.saturating_add(held(holder));
+        }
+        let found = holders.iter().copied().filter(|holder| {
+            let bytes =
+                if check.limit.scope.per_node { by_node[holder.1.host.as_str()] } else { held(holder) };
+            bytes > check.limit.most
+        });
         if let Some((bytes, process)) = found.max_by_key(|&(bytes, _)| bytes) {
             let message = format!(
                 "{} had {} MiB resident outside its heap, which is under no limit; add a limit on rss.peak, or on mapped.peak",
