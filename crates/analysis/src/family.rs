@@ -7,7 +7,7 @@ mod dismissal;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_profile::{Launch, Obstacle, Rank, Reaped, Run, Signalled};
+use memline_profile::{Launch, PreloadBlocker, Rank, Reaped, Run, Signalled};
 
 use crate::findings::Findings;
 use crate::process::text;
@@ -35,7 +35,7 @@ pub(crate) struct Member {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Loss {
     /// The recorder could not be loaded into it.
-    Obstacle(Obstacle),
+    Blocked(PreloadBlocker),
     /// It could not fill in its live file.
     Stillborn,
     /// It was started, and never made a live file.
@@ -172,14 +172,13 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
             .rsplit(|&byte| byte == b'/')
             .next()
             .is_some_and(|name| name.starts_with(b"ld-") || name == b"ld.so");
-        let obstacle = Obstacle::from_number(launch.obstacle)
-            .filter(|&obstacle| obstacle != Obstacle::Static || !is_loader);
-        if obstacle == Some(Obstacle::Static)
+        let blocker = PreloadBlocker::from_number(launch.blocker)
+            .filter(|&blocker| blocker != PreloadBlocker::Static || !is_loader);
+        if blocker == Some(PreloadBlocker::Static)
             || !images.any(|image| !image.forked && window.contains(&image.started_ns))
         {
             let stillborn = stillborn.contains(&(number.host.as_str(), launch.pid));
-            let loss =
-                if stillborn { Loss::Stillborn } else { obstacle.map_or(Loss::Silent, Loss::Obstacle) };
+            let loss = if stillborn { Loss::Stillborn } else { blocker.map_or(Loss::Silent, Loss::Blocked) };
             let command = if command.is_empty() { std::slice::from_ref(&launch.path) } else { command };
             let command = command.iter().map(|word| text(word)).collect();
             missing.push(Member::unseen(number.clone(), *parent_pid, launch.at_ns, command, loss));

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use memline_compat::heap_trace::{TraceLog, TraceTotals};
 use memline_profile::{Image, SiteTable, Step, Timeline, TracedMemory};
 
 use crate::process::text;
-use crate::{Kind, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, TraceLog, Traced, devices};
+use crate::{Kind, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, devices};
 
 pub(crate) fn sampling_of(image: &Image) -> Option<Sampling> {
     (image.sample_bytes != 0).then_some(Sampling { sample_bytes: image.sample_bytes })
@@ -54,7 +55,7 @@ pub(crate) fn process_of(image: &Image) -> Process {
     let traced = |kind| {
         let &TracedMemory { peak_bytes, allocated_bytes, freed_bytes, .. } =
             image.last_trace.iter().find(|traced| traced.kind() == kind)?;
-        Some(Traced { peak_bytes, allocated_bytes, freed_bytes })
+        Some(TraceTotals { peak_bytes, allocated_bytes, freed_bytes })
     };
     Process {
         host: image.host.clone(),

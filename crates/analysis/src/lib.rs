@@ -34,8 +34,7 @@ pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
 pub use kills::{Cause, Kill};
 pub use memline_profile::{
-    Api, Arena, Backing, Census, Cgroup, DriverUse, Kind, Ledger, ProcMetrics, Region, Series, StackEnd,
-    Totals, TraceLog, Traced,
+    Api, Arena, Backing, Census, Cgroup, DriverUse, Kind, Ledger, Region, Series, StackEnd, Totals,
 };
 pub use merger::Merger;
 pub use nodes::{JointPeak, Node};

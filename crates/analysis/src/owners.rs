@@ -4,8 +4,7 @@
 //! stack passes through too. Its *owner* is the innermost frame that is none of those, and that is as
 //! close to the user's own build as the stack gets.
 
-use memline_profile::runtimes;
-pub(crate) use memline_profile::runtimes::is_runtime_module;
+pub(crate) use memline_runtimes::is_runtime_module;
 use rustc_hash::FxHashMap;
 
 use crate::frames::file_name;
@@ -37,13 +36,13 @@ fn standing(frame: &Frame) -> Standing {
         |parts: &[&str]| frame.file.is_some_and(|file| parts.iter().any(|part| file.contains(part)));
     let function = frame.function;
     if is_runtime_module(frame.module())
-        || source_has(&runtimes::SOURCES)
-        || function.is_some_and(runtimes::is_runtime_function)
+        || source_has(&memline_runtimes::SOURCES)
+        || function.is_some_and(memline_runtimes::is_runtime_function)
     {
         Standing::Runtime
     } else if function.is_none() {
         Standing::Nameless
-    } else if runtimes::is_installed(frame.module_path) || source_has(&DEPENDENCY_SOURCES) {
+    } else if memline_runtimes::is_installed(frame.module_path) || source_has(&DEPENDENCY_SOURCES) {
         Standing::Installed
     } else {
         Standing::Own

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use memline_compat::heap_trace::TraceLog;
+
 use crate::frames::file_name;
 use crate::{
     Arena, Backing, Caveat, Census, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site,
-    StackId, Totals, TraceLog,
+    StackId, Totals,
 };
 
 /// Less memory than this outside the heap is what any runtime keeps.

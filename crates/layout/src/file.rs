@@ -62,7 +62,7 @@ words! {
         settled,
         /// When that was, or 0.
         last_ns,
-        /// Its [resident bytes](crate::status::Sizes) then, or 0.
+        /// Its resident bytes then, or 0.
         last_rss_bytes,
         /// Its `VmHWM` then.
         last_high_water_bytes,
@@ -98,7 +98,7 @@ words! {
         file_address,
         /// How often the program has reset its regions.
         region_generation,
-        /// How many traces have ended. The next six words are the last one's [`TraceLog`](crate::TraceLog).
+        /// How many traces have ended. The next six words are the last one's `TraceLog`.
         traces,
         /// The heap's peak in it.
         trace_heap_peak_bytes,

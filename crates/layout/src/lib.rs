@@ -1,4 +1,4 @@
-//! What the recorder inside a program and `memline` outside it must agree on.
+//! The live file, which the recorder inside a program writes and `memline` outside it reads.
 //!
 //! Each process image maps one *live file*: a [`Header`], then chunks that each have one writer and hold
 //! [`Row`]s of counters, a log of [`Record`]s, or entries such as [`Span`]s. The file is consistent after
@@ -11,30 +11,24 @@
 mod words;
 
 mod blind_spot;
-pub mod csv;
 mod devices;
-pub mod environment;
 mod file;
 mod ids;
 pub mod index;
-pub mod kept;
 mod kinds;
-mod logs;
-pub mod mounts;
-mod obstacle;
-pub mod pool;
+mod misuse;
+mod peak_source;
+mod preload_blocker;
 mod record;
 mod regions;
-pub mod runtimes;
-pub mod secrets;
-pub mod status;
 
 pub use blind_spot::BlindSpot;
 pub use devices::*;
 pub use file::*;
 pub use ids::*;
 pub use kinds::*;
-pub use logs::*;
-pub use obstacle::Obstacle;
+pub use misuse::Misuse;
+pub use peak_source::PeakSource;
+pub use preload_blocker::PreloadBlocker;
 pub use record::*;
 pub use regions::*;

@@ -4,7 +4,7 @@
 //! own modules and code addresses from 0, and its nodes from [`FIRST_NODE`](crate::FIRST_NODE), in
 //! the order in which it logs them.
 
-use crate::{Obstacle, SiteKind};
+use crate::{PreloadBlocker, SiteKind};
 
 /// The bytes at this place in a log are not a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,13 +74,13 @@ impl Field<'_> for SiteKind {
     }
 }
 
-impl Field<'_> for Option<Obstacle> {
+impl Field<'_> for Option<PreloadBlocker> {
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
-        self.map_or(0, |obstacle| obstacle as u8).put(sink);
+        self.map_or(0, |blocker| blocker as u8).put(sink);
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
-        Some(Obstacle::from_number(u8::take(bytes)?.into()))
+        Some(PreloadBlocker::from_number(u8::take(bytes)?.into()))
     }
 }
 
@@ -199,7 +199,7 @@ records! {
         /// The program.
         path: &'a [u8],
         /// Why the recorder is not expected to load there.
-        obstacle: Option<Obstacle>,
+        blocker: Option<PreloadBlocker>,
     }
     /// The launch with this process and time failed.
     6 LaunchFailed {
@@ -222,7 +222,7 @@ records! {
         /// The child.
         pid: u32,
     }
-    /// One of the [variables](crate::environment::LAUNCHER_VARIABLES) that the image began with.
+    /// One of the launchers' variables that the image began with.
     9 Variable {
         /// `NAME=value`.
         entry: &'a [u8],
@@ -288,7 +288,7 @@ records! {
         bytes: u64,
         /// Its page faults.
         faults: u64,
-        /// The number of a [`PeakSource`](crate::status::PeakSource).
+        /// The number of a [`PeakSource`](crate::PeakSource).
         source: u8,
     }
     /// What the C library still had in use as the image ended. A later one replaces an earlier one.
@@ -337,7 +337,7 @@ mod tests {
             parent: 9,
             codes: &[[1; 4], [2; 4]],
         },
-        Record::Launch { pid: 7, at_ns: 1 << 40, path: b"/bin/a b", obstacle: Some(Obstacle::Static) },
+        Record::Launch { pid: 7, at_ns: 1 << 40, path: b"/bin/a b", blocker: Some(PreloadBlocker::Static) },
         Record::Reaped { pid: 0, at_ns: 3, status: -1 },
     ];
 

@@ -23,9 +23,7 @@ pub use error::Error;
 pub use identity::identity;
 pub use job::{BadRank, BudgetFile, Job, Launcher, RankBudget, Tournament};
 pub use live::{Head, LiveDirectory, LiveName, LiveView, Neighbours};
-pub use memline_layout::{
-    Api, BlindSpot, MAX_STACK_DEPTH, Misuse, Obstacle, ProcMetrics, TraceLog, Traced, runtimes,
-};
+pub use memline_layout::{Api, BlindSpot, MAX_STACK_DEPTH, Misuse, PreloadBlocker};
 pub use memline_unwind::StackEnd;
 pub use model::*;
 pub use namer::Namer;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::{Duration, Instant};
 
-use memline_layout::secrets;
+use memline_process::secrets;
 
 use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress, Users};
 use crate::observations::{Observations, Pending};

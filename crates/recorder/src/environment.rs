@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use memline_layout::environment::{ADDED, LAUNCHER_VARIABLES, LIVE, PRELOAD, Settings, after_first, value};
+use memline_process::environment::{ADDED, LAUNCHER_VARIABLES, LIVE, PRELOAD, Settings, after_first, value};
 use rustix::fs::{self, Access};
 use rustix::io::Errno;
 

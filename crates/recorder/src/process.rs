@@ -6,7 +6,8 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
-use memline_layout::{BlindSpot, Record, status};
+use memline_layout::{BlindSpot, Record};
+use memline_process::status;
 
 use crate::accelerators::{self, Ledger};
 use crate::accounts::{BlockIndex, Mappings, draw};

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use memline_layout::pool::{self, DRIVER_SUMMARY, Flaw, MAX_SUMMARY_BYTES, PID};
+use memline_compat::xsmem::{self, DRIVER_SUMMARY, MAX_SUMMARY_BYTES, PID, SummaryError};
 use memline_profile::Series;
 
 /// Why a sample was dropped.
@@ -50,9 +50,9 @@ impl Pool {
         {
             return Err(Problem::Unreadable(path, error));
         }
-        let (real, peak) = pool::sizes(&bytes, self.group.as_bytes()).map_err(|flaw| match flaw {
-            Flaw::NoSuchGroup => Problem::NoSuchGroup(path, self.group.clone()),
-            Flaw::Garbled => Problem::Garbled(path, self.group.clone()),
+        let (real, peak) = xsmem::sizes(&bytes, self.group.as_bytes()).map_err(|flaw| match flaw {
+            SummaryError::NoSuchGroup => Problem::NoSuchGroup(path, self.group.clone()),
+            SummaryError::Garbled => Problem::Garbled(path, self.group.clone()),
         })?;
         if real != 0 {
             series.add(real, peak);

@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use memline_layout::status::{self, Page, Sizes};
+use memline_process::pagemap::PagemapEntry;
+use memline_process::status::{self, Sizes};
 use memline_profile::{Head, LiveView, Resident};
 
 /// The most entries of the page map that are read at once.
@@ -161,14 +162,14 @@ impl Process {
     }
 
     /// The start and entry of each page that has addresses of `range`. It ends early if they cannot be read.
-    pub(crate) fn pages(&self, range: Range<u64>) -> impl Iterator<Item = (u64, Page)> {
+    pub(crate) fn pages(&self, range: Range<u64>) -> impl Iterator<Item = (u64, PagemapEntry)> {
         let page = page_bytes();
         let end = range.end.div_ceil(page);
         let batch = move |first: u64| {
             let mut bytes = vec![0; BATCH_PAGES.min(end - first) as usize * 8];
             self.page_map.read_exact_at(&mut bytes, first * 8).ok()?;
             let entries: Vec<_> =
-                bytes.as_chunks().0.iter().map(|&entry| Page(u64::from_ne_bytes(entry))).collect();
+                bytes.as_chunks().0.iter().map(|&entry| PagemapEntry(u64::from_ne_bytes(entry))).collect();
             Some((first..).map(move |number| number * page).zip(entries))
         };
         (range.start / page..end).step_by(BATCH_PAGES as usize).map_while(batch).flatten()

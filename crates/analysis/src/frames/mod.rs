@@ -5,7 +5,7 @@ mod presence;
 mod restoring;
 
 use memline_binary::spelling;
-use memline_profile::{Detail, Module, ModuleNames, Names, Node, StackEnd, Stacks, runtimes};
+use memline_profile::{Detail, Module, ModuleNames, Names, Node, StackEnd, Stacks};
 use rustc_hash::FxHashMap;
 
 use self::code::Code;
@@ -85,7 +85,7 @@ impl NamedModule {
 
     /// Whether it is a runtime's library, or the kernel's own module, which has no path.
     fn is_runtime(&self) -> bool {
-        runtimes::is_runtime_module(file_name(&self.path)) || !self.path.contains('/')
+        memline_runtimes::is_runtime_module(file_name(&self.path)) || !self.path.contains('/')
     }
 }
 

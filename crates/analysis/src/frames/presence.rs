@@ -1,6 +1,6 @@
 //! Tells whether some function or module was active in a stack, where the frames alone do not settle it.
 
-use memline_profile::{Detail, Node, Stacks, runtimes};
+use memline_profile::{Detail, Node, Stacks};
 use rustc_hash::FxHashMap;
 
 use super::code::{Code, Identity};
@@ -180,7 +180,7 @@ impl<'a> Finder<'a> {
 impl super::NamedModule {
     /// Whether it is of the user's own build.
     fn is_own(&self) -> bool {
-        !runtimes::is_installed(&self.path) && !self.is_runtime()
+        !memline_runtimes::is_installed(&self.path) && !self.is_runtime()
     }
 }
 

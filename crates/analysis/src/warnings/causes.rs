@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use memline_profile::{BlindSpot, Obstacle};
+use memline_profile::{BlindSpot, PreloadBlocker};
 
 use super::Warning;
 use crate::family::Loss;
@@ -116,27 +116,27 @@ pub(super) fn of_blind_spot(blind_spot: BlindSpot) -> Cause {
 
 pub(super) fn of_loss(loss: Loss) -> Cause {
     match loss {
-        Loss::Obstacle(Obstacle::Static) => cause(
+        Loss::Blocked(PreloadBlocker::Static) => cause(
             Warning::StaticProgram,
             "{}: statically linked, so memline sees only its RSS; limit rss.peak, or link it dynamically with glibc",
         ),
-        Loss::Obstacle(Obstacle::Privileged) => cause(
+        Loss::Blocked(PreloadBlocker::Privileged) => cause(
             Warning::PrivilegedProgram,
             "{}: setuid or setgid, so the loader refuses memline; run a copy without those bits, or run it as its owner",
         ),
-        Loss::Obstacle(Obstacle::OtherMachine) => cause(
+        Loss::Blocked(PreloadBlocker::OtherMachine) => cause(
             Warning::OtherMachine,
             "{}: built for another architecture, so memline cannot see inside; use a native 64-bit build",
         ),
-        Loss::Obstacle(Obstacle::OtherLibc) => cause(
+        Loss::Blocked(PreloadBlocker::OtherLibc) => cause(
             Warning::OtherLibc,
             "{}: built for musl, so memline sees only its RSS; limit rss.peak, or build it against glibc",
         ),
-        Loss::Obstacle(Obstacle::LibraryOutOfReach) => cause(
+        Loss::Blocked(PreloadBlocker::LibraryOutOfReach) => cause(
             Warning::SandboxedProgram,
             "{}: started in a sandbox or chroot that hides memline's library, so nothing was seen; bind the library's folder there, or run memline inside it",
         ),
-        Loss::Obstacle(Obstacle::LiveDirectoryOutOfReach) => cause(
+        Loss::Blocked(PreloadBlocker::LiveDirectoryOutOfReach) => cause(
             Warning::SandboxedProgram,
             "{}: started in a sandbox that hides the live directory or makes it read-only, so nothing was seen; give --live-dir a folder that the sandbox can write under the same path, or run memline inside it",
         ),

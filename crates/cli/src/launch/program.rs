@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::anyhow;
-use memline_layout::Obstacle;
-use memline_layout::environment::{DEFAULT_PATH, LIVE, PRELOAD};
+use memline_layout::PreloadBlocker;
+use memline_process::environment::{DEFAULT_PATH, LIVE, PRELOAD};
+use memline_process::preload;
 use memline_profile::{Launch, LiveDirectory};
 use rustix::process::Pid;
 
@@ -37,7 +38,7 @@ impl Refusal {
 pub struct Program<'a> {
     command: &'a [OsString],
     path: PathBuf,
-    obstacle: Option<Obstacle>,
+    blocker: Option<PreloadBlocker>,
 }
 
 impl<'a> Program<'a> {
@@ -45,7 +46,7 @@ impl<'a> Program<'a> {
     pub fn find(command: &'a [OsString]) -> Result<Self, Refusal> {
         let name = &command[0];
         let path = locate(name).map_err(|cause| Refusal { name: name.clone(), cause })?;
-        Ok(Self { command, obstacle: obstacle_in(&path, true), path })
+        Ok(Self { command, blocker: blocker_in(&path, true), path })
     }
 
     /// Arranges for `library` to be loaded and to write to `live`, unless that would harm the program.
@@ -57,7 +58,7 @@ impl<'a> Program<'a> {
                 None => Err(error),
             });
         match library {
-            _ if self.obstacle.is_some_and(Obstacle::forbids_preload) => {}
+            _ if self.blocker.is_some_and(PreloadBlocker::forbids_preload) => {}
             Ok(library) => {
                 let mut list = library.into_os_string();
                 if let Some(others) = std::env::var_os(PRELOAD) {
@@ -68,7 +69,7 @@ impl<'a> Program<'a> {
             }
             Err(error) => {
                 console::error(&error.context("the program will run unseen"));
-                self.obstacle = Some(Obstacle::LibraryOutOfReach);
+                self.blocker = Some(PreloadBlocker::LibraryOutOfReach);
             }
         }
         self
@@ -88,9 +89,9 @@ impl<'a> Program<'a> {
         stack_bytes.into_iter().for_each(|bytes| os::limit_stack(&mut command, bytes));
         let at_ns = memline_sampler::now_ns();
         let child = command.spawn().map_err(|cause| Refusal { name: self.command[0].clone(), cause })?;
-        let (path, obstacle) =
-            (self.path.as_os_str().as_bytes().to_vec(), self.obstacle.map_or(0, |obstacle| obstacle as u32));
-        Ok((Launch { pid: child.id(), at_ns, path, obstacle }, Pid::from_child(&child)))
+        let (path, blocker) =
+            (self.path.as_os_str().as_bytes().to_vec(), self.blocker.map_or(0, |blocker| blocker as u32));
+        Ok((Launch { pid: child.id(), at_ns, path, blocker }, Pid::from_child(&child)))
     }
 }
 
@@ -114,15 +115,15 @@ fn locate(name: &OsStr) -> io::Result<PathBuf> {
     Err(error)
 }
 
-fn obstacle_in(path: &Path, follow_script: bool) -> Option<Obstacle> {
+fn blocker_in(path: &Path, follow_script: bool) -> Option<PreloadBlocker> {
     let mode = fs::metadata(path).ok().filter(fs::Metadata::is_file)?.mode();
     let mut head = Vec::new();
     // A file that may be run and not read can still be setuid.
     let file = File::open(path).ok();
-    let _ = file.as_ref().map(|file| file.take(Obstacle::HEAD_BYTES as u64).read_to_end(&mut head));
-    match Obstacle::interpreter(&head).filter(|_| follow_script) {
-        Some(interpreter) => obstacle_in(Path::new(OsStr::from_bytes(interpreter)), false),
-        None => Obstacle::in_file(path.as_os_str().as_bytes(), &head, mode, |bytes, offset| {
+    let _ = file.as_ref().map(|file| file.take(preload::HEAD_BYTES as u64).read_to_end(&mut head));
+    match preload::interpreter(&head).filter(|_| follow_script) {
+        Some(interpreter) => blocker_in(Path::new(OsStr::from_bytes(interpreter)), false),
+        None => preload::blocker_in_file(path.as_os_str().as_bytes(), &head, mode, |bytes, offset| {
             file.as_ref()?.read_exact_at(bytes, offset).ok()
         }),
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use memline_analysis::{CallTree, Census, Site};
-use memline_layout::kept::{self, Extent, Rule};
+use memline_runtimes::builtin_suppressions::{self, Extent, Rule};
 use rustc_hash::FxHashMap;
 
 /// A site that is left at exit.
@@ -76,7 +76,7 @@ fn old_values(sites: &mut [Left], current: u64, stacks: &CallTree) {
     let new_names: FxHashMap<_, _> =
         arrays.iter().map(|left| (call_of(left), left.site.totals.allocations)).collect();
     let (nodes, values): (Vec<_>, Vec<_>) =
-        rest.into_iter().partition(|left| left.is_in(stacks, kept::adds_tree_node));
+        rest.into_iter().partition(|left| left.is_in(stacks, builtin_suppressions::adds_tree_node));
     let old = nodes.iter().map(|left| left.blocks()).fold(0, u64::saturating_add).saturating_sub(current);
     for mut sites in [nodes, values] {
         sites.sort_by_cached_key(|left| {
@@ -95,7 +95,9 @@ fn old_values(sites: &mut [Left], current: u64, stacks: &CallTree) {
 /// A buffer is lost with its stream. Those of the standard streams, and of suppressed ones, are kept.
 fn stream_buffers(sites: &mut [Left], standard_bytes: u64, stacks: &CallTree) {
     let is_lost = |left: &&Left| {
-        left.rule.is_none() && left.pattern.is_none() && left.is_in(stacks, kept::opens_stream)
+        left.rule.is_none()
+            && left.pattern.is_none()
+            && left.is_in(stacks, builtin_suppressions::opens_stream)
     };
     let mut streams = sites.iter().filter(is_lost).map(Left::blocks).fold(0, u64::saturating_add);
     let mut buffers: Vec<_> =

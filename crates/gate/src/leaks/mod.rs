@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use memline_analysis::{Analysis, Ending, Kind, Presence, Site};
 use memline_input::{Document, Mistake};
-use memline_layout::kept;
+use memline_runtimes::builtin_suppressions;
 
 use self::excess::Left;
 use self::patterns::{Matches, Pattern};
@@ -121,7 +121,7 @@ impl Suppressions {
                     let bytes = if blocks == 0 {
                         0
                     } else {
-                        kept::share(totals.live_bytes, blocks, totals.live_blocks)
+                        builtin_suppressions::share(totals.live_bytes, blocks, totals.live_blocks)
                     };
                     if bytes != totals.live_bytes {
                         let sum = sums.entry((rule, site.kind)).or_default();

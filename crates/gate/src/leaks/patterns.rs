@@ -1,7 +1,7 @@
 //! The user's suppressions, which are LeakSanitizer's patterns.
 
 use memline_analysis::{CallTree, Finder, Frame, Presence, Presences, Sought, StackId};
-use memline_layout::kept::matches;
+use memline_runtimes::builtin_suppressions::matches;
 
 /// What LeakSanitizer's reports put before the names of the C library's functions.
 const INTERNAL_PREFIXES: [&str; 2] = ["__GI_", "interceptor_"];

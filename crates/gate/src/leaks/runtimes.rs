@@ -5,7 +5,9 @@
 //! `strdup` and `fopen` allocate inside the C library too, and hand the block over.
 
 use memline_analysis::{CallTree, Frame, StackId};
-use memline_layout::kept::{self, C_STATE, Extent, LOCALES, OPENMP_MODULES, RUST, Rule, matches};
+use memline_runtimes::builtin_suppressions::{
+    self, C_STATE, Extent, LOCALES, OPENMP_MODULES, RUST, Rule, matches,
+};
 use rustc_hash::FxHashSet;
 
 const LOADER: &str = "the dynamic loader and the runtimes' start-up";
@@ -53,8 +55,8 @@ fn sign(frames: &[Frame]) -> Sign {
         // The C++ runtime's reserve for exceptions, where that runtime is linked statically.
         Sign::Keeps(Rule::all(LOADER))
     } else if OPENMP_MODULES.iter().any(|start| module.starts_with(start)) {
-        if has(&kept::OPENMP_ALLOCATORS) { Sign::Program } else { Sign::OpenMp }
-    } else if frames[0].is_in_runtime_module() && names().any(kept::starts_thread) {
+        if has(&builtin_suppressions::OPENMP_ALLOCATORS) { Sign::Program } else { Sign::OpenMp }
+    } else if frames[0].is_in_runtime_module() && names().any(builtin_suppressions::starts_thread) {
         Sign::ThreadStart
     } else if module.starts_with("ld-linux") {
         Sign::Loader
@@ -67,7 +69,9 @@ fn sign(frames: &[Frame]) -> Sign {
         }
     } else if has(&HANDERS_OVER) {
         Sign::Program
-    } else if let Some(rule) = names().filter(|name| may_keep(name)).find_map(kept::by_function) {
+    } else if let Some(rule) =
+        names().filter(|name| may_keep(name)).find_map(builtin_suppressions::by_function)
+    {
         Sign::Keeps(rule)
     } else if has(&["^std::thread::scoped::scope"]) && frames[0].file.is_some() {
         // A scope's threads may outlast `main`. Without debug information, this frame may be the program's closure.
@@ -103,8 +107,11 @@ impl<'a> Runtimes<'a> {
         let stateful_call = |stack| {
             let (call, depth) = self.nameless_call(stack)?;
             let (innermost, _) = self.stacks.split(stack)?;
-            kept::shows_state(depth, !matches!(self.signs[innermost as usize], Sign::Nameless))
-                .then_some(call)
+            builtin_suppressions::shows_state(
+                depth,
+                !matches!(self.signs[innermost as usize], Sign::Nameless),
+            )
+            .then_some(call)
         };
         self.stateful_calls = live.filter_map(stateful_call).collect();
     }

@@ -1,6 +1,6 @@
 //! What each launcher tells a process about its rank and its job.
 
-use memline_layout::environment::value;
+use memline_process::environment::value;
 
 use crate::Rank;
 
@@ -149,7 +149,7 @@ impl Rank {
 
 #[cfg(test)]
 mod tests {
-    use memline_layout::environment::LAUNCHER_VARIABLES;
+    use memline_process::environment::LAUNCHER_VARIABLES;
 
     use super::Launcher::*;
     use super::*;

@@ -4,8 +4,8 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use memline_layout::environment::Settings;
-use memline_layout::mounts::{TABLE_FILE, VIEW_LINK, View};
+use memline_process::environment::Settings;
+use memline_process::mounts::{TABLE_FILE, VIEW_LINK, View};
 use rustix::fs::{Access, StatFs};
 use rustix::io::Errno;
 

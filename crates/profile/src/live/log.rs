@@ -142,9 +142,9 @@ impl Replay {
                 let arguments = arguments.strip_suffix(b"\0").unwrap_or(arguments);
                 image.command = arguments.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect();
             }
-            Record::Launch { pid, at_ns, path, obstacle } => {
-                let obstacle = obstacle.map_or(0, |obstacle| obstacle as u32);
-                image.launches.push(Launch { pid, at_ns, path: path.to_vec(), obstacle });
+            Record::Launch { pid, at_ns, path, blocker } => {
+                let blocker = blocker.map_or(0, |blocker| blocker as u32);
+                image.launches.push(Launch { pid, at_ns, path: path.to_vec(), blocker });
             }
             Record::LaunchFailed { pid, at_ns } => {
                 if let Some(index) =

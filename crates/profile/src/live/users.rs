@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use memline_layout::mounts::COPY_PREFIX;
+use memline_process::mounts::COPY_PREFIX;
 
 use super::LiveDirectory;
 use super::directory::PREFIX;

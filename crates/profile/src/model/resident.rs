@@ -1,6 +1,6 @@
 //! A process's resident memory, and the bounds on its peak.
 
-pub use memline_layout::status::PeakSource;
+pub use memline_layout::PeakSource;
 
 use super::{Observed, Series};
 

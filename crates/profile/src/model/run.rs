@@ -184,9 +184,9 @@ pub struct Launch {
     /// The program's file.
     #[prost(bytes = "vec", tag = "3")]
     pub path: Vec<u8>,
-    /// The number of an [`Obstacle`](crate::Obstacle), or 0.
+    /// The number of a [`PreloadBlocker`](crate::PreloadBlocker), or 0.
     #[prost(uint32, tag = "4")]
-    pub obstacle: u32,
+    pub blocker: u32,
 }
 
 /// A parent learned how a child ended.

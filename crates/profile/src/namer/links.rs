@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use memline_binary::{Called, Callee, Jump};
-use memline_layout::runtimes;
 use rustc_hash::FxHashSet;
 
 use super::module::Files;
@@ -54,7 +53,7 @@ pub(super) fn find(mut files: Files, stacks: &Stacks, numbers: &[usize]) {
 }
 
 fn is_small_and_own(files: &mut Files, module: usize) -> bool {
-    !runtimes::is_installed(&String::from_utf8_lossy(&files.modules[module].names.module.path))
+    !memline_runtimes::is_installed(&String::from_utf8_lossy(&files.modules[module].names.module.path))
         && files
             .path(module)
             .and_then(|path| path.metadata().ok())
@@ -199,7 +198,8 @@ impl Linker<'_> {
 
     fn note_few_pointer_jumps(&mut self, module: usize) {
         let files = &mut self.router.files;
-        if runtimes::is_installed(&String::from_utf8_lossy(&files.modules[module].names.module.path)) {
+        if memline_runtimes::is_installed(&String::from_utf8_lossy(&files.modules[module].names.module.path))
+        {
             return;
         }
         let parts = files.calls(module).map(|calls| calls.jumping_to(&Callee::Pointer));

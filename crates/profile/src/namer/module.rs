@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use memline_binary::{Calls, DynamicSymbols, Locator, Symbols};
-use memline_layout::runtimes;
 use rustc_hash::FxHashSet;
 
 use crate::{Detail, ModuleNames, Place, SourceFrame, Status, identity};
@@ -31,7 +30,8 @@ impl Known {
         let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         Self {
             key: module.key(),
-            is_runtime: module.driver_api != 0 || runtimes::is_runtime_module(&String::from_utf8_lossy(name)),
+            is_runtime: module.driver_api != 0
+                || memline_runtimes::is_runtime_module(&String::from_utf8_lossy(name)),
             names,
             examined: FxHashSet::default(),
             path: None,

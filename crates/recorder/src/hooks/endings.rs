@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use libc::{pid_t, rusage};
-use memline_layout::status::PeakSource;
+use memline_layout::PeakSource;
 use memline_layout::{BlindSpot, EXITED, Record};
 
 use super::mappings;

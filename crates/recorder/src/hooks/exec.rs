@@ -35,7 +35,7 @@ unsafe fn prepare(named: Named, variables: Strings) -> (Option<Target>, Strings)
         let Some(target) = Target::examine(named) else { return (None, variables) };
         // Under `ldd` the loader only lists the libraries, and no program runs.
         let is_listed = environment::get(variables, "LD_TRACE_LOADED_OBJECTS").is_some();
-        let wanted = !is_listed && !target.obstacle.is_some_and(|obstacle| obstacle.forbids_preload());
+        let wanted = !is_listed && !target.blocker.is_some_and(|blocker| blocker.forbids_preload());
         let as_it_is = wanted && environment::carries_recorder(variables);
         let copy = if as_it_is { None } else { environment::rewrite(variables, wanted, &[]) };
         let variables = copy.as_ref().map_or(variables, |copy| copy.as_ptr());
@@ -50,7 +50,7 @@ pub(super) fn log_launch(target: &Target, pid: u32, at_ns: u64) {
         pid,
         at_ns,
         path: target.path.as_c_str().to_bytes(),
-        obstacle: target.obstacle,
+        blocker: target.blocker,
     });
 }
 
@@ -220,7 +220,7 @@ unsafe fn spawn(
         let error = start(child, variables);
         if let (0, Some(target)) = (error, target) {
             // With no number, only a launch that is known to go unseen says anything.
-            let pid = pid_of(*child).or(target.obstacle.map(|_| 0));
+            let pid = pid_of(*child).or(target.blocker.map(|_| 0));
             pid.into_iter().for_each(|pid| log_launch(&target, pid as u32, at_ns));
         }
         error

@@ -8,7 +8,8 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use memline_layout::{SiteKind, status};
+use memline_layout::SiteKind;
+use memline_process::status;
 use memline_unwind::Caller;
 use rustix::fd::BorrowedFd;
 

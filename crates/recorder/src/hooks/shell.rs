@@ -7,7 +7,7 @@
 use core::ffi::{CStr, c_char, c_int};
 
 use libc::FILE;
-use memline_layout::environment::{ADDED, PRELOAD};
+use memline_process::environment::{ADDED, PRELOAD};
 
 use super::target::{Named, Target};
 use super::{endings, exec};
@@ -32,11 +32,11 @@ unsafe fn wrap(command: *const c_char) -> Option<Text> {
     // SAFETY: the C library's own array, a literal, and the caller's string.
     let (command, others) = unsafe {
         let shell = Target::examine(Named::Searched(SHELL.as_ptr()))?;
-        if shell.obstacle.is_some() {
+        if shell.blocker.is_some() {
             exec::log_launch(&shell, 0, sys::now_ns());
         }
         if environment::carries_recorder(environment::current())
-            || shell.obstacle.is_some_and(|obstacle| obstacle.forbids_preload())
+            || shell.blocker.is_some_and(|blocker| blocker.forbids_preload())
         {
             return None;
         }
@@ -108,7 +108,7 @@ unsafe extern "C" fn before_wordexp(&Call { arguments: [words, _, flags, ..], ..
             && flags & WRDE_NOCMD == 0
             && has_command(CStr::from_ptr(words as _).to_bytes())
             && let Some(shell) = Target::examine(Named::Searched(SHELL.as_ptr()))
-            && (shell.obstacle.is_some() || !environment::carries_recorder(environment::current()))
+            && (shell.blocker.is_some() || !environment::carries_recorder(environment::current()))
         {
             exec::log_launch(&shell, 0, sys::now_ns());
         }

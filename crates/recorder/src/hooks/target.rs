@@ -3,8 +3,9 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::fmt::Write;
 
-use memline_layout::Obstacle;
-use memline_layout::environment::DEFAULT_PATH;
+use memline_layout::PreloadBlocker;
+use memline_process::environment::DEFAULT_PATH;
+use memline_process::preload;
 use rustix::fs::{self, Access, FileType};
 
 use crate::pages::{Pages, Text};
@@ -24,7 +25,7 @@ pub(super) struct Target {
     /// Its file.
     pub path: Text,
     /// Why the recorder will not load there.
-    pub obstacle: Option<Obstacle>,
+    pub blocker: Option<PreloadBlocker>,
 }
 
 impl Target {
@@ -45,13 +46,13 @@ impl Target {
             }
             _ => path.set(&[name])?,
         }
-        let obstacle = match fs::access(loader::runtime().recorder_path, Access::READ_OK) {
-            Ok(()) => obstacle_in(path.as_c_str(), true).or_else(|| {
-                environment::is_live_directory_hidden().then_some(Obstacle::LiveDirectoryOutOfReach)
+        let blocker = match fs::access(loader::runtime().recorder_path, Access::READ_OK) {
+            Ok(()) => blocker_in(path.as_c_str(), true).or_else(|| {
+                environment::is_live_directory_hidden().then_some(PreloadBlocker::LiveDirectoryOutOfReach)
             }),
-            Err(_) => Some(Obstacle::LibraryOutOfReach),
+            Err(_) => Some(PreloadBlocker::LibraryOutOfReach),
         };
-        Some(Self { path, obstacle })
+        Some(Self { path, blocker })
     }
 }
 
@@ -66,7 +67,7 @@ fn search(name: &[u8], path: &mut Text) -> bool {
     })
 }
 
-fn obstacle_in(path: &CStr, follow_script: bool) -> Option<Obstacle> {
+fn blocker_in(path: &CStr, follow_script: bool) -> Option<PreloadBlocker> {
     // Opening anything but a regular file could block, or act on a device.
     let mode = fs::stat(path)
         .ok()
@@ -74,15 +75,15 @@ fn obstacle_in(path: &CStr, follow_script: bool) -> Option<Obstacle> {
         .filter(|&mode| FileType::from_raw_mode(mode).is_file())?;
     // A file that may be run and not read can still be setuid.
     let file = sys::open_to_read(path);
-    let mut buffer = Pages::<u8>::new(Obstacle::HEAD_BYTES)?;
+    let mut buffer = Pages::<u8>::new(preload::HEAD_BYTES)?;
     let head = file.as_ref().and_then(|file| sys::read_all(file, &mut buffer)).unwrap_or_default();
-    match Obstacle::interpreter(head).filter(|_| follow_script) {
+    match preload::interpreter(head).filter(|_| follow_script) {
         Some(interpreter) => {
             let mut path = Text::for_path()?;
             path.push(&[interpreter])?;
-            obstacle_in(path.as_c_str(), false)
+            blocker_in(path.as_c_str(), false)
         }
-        None => Obstacle::in_file(path.to_bytes(), head, mode, |bytes, offset| {
+        None => preload::blocker_in_file(path.to_bytes(), head, mode, |bytes, offset| {
             (rustix::io::pread(file.as_ref()?, &mut *bytes, offset) == Ok(bytes.len())).then_some(())
         }),
     }

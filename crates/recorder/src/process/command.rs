@@ -10,7 +10,8 @@ use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use memline_layout::{Record, secrets};
+use memline_layout::Record;
+use memline_process::secrets;
 
 use crate::arch::system_call;
 use crate::memory::Memory;

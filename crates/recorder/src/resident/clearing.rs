@@ -4,8 +4,9 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::Ordering::Relaxed;
 
+use memline_layout::PeakSource;
 use memline_layout::Record;
-use memline_layout::status::{PeakSource, Sizes};
+use memline_process::status::Sizes;
 
 use super::{Reading, seccomp, with_text_of};
 use crate::arch::{Call, Decision, MIN_PAGE_BYTES, Then, export_observer};

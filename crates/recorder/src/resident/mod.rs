@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use memline_layout::MemoryKind;
-use memline_layout::status::Sizes;
+use memline_process::status::Sizes;
 
 pub use self::page_map::{Census, PageMap};
 pub use self::seccomp::note_filter;

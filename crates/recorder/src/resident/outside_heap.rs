@@ -9,7 +9,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::MemoryKind;
-use memline_layout::status::{Sizes, line_bytes};
+use memline_process::status::{Sizes, line_bytes};
 
 use super::{PageMap, SIGNIFICANT_BYTES};
 use crate::pages::Pages;

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use memline_layout::status::Page;
+use memline_process::pagemap::PagemapEntry;
 use rustix::fd::OwnedFd;
 
 use crate::arch::page_bytes;
@@ -59,7 +59,7 @@ impl PageMap {
         for first in (range.start / page..end).step_by(BATCH_PAGES) {
             let entries = &mut buffer[..BATCH_PAGES.min((end - first) as usize)];
             let length = rustix::io::pread(&*file, entries.as_flattened_mut(), first * 8).unwrap_or(0);
-            let pages = entries.iter().take(length / 8).map(|&entry| Page(u64::from_ne_bytes(entry)));
+            let pages = entries.iter().take(length / 8).map(|&entry| PagemapEntry(u64::from_ne_bytes(entry)));
             for entry in pages.filter(|entry| entry.is_present()) {
                 census.present_bytes += page;
                 census.anonymous_bytes += page * u64::from(!entry.is_backed());

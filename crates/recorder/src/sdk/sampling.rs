@@ -7,8 +7,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::time::Duration;
 
-use memline_layout::ProcMetrics;
-use memline_layout::pool::{self, DRIVER_SUMMARY, Flaw, MAX_SUMMARY_BYTES, PID};
+use memline_compat::proc_metrics::ProcMetrics;
+use memline_compat::xsmem::{self, DRIVER_SUMMARY, MAX_SUMMARY_BYTES, PID, SummaryError};
 use rustix::io::Errno;
 use rustix::thread::futex;
 
@@ -80,11 +80,11 @@ impl Sampling {
     fn sample_pool(&self, group: &CStr, path: &CStr) {
         let mut buffer = Pages::<u8>::new(MAX_SUMMARY_BYTES);
         let summary = buffer.as_mut().and_then(|buffer| sys::read_file(path, buffer));
-        let problem = match summary.map(|summary| pool::sizes(summary, group.to_bytes())) {
+        let problem = match summary.map(|summary| xsmem::sizes(summary, group.to_bytes())) {
             Some(Ok((0, _))) => return,
             Some(Ok((real, peak))) => return self.series.with(|[_, pool]| pool.add(real, peak)),
-            Some(Err(Flaw::NoSuchGroup)) => "has no pool of that group",
-            Some(Err(Flaw::Garbled)) => "has no sizes for that group",
+            Some(Err(SummaryError::NoSuchGroup)) => "has no pool of that group",
+            Some(Err(SummaryError::Garbled)) => "has no sizes for that group",
             None => "cannot be read",
         };
         if !self.has_complained.swap(true, Relaxed) {

@@ -5,7 +5,8 @@ use core::fmt::{self, Display};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
-use memline_layout::{GAUGE_COUNT, MemoryKind, TraceLog, Traced};
+use memline_compat::heap_trace::{TraceLog, TraceTotals};
+use memline_layout::{GAUGE_COUNT, MemoryKind};
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -138,7 +139,7 @@ impl Trace {
         (self.running.swap(0, Release) != 0).then_some(())?;
         let [heap, gpu] = [MemoryKind::Heap, MemoryKind::Gpu].map(|kind| {
             let Figures { peak_bytes, allocated_bytes, freed_bytes, .. } = self.figures(process, kind);
-            Traced { peak_bytes, allocated_bytes, freed_bytes }
+            TraceTotals { peak_bytes, allocated_bytes, freed_bytes }
         });
         let header = process.file.header;
         header.trace_heap_peak_bytes.store(heap.peak_bytes, Relaxed);

@@ -6,7 +6,7 @@
 use core::ffi::CStr;
 use core::fmt::Write;
 
-use memline_layout::mounts::{self, COPY_PREFIX, TABLE_FILE, VIEW_LINK, View};
+use memline_process::mounts::{self, COPY_PREFIX, TABLE_FILE, VIEW_LINK, View};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Access, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::process::{Resource, getrlimit};

@@ -52,5 +52,5 @@ fn write_text(out: &mut impl Write, text: &str) -> io::Result<()> {
     let mut harmless = String::with_capacity(text.len());
     text.chars()
         .for_each(|c| if is_harmful(c) { harmless.extend(c.escape_default()) } else { harmless.push(c) });
-    memline_layout::csv::push_text(harmless.as_bytes(), |piece| out.write_all(piece))
+    memline_compat::csv::push_text(harmless.as_bytes(), |piece| out.write_all(piece))
 }

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use memline_analysis::{Analysis, Ending, Kind, Process, TraceLog, Traced};
+use memline_analysis::{Analysis, Ending, Kind, Process};
+use memline_compat::heap_trace::{TraceLog, TraceTotals};
 
 /// Writes the lines of each process that ran a trace. If none did, it writes those of the whole life of each
 /// process that no other started. Of a job it writes each rank's, in their order, and not the launcher's.
@@ -25,9 +26,9 @@ pub fn write(analysis: &Analysis, mut out: impl Write) -> io::Result<()> {
     logs.iter().try_for_each(|log| write!(out, "{log}"))
 }
 
-fn life(process: &Process, kind: Kind) -> Traced {
+fn life(process: &Process, kind: Kind) -> TraceTotals {
     let totals = process.totals(kind);
-    Traced {
+    TraceTotals {
         peak_bytes: totals.at_peak_bytes,
         allocated_bytes: totals.allocated_bytes,
         freed_bytes: totals.allocated_bytes.saturating_sub(totals.live_bytes),

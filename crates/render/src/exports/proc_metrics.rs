@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use memline_analysis::{Analysis, Ending, ProcMetrics};
+use memline_analysis::{Analysis, Ending};
+use memline_compat::proc_metrics::ProcMetrics;
 
 /// Writes a line for the last image of each process whose RSS is known.
 pub fn write(analysis: &Analysis, mut out: impl Write) -> io::Result<()> {

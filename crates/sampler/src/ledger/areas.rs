@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
-use memline_layout::status::line_bytes;
+use memline_process::status::line_bytes;
 use memline_profile::Head;
 use rustc_hash::FxHashSet;
 

@@ -10,8 +10,8 @@ mod trend;
 
 use std::ops::Range;
 
-use memline_layout::status::Page;
 use memline_layout::{THREAD_ENDED, THREAD_UNBORN, index};
+use memline_process::pagemap::PagemapEntry;
 use memline_profile::{Head, Kind, Ledger, LiveView};
 
 use self::areas::{Area, Use};
@@ -135,7 +135,7 @@ fn divide(
             // the kernel says are shared.
             let shared =
                 if head.header.forked != 0 && usual != Use::Code { Use::Inherited } else { Use::Unknown };
-            let use_of = |(_, page): (u64, Page)| {
+            let use_of = |(_, page): (u64, PagemapEntry)| {
                 page.is_present().then_some(())?;
                 if page.is_exclusive() {
                     return Some(Use::Unknown);

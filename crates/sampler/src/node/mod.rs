@@ -10,7 +10,7 @@ mod shared;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use memline_layout::status;
+use memline_process::status;
 use memline_profile::{Head, Kind, LiveName, LiveView, Neighbours, Observations};
 
 use self::extents::Extents;

@@ -3,7 +3,7 @@
 use core::cmp::Reverse;
 use core::fmt::{self, Display, Write};
 
-use memline_layout::{MemoryKind, runtimes};
+use memline_layout::MemoryKind;
 
 use super::books::{MAX_FRAMES, Site};
 use super::names::Names;
@@ -116,9 +116,9 @@ fn is_runtimes(frame: [Option<&[u8]>; 2]) -> bool {
     match frame {
         [_, Some(source)] => {
             let has = |part: &&str| source.windows(part.len()).any(|any| any == part.as_bytes());
-            runtimes::SOURCES.iter().chain(&OWN_SOURCES).any(has)
+            memline_runtimes::SOURCES.iter().chain(&OWN_SOURCES).any(has)
         }
-        [Some(name), None] => str::from_utf8(name).is_ok_and(runtimes::is_runtime_function),
+        [Some(name), None] => str::from_utf8(name).is_ok_and(memline_runtimes::is_runtime_function),
         [None, None] => false,
     }
 }

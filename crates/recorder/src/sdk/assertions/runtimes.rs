@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_int};
 
-use memline_layout::kept::{self, Extent};
+use memline_runtimes::builtin_suppressions::{self, Extent};
 
 use super::books::{Frames, Site};
 use crate::accounts::census;
@@ -14,7 +14,9 @@ use crate::process::Process;
 pub(super) fn forgive(sites: &mut [Site], process: &Process, joinable: u64) -> u64 {
     let is_in_function =
         |site: &Site, is_named: fn(&str) -> bool| names(in_libc(&site.frames).0).any(is_named);
-    let is_node = |site: &Site| is_in_function(site, kept::adds_tree_node) && is_environments(&site.frames);
+    let is_node = |site: &Site| {
+        is_in_function(site, builtin_suppressions::adds_tree_node) && is_environments(&site.frames)
+    };
     let values: u64 = sites
         .iter()
         .filter(|site| site.tally.live_bytes != 0 && is_node(site))
@@ -55,7 +57,7 @@ pub(super) fn forgive(sites: &mut [Site], process: &Process, joinable: u64) -> u
             (None, Some(_)) => 0,
             (None, None) => blocks,
         };
-        site.tally.live_bytes = kept::share(bytes, excess, blocks);
+        site.tally.live_bytes = builtin_suppressions::share(bytes, excess, blocks);
         forgiven += bytes - site.tally.live_bytes;
     }
     forgiven
@@ -76,7 +78,9 @@ fn in_libc(frames: &Frames) -> (&[u64], Option<u64>) {
 fn stateful_call(frames: &Frames) -> Option<u64> {
     let ((inner, call), is_exported) = (in_libc(frames), |pc: &u64| exported_name(pc - 1).is_some());
     let (innermost, entry) = inner.first().zip(inner.last())?;
-    call.filter(|_| !is_exported(entry) && kept::shows_state(inner.len(), is_exported(innermost)))
+    call.filter(|_| {
+        !is_exported(entry) && builtin_suppressions::shows_state(inner.len(), is_exported(innermost))
+    })
 }
 
 /// Whether this stack of a tree node is `setenv`'s, which ends in a tail call to the hidden function that adds the node.
@@ -88,13 +92,17 @@ fn is_environments(frames: &Frames) -> bool {
 fn extent(frames: &Frames) -> Option<Extent> {
     let innermost_in =
         |modules: &[&str]| &frames[..frames.iter().take_while(|&&pc| is_in(pc, modules)).count()];
-    let (openmp, loader) = (innermost_in(&kept::OPENMP_MODULES), innermost_in(&["ld-linux"]));
-    let is_allocator = |name| kept::OPENMP_ALLOCATORS.iter().any(|pattern| kept::matches(pattern, name));
+    let (openmp, loader) = (innermost_in(&builtin_suppressions::OPENMP_MODULES), innermost_in(&["ld-linux"]));
+    let is_allocator = |name| {
+        builtin_suppressions::OPENMP_ALLOCATORS
+            .iter()
+            .any(|pattern| builtin_suppressions::matches(pattern, name))
+    };
     match (openmp, loader) {
         ([_, ..], _) => (!names(openmp).any(is_allocator)).then_some(Extent::All),
-        (_, [_, ..]) if names(loader).any(kept::starts_thread) => Some(Extent::ThreadTable),
+        (_, [_, ..]) if names(loader).any(builtin_suppressions::starts_thread) => Some(Extent::ThreadTable),
         (_, [_, ..]) => Some(Extent::All),
-        _ => names(in_libc(frames).0).find_map(kept::by_function).map(|rule| rule.extent),
+        _ => names(in_libc(frames).0).find_map(builtin_suppressions::by_function).map(|rule| rule.extent),
     }
 }
 

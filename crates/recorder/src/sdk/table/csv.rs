@@ -2,16 +2,14 @@
 
 use core::fmt::{Display, Write};
 
-use memline_layout::{MemoryKind, csv};
+use memline_compat::csv;
+use memline_compat::region_table::HEADER;
+use memline_layout::MemoryKind;
 
 use super::Table;
 use super::row::Row;
 use crate::pages::Text;
 
-const HEADER: &str = "label,minimum_samples,maximum_samples,minimum_work_units,maximum_work_units,\
-    global_minimum_seconds,global_maximum_seconds,minimum_total_seconds,mean_total_seconds,maximum_total_seconds,\
-    slowest_rank,heap_allocations,heap_allocated_bytes,heap_growth_bytes,heap_peak_bytes,heap_peak_rank,\
-    mapped_peak_bytes,gpu_peak_bytes,arena_peak_bytes,ranks\n";
 /// No row's figures are longer: a time has at most 330 digits.
 const MAX_FIGURES_BYTES: usize = 2048;
 

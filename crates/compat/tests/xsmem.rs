@@ -1,6 +1,6 @@
 //! The reader of a pool's summary, on summaries that were changed at random.
 
-use memline_layout::pool::sizes;
+use memline_compat::xsmem::sizes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -64,55 +64,6 @@ pub fn resident(status: &[u8]) -> Option<(u64, u64)> {
     Sizes::in_status(status).map(|sizes| (sizes.rss_bytes, sizes.high_water_bytes.max(sizes.rss_bytes)))
 }
 
-/// An entry of `/proc/PID/pagemap`.
-#[derive(Clone, Copy)]
-pub struct Page(pub u64);
-
-impl Page {
-    /// Whether a page is mapped there. It may be the zero page, which a read maps and RSS leaves out.
-    pub fn is_present(self) -> bool {
-        self.0 & 1 << 63 != 0
-    }
-
-    /// Whether it is a page of a file or of shared memory.
-    pub fn is_backed(self) -> bool {
-        self.0 & 1 << 61 != 0
-    }
-
-    /// Whether no other mapping has it. The zero page never is.
-    pub fn is_exclusive(self) -> bool {
-        self.0 & 1 << 56 != 0
-    }
-
-    /// Whether it may be a guard from `MADV_GUARD_INSTALL`. Linux 6.13 and 6.14 show one only as swapped out.
-    pub fn may_be_guard(self) -> bool {
-        self.0 & (1 << 58 | 1 << 62) != 0
-    }
-}
-
-/// How a process learned of another's peak RSS.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PeakSource {
-    /// The `ru_maxrss` of a child that it waited for. That takes in the child's earlier images, the memory that
-    /// `vfork` lent it, and the children that it waited for in turn.
-    Child = 1,
-    /// The same, of a child that is known to have waited for none.
-    OnlyChild = 2,
-    /// The highest `ru_maxrss` of all the children that it had waited for, after one more.
-    AllChildren = 3,
-    /// `VmHWM`, before it opened the process's `clear_refs`, through which that can be reset.
-    BeforeClearing = 4,
-}
-
-impl PeakSource {
-    /// The one with this `number`.
-    pub fn from_number(number: u32) -> Option<Self> {
-        [Self::Child, Self::OnlyChild, Self::AllChildren, Self::BeforeClearing]
-            .into_iter()
-            .find(|&source| source as u32 == number)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::resident;

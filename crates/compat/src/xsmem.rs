@@ -18,23 +18,24 @@ pub const MAX_SUMMARY_BYTES: usize = 1 << 20;
 
 /// What is wrong with a summary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
+pub enum SummaryError {
     /// It has no line for the group.
     NoSuchGroup,
-    /// That line has no sizes.
+    /// The group's line has no sizes.
     Garbled,
 }
 
 /// The real size of the pool of `group`, and its peak or 0.
-pub fn sizes(summary: &[u8], group: &[u8]) -> Result<(u64, u64), Flaw> {
+pub fn sizes(summary: &[u8], group: &[u8]) -> Result<(u64, u64), SummaryError> {
     let mut lines = summary
         .split(|&byte| byte == b'\n')
         .map(|line| line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()));
     let columns = lines.find_map(|mut words| (group_of(words.next()?)? == group).then_some(words));
-    let mut numbers = columns.ok_or(Flaw::NoSuchGroup)?.map(|word| str::from_utf8(word).ok()?.parse().ok());
+    let mut numbers =
+        columns.ok_or(SummaryError::NoSuchGroup)?.map(|word| str::from_utf8(word).ok()?.parse().ok());
     match (numbers.next(), numbers.next(), numbers.next().unwrap_or(Some(0))) {
         (Some(Some(_)), Some(Some(real)), Some(peak)) => Ok((real, peak)),
-        _ => Err(Flaw::Garbled),
+        _ => Err(SummaryError::Garbled),
     }
 }
 

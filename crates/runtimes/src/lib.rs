@@ -1,0 +1,9 @@
+//! What memline knows of the languages' runtimes. Reports, budgets and the recorder's assertions all go by it.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+pub mod builtin_suppressions;
+mod frames;
+
+pub use frames::*;
