@@ -1,7 +1,9 @@
 //! Call-frame information that is wrong. A panic in the recorder would abort the program.
 
+use gimli::Register;
 use memline_unwind::{
-    CallFrameInfo, Caller, Code, CodeMap, FrameRule, Memory, RegisterSet, Step, Walker, aarch64, x86_64,
+    CallFrameInfo, Caller, Code, CodeMap, FrameRule, Memory, RegisterSet, Step, Unwound, Walker, aarch64,
+    x86_64,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -17,6 +19,7 @@ const PC: u64 = CODE as u64 + 9;
 trait Machine: FrameRule {
     const RETURN_COLUMN: u8;
     const SP_COLUMN: u8;
+    const FP_COLUMN: u16;
 
     fn registers() -> Self::Registers;
 }
@@ -24,6 +27,7 @@ trait Machine: FrameRule {
 impl Machine for x86_64::Rule {
     const RETURN_COLUMN: u8 = 16;
     const SP_COLUMN: u8 = 7;
+    const FP_COLUMN: u16 = 6;
 
     fn registers() -> Self::Registers {
         x86_64::Registers::new(PC, CALLER.sp, [CALLER.fp; 6])
@@ -33,6 +37,7 @@ impl Machine for x86_64::Rule {
 impl Machine for aarch64::Rule {
     const RETURN_COLUMN: u8 = 30;
     const SP_COLUMN: u8 = 31;
+    const FP_COLUMN: u16 = 29;
 
     fn registers() -> Self::Registers {
         aarch64::Registers::new(PC, CALLER.sp, [CALLER.fp; 11], Some(4))
@@ -72,7 +77,8 @@ impl<M: Machine> CodeMap<M> for Codes<'_, M> {
     }
 }
 
-/// Unwinds in both ways, and returns the general way's first step with the stack pointer after it.
+/// Unwinds by the cached rule and by the general DWARF unwinder, and asserts that they agree wherever the rule gives
+/// an answer. Returns the general unwinder's step, with the stack pointer after it.
 fn unwind_on<M: Machine>(instructions: &[u8], damage: impl Fn(&mut [u8])) -> Option<(Step, u64)> {
     let mut module = module::<M>(instructions);
     damage(&mut module);
@@ -81,7 +87,16 @@ fn unwind_on<M: Machine>(instructions: &[u8], damage: impl Fn(&mut [u8])) -> Opt
     let first = walker.capture(CALLER, &mut codes, &mut Stack);
     assert_eq!(walker.capture(CALLER, &mut codes, &mut Stack), first);
     let mut registers = M::registers();
-    Some((codes.0.step(PC, &mut registers, &mut Stack), registers.sp()))
+    let step = codes.0.step(PC, &mut registers, &mut Stack);
+    match codes.0.rule(PC).apply(CALLER, &mut Stack) {
+        Unwound::Caller { caller, pc } => {
+            let general = (&step, registers.sp(), registers.get(Register(M::FP_COLUMN)), registers.pc());
+            assert_eq!(general, (&Step::Returned, caller.sp, Some(caller.fp), pc));
+        }
+        Unwound::Last(end) => assert_eq!(step, Step::Ended(end)),
+        Unwound::Impossible | Unwound::NeedsAllRegisters => {}
+    }
+    Some((step, registers.sp()))
 }
 
 fn unwind(instructions: &[u8], damage: impl Fn(&mut [u8])) -> [Option<(Step, u64)>; 2] {
@@ -112,10 +127,19 @@ proptest! {
     fn no_expression_causes_a_panic_or_an_endless_loop(start in prop::sample::select(EXPRESSION_STARTS), body in bytes()) {
         prop_assert!(!unwind(&[start, &[body.len() as u8], &body].concat(), |_| ()).contains(&None));
     }
+}
 
-    #[test]
-    fn a_changed_byte_anywhere_gives_the_same_answer_twice(place: prop::sample::Index, byte: u8) {
-        let unwind = || unwind(&[0x0e, 32, 0x86, 2, 0x9d, 2], |module| *place.get_mut(module) = byte);
-        prop_assert_eq!(unwind(), unwind());
+#[test]
+fn the_cached_rule_agrees_with_the_general_unwinder_whatever_byte_is_changed() {
+    // The frame has 32 bytes, and saves each machine's frame pointer.
+    let instructions = [0x0e, 32, 0x86, 2, 0x9d, 2];
+    let mut stack_pointers = std::collections::BTreeSet::new();
+    for offset in 0..module::<x86_64::Rule>(&instructions).len() {
+        for byte in 0..=u8::MAX {
+            let steps = unwind(&instructions, |module| module[offset] = byte).into_iter().flatten();
+            stack_pointers.extend(steps.filter(|(step, _)| *step == Step::Returned).map(|(_, sp)| sp));
+        }
     }
+    // A change to the frame's size is among them.
+    assert!((16..128).step_by(16).all(|frame_bytes| stack_pointers.contains(&(CALLER.sp + frame_bytes))));
 }

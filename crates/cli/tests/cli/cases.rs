@@ -9,21 +9,30 @@
 //! | `exit: N`, `exit: signal N` | how it ends |
 //! | `expect: FUNCTION allocations=N allocated_bytes=N leaked_bytes=N` | its own heap figures, over all processes |
 //! | `expect-mapped: ...` | the same for its mappings; `3p` is the bytes of three pages |
+//! | `expect-under: ...` | the same for the heap blocks of all that it calls |
 //! | `caller: SITE FUNCTION` | a function that is in every stack of the site |
 //! | `fails: FUNCTION BYTES` | a refused request |
 //! | `threads: N` | how many threads the first process lists |
 //! | `notes: CODE` | a warning that leaves the profile complete |
 //! | `misses: CODE` | a warning that makes it incomplete; without this line it must be complete |
-//! | `may-miss: yes` | an incomplete profile with a warning need not have the figures |
 
 use std::path::PathBuf;
 
-use crate::support::{Report, Scratch, functions, list, owner, source};
+use serde_json::Value;
+
+use crate::support::{Report, Scratch, functions, list, number, owner, source};
+
+/// The fields of a site that an `expect` line gives, in its order.
+const FIGURES: [&str; 3] = ["allocations", "allocated_bytes", "live_bytes"];
 
 fn amount(text: &str) -> u64 {
     let (number, unit) =
         text.strip_suffix('p').map_or((text, 1), |pages| (pages, rustix::param::page_size()));
     number.parse::<u64>().unwrap() * unit as u64
+}
+
+fn figures(line: &[&str]) -> Vec<u64> {
+    line[1..].iter().map(|figure| amount(figure.split_once('=').unwrap().1)).collect()
 }
 
 /// A program of the folder `cases`, with its header.
@@ -71,9 +80,6 @@ impl Case {
         let last_image =
             report.processes().iter().rposition(|process| process["pid"] == report.processes()[0]["pid"]);
         assert_eq!(report.endings()[last_image.unwrap()], ending);
-        if !lines("may-miss").is_empty() && report.0["complete"] == false {
-            return assert!(!list(&report.0["warnings"]).is_empty());
-        }
         match lines("misses").first() {
             Some(code) => report.assert_misses(code[0]),
             None => report.assert_complete(),
@@ -84,13 +90,16 @@ impl Case {
         for code in lines("notes") {
             assert!(report.warns(code[0]), "{}", report.0["warnings"]);
         }
+        for line in lines("expect-under") {
+            let is_under = |site: &&Value| functions(site).iter().any(|function| *function == line[0]);
+            let sites: Vec<_> = report.sites("heap").into_iter().filter(is_under).collect();
+            let found = FIGURES.map(|field| sites.iter().map(|site| number(&site[field])).sum::<u64>());
+            assert_eq!(found[..], figures(&line), "{}", line[0]);
+        }
         let heap = lines("expect").into_iter().map(|line| ("heap", line));
         for (kind, line) in heap.chain(lines("expect-mapped").into_iter().map(|line| ("mapped", line))) {
-            let wanted: Vec<u64> =
-                line[1..].iter().map(|figure| amount(figure.split_once('=').unwrap().1)).collect();
-            let found = ["allocations", "allocated_bytes", "live_bytes"]
-                .map(|field| report.sum_of(kind, line[0], field));
-            assert_eq!(found[..], wanted, "{}", line[0]);
+            let found = FIGURES.map(|field| report.sum_of(kind, line[0], field));
+            assert_eq!(found[..], figures(&line), "{}", line[0]);
         }
         for line in lines("caller") {
             let stacks: Vec<_> = report
