@@ -31,11 +31,19 @@ pub enum BlindSpot {
     GraphMemory = 12,
     /// A forked child could not reach the live directory.
     SandboxedChild = 13,
+    /// Near a limit on memory, the recorder stopped taking new stacks. Totals stay exact, but later blocks from
+    /// stacks that it did not know are counted under one site without frames.
+    FewerStacks = 14,
+    /// Near a limit on memory, the recorder gave its block index back and stopped counting the heap. The heap's
+    /// figures are those of that moment, and its leaks are unknown.
+    HeapAbandoned = 15,
+    /// The [control block](crate::control) was gone or damaged, so the image was recorded with default settings.
+    NoControlBlock = 16,
 }
 
 impl BlindSpot {
     /// Every blind spot.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 17] = [
         Self::DiskFull,
         Self::FileLimit,
         Self::OutOfMemory,
@@ -50,6 +58,9 @@ impl BlindSpot {
         Self::UnfollowedCall,
         Self::GraphMemory,
         Self::SandboxedChild,
+        Self::FewerStacks,
+        Self::HeapAbandoned,
+        Self::NoControlBlock,
     ];
 
     /// Its bit in [`Header::blind_spots`](crate::Header::blind_spots).

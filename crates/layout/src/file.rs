@@ -56,6 +56,9 @@ words! {
         own_range_count,
         /// Bytes of its own that the recorder has given back to the kernel.
         released_bytes,
+        /// The recorder's address space when the program was refused memory that `RLIMIT_AS` or `RLIMIT_DATA` would
+        /// have allowed without it, or 0.
+        refused_own_bytes,
         /// Ended threads whose entries went to later ones.
         dropped_threads,
         /// 1 from the image's last measurement of itself, as it exits or execs.

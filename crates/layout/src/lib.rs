@@ -11,6 +11,7 @@
 mod words;
 
 mod blind_spot;
+pub mod control;
 mod devices;
 mod file;
 mod ids;

@@ -37,35 +37,6 @@ pub const LAUNCHER_VARIABLES: &[&str] = &[
     "SLURM_STEP_ID",
 ];
 
-/// What `memline run` asks of the recorder. It is written at the end of the live directory's name, and so reaches
-/// every process that the recorder does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Settings {
-    /// The size for every thread's stack.
-    pub stack_bytes: Option<u64>,
-    /// The bytes of heap that one sample stands for.
-    pub sample_bytes: Option<u64>,
-}
-
-impl Settings {
-    /// Those that the path of a live `directory` gives.
-    pub fn of(directory: &[u8]) -> Self {
-        let name = directory.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let number = |key| {
-            let digits = name.split(|&byte| byte == b'+').find_map(|entry| value(entry, key))?;
-            core::str::from_utf8(digits).ok()?.parse().ok()
-        };
-        Self { stack_bytes: number("stack"), sample_bytes: number("sample") }
-    }
-}
-
-impl core::fmt::Display for Settings {
-    fn fmt(&self, out: &mut core::fmt::Formatter) -> core::fmt::Result {
-        self.stack_bytes.iter().try_for_each(|bytes| write!(out, "+stack={bytes}"))?;
-        self.sample_bytes.iter().try_for_each(|bytes| write!(out, "+sample={bytes}"))
-    }
-}
-
 /// The value in a `NAME=value` entry, if the entry is for `name`.
 pub fn value<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
     entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
@@ -84,13 +55,6 @@ mod tests {
     fn a_name_matches_only_in_whole() {
         assert_eq!(value(b"MEMLINE_LIVE=/a=b", LIVE), Some(&b"/a=b"[..]));
         assert_eq!(value(b"MEMLINE_LIVELY=1", LIVE), None);
-    }
-
-    #[test]
-    fn settings_come_from_the_last_part_of_a_path() {
-        let both = Settings { stack_bytes: Some(8), sample_bytes: Some(9) };
-        assert_eq!(Settings::of(b"/tmp/x+stack=8+sample=9"), both);
-        assert_eq!(Settings::of(b"/tmp+sample=9/x"), Settings::default());
     }
 
     #[test]

@@ -2,15 +2,19 @@
 
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
-use core::sync::atomic::AtomicBool;
+use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
-use memline_process::environment::{ADDED, LAUNCHER_VARIABLES, LIVE, PRELOAD, Settings, after_first, value};
+use memline_layout::control::{CONTROL_FILE, Control, Settings};
+use memline_process::environment::{ADDED, LAUNCHER_VARIABLES, LIVE, PRELOAD, after_first, value};
 use rustix::fs::{self, Access};
 use rustix::io::Errno;
+use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::loader;
-use crate::pages::Pages;
+use crate::loader::{self, AddressRange};
+use crate::pages::{Pages, Text};
+use crate::{arch, sys};
 
 /// A null-terminated array of C strings, or null for an empty one.
 pub type Strings = *const *const c_char;
@@ -20,16 +24,24 @@ unsafe extern "C" {
     static __libc_stack_end: *const usize;
 }
 
-/// A copy of the live directory's path: programs overwrite their environment to retitle themselves.
+/// Copies of the live directory's path and of its settings. Programs overwrite their environment to retitle
+/// themselves, and the control block's file may be truncated.
 struct Directory {
     known: AtomicBool,
     path: UnsafeCell<[u8; libc::PATH_MAX as usize]>,
+    settings: UnsafeCell<Option<Settings>>,
 }
 
-// SAFETY: the path is written while the first image attaches, which one thread does, and then only read.
+// SAFETY: the cells are written while the first image attaches, which one thread does, and then only read.
 unsafe impl Sync for Directory {}
 
-static DIRECTORY: Directory = Directory { known: AtomicBool::new(false), path: UnsafeCell::new([0; _]) };
+static DIRECTORY: Directory = Directory {
+    known: AtomicBool::new(false),
+    path: UnsafeCell::new([0; _]),
+    settings: UnsafeCell::new(None),
+};
+/// The mapped control block, or null.
+static CONTROL: AtomicPtr<Control<AtomicU64>> = AtomicPtr::new(ptr::null_mut());
 
 /// The program's environment.
 pub fn current() -> Strings {
@@ -92,9 +104,39 @@ pub fn remember_live_directory() {
             find(current()).or_else(|| find(initial())).filter(|found| found.len() < path.len())
         {
             path[..directory.len()].copy_from_slice(directory);
+            *DIRECTORY.settings.get() = open_control(directory);
             DIRECTORY.known.store(true, Release);
         }
     }
+}
+
+/// Maps the control block of the live `directory`, and returns its settings.
+fn open_control(directory: &[u8]) -> Option<Settings> {
+    let mut path = Text::for_path()?;
+    path.push(&[directory, b"/", CONTROL_FILE.as_bytes()])?;
+    let (file, mut bytes) = (sys::open_to_read(path.as_c_str())?, [0; Control::BYTES]);
+    // Unlike a load from the mapping, a read cannot fault. A short one leaves the block without its last word.
+    sys::read_all(&file, &mut bytes)?;
+    let settings = Control::from_bytes(&bytes).settings()?;
+    // SAFETY: a new mapping at an address of the kernel's choice affects nothing else.
+    let page =
+        unsafe { mm::mmap(ptr::null_mut(), Control::BYTES, ProtFlags::READ, MapFlags::SHARED, &file, 0) };
+    CONTROL.store(page.ok()?.cast(), Release);
+    Some(settings)
+}
+
+/// The control block, for one `Relaxed` load at once: the page is read-only, and it faults if its file is truncated.
+/// Ruling that out takes a system call, so this is for slow paths.
+pub fn control() -> Option<&'static Control<AtomicU64>> {
+    // SAFETY: the page is never unmapped, and any bytes are valid atomics.
+    unsafe { CONTROL.load(Acquire).as_ref() }
+        .filter(|&control| sys::is_readable(ptr::from_ref(control) as usize))
+}
+
+/// Where the control block is mapped. That page is the recorder's, and not the program's.
+pub fn control_range() -> Option<AddressRange> {
+    let start = ptr::from_ref(control()?) as u64;
+    Some(AddressRange { start, end: start + arch::page_bytes() as u64 })
 }
 
 /// Where live files go, if this program was started by `memline run`.
@@ -120,9 +162,15 @@ pub fn launcher_variables() -> impl Iterator<Item = &'static [u8]> {
     })
 }
 
+/// The settings in the control block, if there was a whole one when the program started.
+pub fn given_settings() -> Option<Settings> {
+    // SAFETY: once they are known, the settings are never written again.
+    DIRECTORY.known.load(Acquire).then(|| unsafe { *DIRECTORY.settings.get() })?
+}
+
 /// What `memline run` has asked for.
 pub fn settings() -> Settings {
-    live_directory().map(|path| Settings::of(path.to_bytes())).unwrap_or_default()
+    given_settings().unwrap_or_default()
 }
 
 /// The size that `--thread-stack` asks every stack to have.

@@ -166,9 +166,11 @@ impl Process {
             None => LiveFile::private(),
         }?;
         let header = file.header;
+        let lacks_settings = file.is_shared && environment::given_settings().is_none();
         let build = || {
             let (file, memory) = (memory.keep(file)?, memory.keep_itself()?);
             memory.list(runtime.recorder);
+            environment::control_range().into_iter().for_each(|page| memory.list(page));
             if let Some(ancestor) = ancestor {
                 memory.inherit(ancestor.memory);
             }
@@ -201,6 +203,7 @@ impl Process {
         let process = build();
         let blind_spots = [
             (runtime.executable_has_malloc, BlindSpot::OwnAllocator),
+            (lacks_settings, BlindSpot::NoControlBlock),
             (process.is_none(), BlindSpot::OutOfMemory),
         ];
         for (_, blind_spot) in blind_spots.into_iter().filter(|&(applies, _)| applies) {

@@ -67,6 +67,18 @@ pub(super) fn of_blind_spot(blind_spot: BlindSpot) -> Cause {
             Warning::OutOfMemory,
             "{}: memline could not map memory for its tables, so calls are missing; raise `ulimit -v` or `ulimit -l`",
         ),
+        BlindSpot::FewerStacks => cause(
+            Warning::FewerStacks,
+            "{}: memory was near its limit, so memline stopped taking new call stacks; totals are exact, but later blocks may have no stack; raise the limit, or use --sample-bytes",
+        ),
+        BlindSpot::HeapAbandoned => cause(
+            Warning::HeapAbandoned,
+            "{}: memory was near its limit, so memline gave its own back and stopped counting the heap; the heap's figures end there, and its leaks are unknown; raise the limit, or use --sample-bytes",
+        ),
+        BlindSpot::NoControlBlock => cause(
+            Warning::NoControlBlock,
+            "{}: the file with memline's settings was deleted or damaged, so --thread-stack and --sample-bytes had no effect; keep the program away from the --live-dir",
+        ),
         BlindSpot::OwnAllocator => cause(
             Warning::OwnMalloc,
             "{}: an allocator is linked into the executable, and its blocks are not seen; limit rss.peak in place of the heap, or link the allocator as a shared library",

@@ -119,6 +119,12 @@ warnings! {
     FileSizeLimit = "file_size_limit", Process: RECORDED;
     /// The recorder could not map memory for itself.
     OutOfMemory = "out_of_memory", Process: RECORDED;
+    /// Near a limit on memory, the recorder stopped taking new stacks.
+    FewerStacks = "fewer_stacks", Process: FUNCTIONS;
+    /// Near a limit on memory, the recorder stopped counting the heap.
+    HeapAbandoned = "heap_abandoned", Process: HEAP;
+    /// The recorder could not read its settings, so `--thread-stack` had no effect.
+    NoControlBlock = "lost_settings", Process: STACK_USE;
     /// The program wrote over its live file.
     Overwritten = "overwritten", Process: RECORDED | RSS;
     /// A process died of SIGSYS.

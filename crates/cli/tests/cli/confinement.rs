@@ -73,6 +73,29 @@ fn descendants_are_followed_after_privileges_are_dropped() {
 }
 
 #[test]
+fn settings_reach_a_program_that_starts_as_another_user() {
+    let scratch = Scratch::with("many_sites.c");
+    let run = "memline run -o profile --sample-bytes 1GiB -- setpriv --reuid 65534 ./program 12 1";
+    scratch.sh_as_root(&format!("umask 077; {run}")).succeeded();
+    let report = scratch.report();
+    // Each sample of these small blocks would stand for millions of them.
+    assert_eq!(report.assert_complete().processes().len(), 2);
+    assert_ne!(report.sum("site_leaf", "allocations"), 4096);
+}
+
+#[test]
+fn a_control_block_that_is_lost_harms_no_process_and_is_reported() {
+    for damage in ["rm", "truncate -s 0", "truncate -s 30"] {
+        let scratch = Scratch::with("many_sites.c");
+        // The shell has the block mapped when it is damaged, and forks afterwards.
+        let script = format!("{damage} $MEMLINE_LIVE/control; (./program 12 1); true");
+        let ran = scratch.sh(&format!("memline run -o profile --sample-bytes 4KiB -- sh -c '{script}'"));
+        assert_eq!(ran.said(0, "--sample-bytes had no effect").stdout, "done\n");
+        assert_eq!(scratch.report().assert_misses("lost_settings").sum("site_leaf", "allocations"), 4096);
+    }
+}
+
+#[test]
 fn a_process_is_followed_into_a_chroot_and_its_lost_child_is_reported() {
     let scratch = Scratch::with("confined.c");
     scratch.sh_as_root("mkdir jail; memline run -o profile -- ./program jail").succeeded();
@@ -224,10 +247,11 @@ fn of_runs_that_start_together_on_one_profile_only_one_gets_it() {
 #[test]
 fn another_user_can_neither_read_live_files_nor_change_the_library() {
     let scratch = Scratch::new();
-    let probe = r#"live=$(grep -om1 '/.*memline-live-.*' /proc/$$/maps); library=${LD_PRELOAD%%:*}
+    let probe = r#"live=$(grep -om1 '/.*memline-live-.*[0-9]$' /proc/$$/maps); library=${LD_PRELOAD%%:*}
         other() { setpriv --reuid 65534 --regid 65534 --clear-groups sh -c "$1" 2> /dev/null && echo "could $1"; }
         test -f "$live" -a -f "$library" || exit 1
         other "head -c 1 $live"; other "ls ${live%/*}"; other "ls ${live%/*/*}"; other "rm -f $live"
+        other "test -w ${live%/*}/control"; other "rm -f ${live%/*}/control"
         link=$(readlink profile/*.live); other "ls $link"; other "touch $link/file"
         other "test -w $library"; other "test -w ${library%/*}"; other true"#;
     std::fs::write(scratch.path("probe"), probe).unwrap();

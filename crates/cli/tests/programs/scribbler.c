@@ -50,7 +50,7 @@ int main(int argc, char **argv) {
     }
     char line[512], *start;
     for (FILE *maps = fopen("/proc/self/maps", "r"); fgets(line, sizeof line, maps);)
-        if (strstr(line, "memline-live-") && sscanf(line, "%p", (void **)&start) == 1) {
+        if (strstr(line, "memline-live-") && strstr(line, " rw-s ") && sscanf(line, "%p", (void **)&start) == 1) {
             if (argc == 2) {
                 memset(start + atoi(argv[1]), 0xa5, 256);
                 _exit(0);

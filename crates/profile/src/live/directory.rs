@@ -1,10 +1,11 @@
 //! The directory in which a run's processes make their live files.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use memline_process::environment::Settings;
+use memline_layout::control::{CONTROL_FILE, Control, Settings};
 use memline_process::mounts::{TABLE_FILE, VIEW_LINK, View};
 use rustix::fs::{Access, StatFs};
 use rustix::io::Errno;
@@ -56,22 +57,22 @@ impl LiveDirectory {
         best.unwrap_or(&candidates[0]).clone()
     }
 
-    /// Makes a new one under `parent`, and owns it. Its name tells the recorder its `settings`.
+    /// Makes a new one under `parent`, and owns it. Its control block gives the recorder its `settings`.
     ///
     /// It lies inside a directory that others cannot list, under a name that they cannot guess. So root
     /// can open it to all users, which its processes need once they have dropped their privileges.
     pub fn create(parent: &Path, settings: Settings) -> Result<Self, Error> {
         let modes = if rustix::process::geteuid().is_root() { [0o711, 0o1733] } else { [0o700, 0o700] };
-        let suffix = settings.to_string();
         let create = || {
             fs::create_dir_all(parent)?;
             let outer = tempfile::Builder::new().prefix(PREFIX).tempdir_in(fs::canonicalize(parent)?)?;
             fs::set_permissions(&outer, Permissions::from_mode(modes[0]))?;
-            let inner =
-                tempfile::Builder::new().prefix("").rand_bytes(16).suffix(&suffix).tempdir_in(&outer)?;
+            let inner = tempfile::Builder::new().prefix("").rand_bytes(16).tempdir_in(&outer)?;
             fs::set_permissions(&inner, Permissions::from_mode(modes[1]))?;
             let handle = File::open(&inner)?;
             handle.lock()?;
+            // On a full disk the program must still run. A recorder that finds no control block says so.
+            let _ = publish(&inner.path().join(CONTROL_FILE), &Control::encode(settings));
             // Without this, only the files of a process with other mounts go unnamed.
             let _ = describe_mounts(inner.path());
             let _ = outer.keep();
@@ -174,6 +175,13 @@ fn describe_mounts(directory: &Path) -> std::io::Result<()> {
     let paths =
         |line: &[u8]| line.split(|&byte| byte == b' ').take(PATH_FIELDS).collect::<Vec<_>>().join(&b' ');
     let table: Vec<_> = fs::read("/proc/self/mountinfo")?.split(|&byte| byte == b'\n').map(paths).collect();
-    fs::write(directory.join(TABLE_FILE), table.join(&b'\n'))?;
-    fs::set_permissions(directory.join(TABLE_FILE), Permissions::from_mode(0o644))
+    publish(&directory.join(TABLE_FILE), &table.join(&b'\n'))
+}
+
+/// Writes a file that processes can still read once they run as another user.
+fn publish(path: &Path, contents: &[u8]) -> std::io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(0o644).open(path)?;
+    // The umask may have taken bits away.
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    file.write_all(contents)
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use memline_binary::Locator;
-use memline_process::environment::Settings;
+use memline_layout::control::Settings;
 use memline_profile::{LiveDirectory, Namer, Neighbours, Recording, Run};
 use memline_sampler::{NodeWatch, Pool, Sampler};
 

@@ -1,0 +1,89 @@
+//! The control block: a file in the live directory that `memline run` writes and every recorder maps read-only.
+//!
+//! A mapping outlasts `chroot`, `setuid` and `fork` and needs no descriptor, so a request reaches every process.
+
+/// The control block's name in the live directory.
+pub const CONTROL_FILE: &str = "control";
+
+/// The last word of a complete control block. The last byte is the layout's version.
+const CONTROL_MAGIC: u64 = u64::from_le_bytes(*b"memctrl\x01");
+
+words! {
+    /// What `memline run` asks of the recorder.
+    Control {
+        /// The most [`Detail`] that the recorder should keep. This is the only word that changes, and it only rises.
+        give_way,
+        /// [`Settings::stack_bytes`], or 0.
+        stack_bytes,
+        /// [`Settings::sample_bytes`], or 0.
+        sample_bytes,
+        /// Marks a complete block. It comes last, so that a block which was cut short lacks it.
+        magic,
+    }
+}
+
+impl Control {
+    /// Where [`Control::give_way`] lies in the file.
+    pub const GIVE_WAY_OFFSET: u64 = core::mem::offset_of!(Self, give_way) as u64;
+
+    /// The contents of a new control block.
+    pub fn encode(settings: Settings) -> [u8; Self::BYTES] {
+        let Settings { stack_bytes, sample_bytes } = settings;
+        let words = [Detail::Full as u64, stack_bytes.unwrap_or(0), sample_bytes.unwrap_or(0), CONTROL_MAGIC];
+        let mut bytes = [0; Self::BYTES];
+        bytes.as_chunks_mut().0.iter_mut().zip(words).for_each(|(place, word)| *place = word.to_ne_bytes());
+        bytes
+    }
+
+    /// The block's settings, unless it is incomplete or is no control block.
+    pub fn settings(&self) -> Option<Settings> {
+        let given = |bytes| Some(bytes).filter(|&bytes| bytes != 0);
+        (self.magic == CONTROL_MAGIC).then(|| Settings {
+            stack_bytes: given(self.stack_bytes),
+            sample_bytes: given(self.sample_bytes),
+        })
+    }
+}
+
+/// The options of `memline run` that concern the recorder. They never change during a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// The size for every thread's stack.
+    pub stack_bytes: Option<u64>,
+    /// The bytes of heap that one sample stands for.
+    pub sample_bytes: Option<u64>,
+}
+
+/// How much the recorder keeps. Each later level takes less memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Every block, with its stack.
+    #[default]
+    Full = 0,
+    /// Every block, but no stack that is not known yet. See [`BlindSpot::FewerStacks`](crate::BlindSpot).
+    NoNewStacks = 1,
+    /// No new stack and no block of the heap. See [`BlindSpot::HeapAbandoned`](crate::BlindSpot).
+    NoHeap = 2,
+}
+
+impl Detail {
+    /// The level that a value of [`Control::give_way`] asks for. An unknown value asks for nothing.
+    pub fn from_word(word: u64) -> Self {
+        [Self::NoNewStacks, Self::NoHeap].into_iter().find(|&level| level as u64 == word).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_are_read_back_from_a_whole_block_only() {
+        let settings = Settings { stack_bytes: Some(1 << 20), sample_bytes: None };
+        let mut bytes = Control::encode(settings);
+        let control = Control::from_bytes(&bytes);
+        assert_eq!((control.settings(), Detail::from_word(control.give_way)), (Some(settings), Detail::Full));
+        bytes[31..].fill(0);
+        assert_eq!(Control::from_bytes(&bytes).settings(), None);
+    }
+}
