@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from overhead import HERE, measure
 
-TARGET = 1.1
+TARGET = 1.05
 RANKS = len(os.sched_getaffinity(0))
 HPCC_EXAMPLE = "/usr/share/doc/hpcc/examples/_hpccinf.txt"
 MPIRUN = (
