@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memline_profile::{Contents, Image, Moment, Rank, Timeline};
+use memline_profile::{Contents, Image, Moment, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::family::{self, Member};
@@ -86,7 +86,7 @@ impl Merger {
         let paths = self.region_paths.add(&image.regions);
         process.open_regions = image.regions.open_paths.iter().map(|&path| paths[path as usize]).collect();
         self.evidence.add(image, &process);
-        let claim = Rank::among(&image.launcher_variables);
+        let claim = memline_job::rank_among(&image.launcher_variables);
         let may_be_selected = self.query.selects_process(process.pid, &process.command)
             && claim.is_none_or(|claim| self.query.selects_rank(Some(claim.number)));
         let findings =

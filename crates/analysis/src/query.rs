@@ -1,7 +1,7 @@
 //! What a report asks of a profile.
 
 use globset::{Glob, GlobSet};
-use memline_binary::spelling;
+use memline_symbols::spelling;
 
 use crate::{Frame, Kind, Totals};
 

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use memline_binary::frames::{Assumptions, Pattern};
+use memline_frames::{Assumptions, Pattern};
 use memline_input::{Content, Document, Mistake, Value, whole_number};
 
 /// The facts that `file` states.

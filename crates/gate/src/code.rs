@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use memline_analysis::Process;
-use memline_binary::frames::{self, Function};
+use memline_frames::{Function, StackAnalysis};
 use memline_profile::{Image, Module};
 use rustc_hash::FxHashMap;
 
@@ -46,7 +46,7 @@ impl Modules {
 /// Reads ELF files.
 pub trait CodeReader {
     /// The frames in the very builds of `modules`, in their order, or why they cannot be had.
-    fn analyse(&self, modules: &[Module]) -> Result<frames::Analysis, String>;
+    fn analyse(&self, modules: &[Module]) -> Result<StackAnalysis, String>;
     /// The source file and line of the function at `address`.
     fn source(&self, module: &Module, address: u64) -> Option<(String, Option<u32>)>;
 }
@@ -54,7 +54,7 @@ pub trait CodeReader {
 /// Some files, analysed together.
 pub(crate) struct Files {
     pub(crate) modules: Vec<Module>,
-    pub(crate) analysis: frames::Analysis,
+    pub(crate) analysis: StackAnalysis,
 }
 
 /// A file's path and build id.

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use memline_binary::{FileStamp, ModuleIdentity};
+use memline_symbols::{FileStamp, ModuleIdentity};
 
 use crate::Module;
 
-/// The build of `module`, as a [`Locator`](memline_binary::Locator) looks for it.
+/// The build of `module`, as a [`Locator`](memline_symbols::Locator) looks for it.
 pub fn identity(module: &Module) -> ModuleIdentity {
     let [inner, outer] = [&module.path, &module.outer_path].map(|path| Path::new(OsStr::from_bytes(path)));
     ModuleIdentity {

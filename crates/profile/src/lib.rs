@@ -9,7 +9,6 @@
 mod container;
 mod error;
 mod identity;
-mod job;
 mod live;
 mod model;
 mod namer;
@@ -17,11 +16,10 @@ mod observations;
 mod reading;
 mod recording;
 mod recovery;
-mod store;
+pub mod store;
 
 pub use error::Error;
 pub use identity::identity;
-pub use job::{BadRank, BudgetFile, Job, Launcher, RankBudget, Tournament};
 pub use live::{Head, LiveDirectory, LiveName, LiveView, Neighbours};
 pub use memline_layout::{Api, BlindSpot, MAX_STACK_DEPTH, Misuse, PreloadBlocker};
 pub use memline_unwind::StackEnd;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::sync::mpsc;
 
-use memline_binary::Locator;
+use memline_symbols::Locator;
 
 use crate::store::{self, NAMES, RUN};
 use crate::{Error, Image, Namer, Names, Run, Status, Store, recovery};

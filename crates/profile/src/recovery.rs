@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use memline_binary::Locator;
+use memline_symbols::Locator;
 
 use crate::live::Users;
 use crate::store::{self, IMAGE, LIVE, NAMES, RUN};

@@ -15,17 +15,18 @@ use crate::live::LiveDirectory;
 use crate::{Error, Image, Names, Run, container};
 
 pub(crate) const IMAGE: &str = "image";
-pub(crate) const RUN: &str = "run";
+/// The extension of the file that holds a [`Run`].
+pub const RUN: &str = "run";
 pub(crate) const NAMES: &str = "names";
 /// A link to a live directory, there until everything in it has been stored. It needs no disk block, so
 /// it can be made even when the profile cannot be written.
 pub(crate) const LIVE: &str = "live";
 /// Says which job the profile belongs to.
-pub(crate) const JOB: &str = "job";
+pub const JOB: &str = "job";
 /// An empty file by which ranks tell each other that they have ended.
-pub(crate) const MARK: &str = "mark";
+pub const MARK: &str = "mark";
 /// A job that overwrites a profile puts a higher number, and a mark, before its files' names.
-pub(crate) const FIRST_GENERATION: u32 = 1;
+pub const FIRST_GENERATION: u32 = 1;
 const GENERATION_MARK: char = '+';
 /// A file that is still being written.
 const PARTIAL: &str = "partial";
@@ -97,22 +98,22 @@ impl Store {
     }
 
     /// A place for files in the profile's format that is not a profile.
-    pub(crate) fn at(path: &Path) -> Self {
+    pub fn at(path: &Path) -> Self {
         Self { path: path.to_owned(), generation: FIRST_GENERATION, claim: None }
     }
 
     /// The files of `generation` in the same directory.
-    pub(crate) fn of_generation(&self, generation: u32) -> Self {
+    pub fn of_generation(&self, generation: u32) -> Self {
         Self { generation, ..self.clone() }
     }
 
     /// The highest generation among the files called `names`.
-    pub(crate) fn latest_generation(names: &[impl AsRef<str>]) -> u32 {
+    pub fn latest_generation(names: &[impl AsRef<str>]) -> u32 {
         names.iter().map(|name| split_generation(name.as_ref()).0).max().unwrap_or(FIRST_GENERATION)
     }
 
     /// Whether `name` is that of a file that is still being written.
-    pub(crate) fn is_partial(name: &str) -> bool {
+    pub fn is_partial(name: &str) -> bool {
         name.starts_with('.') && name.ends_with(PARTIAL)
     }
 
@@ -137,7 +138,7 @@ impl Store {
     }
 
     /// Checks that the files called `names` are all a profile's, and that no run is writing it.
-    pub(crate) fn check_replaceable(&self, names: &[String]) -> Result<(), Error> {
+    pub fn check_replaceable(&self, names: &[String]) -> Result<(), Error> {
         if !names.iter().all(|name| is_ours(name)) {
             return Err(Error::NotReplaceable(self.path.clone()));
         }
@@ -148,12 +149,12 @@ impl Store {
     }
 
     /// Whether the run called `stem` is still at work on this machine.
-    pub(crate) fn is_being_written(&self, stem: &str) -> bool {
+    pub fn is_being_written(&self, stem: &str) -> bool {
         self.live_directory(stem).is_some_and(|live| live.is_owned())
     }
 
     /// Removes those of the files called `names` that are a profile's, and the live files that they link to.
-    pub(crate) fn remove(&self, names: &[String]) -> Result<(), Error> {
+    pub fn remove(&self, names: &[String]) -> Result<(), Error> {
         names.iter().filter(|name| is_ours(name)).try_for_each(|name| {
             if let Some(live) = self.linked_from(name).filter(|live| !live.is_owned() && !self.is_copy(live))
             {
@@ -201,7 +202,7 @@ impl Store {
     }
 
     /// The names in the directory, apart from Git's rules.
-    pub(crate) fn file_names(&self) -> Result<Vec<String>, Error> {
+    pub fn file_names(&self) -> Result<Vec<String>, Error> {
         let entries = fs::read_dir(&self.path).map_err(Error::io("read", &self.path))?;
         let names = entries.map(|entry| entry.map(|entry| entry.file_name().to_string_lossy().into_owned()));
         let names = names.filter(|name| !name.as_ref().is_ok_and(|name| name == IGNORE_FILE));
@@ -209,7 +210,7 @@ impl Store {
     }
 
     /// The names, without the extension, of the files that have `extension`, in order.
-    pub(crate) fn stems(&self, extension: &str) -> Result<Vec<String>, Error> {
+    pub fn stems(&self, extension: &str) -> Result<Vec<String>, Error> {
         let stem = |name: &String| {
             let (generation, name) = split_generation(name);
             (generation == self.generation).then_some(())?;
@@ -222,7 +223,8 @@ impl Store {
         Ok(stems)
     }
 
-    pub(crate) fn file(&self, stem: &str, extension: &str) -> PathBuf {
+    /// The path of the file with this `stem` and `extension`, in this generation.
+    pub fn file(&self, stem: &str, extension: &str) -> PathBuf {
         self.path.join(match self.generation {
             FIRST_GENERATION => format!("{stem}.{extension}"),
             generation => format!("{generation}{GENERATION_MARK}{stem}.{extension}"),
@@ -234,7 +236,8 @@ impl Store {
         LiveDirectory::open_inside(&fs::read_link(self.file(stem, LIVE)).ok()?)
     }
 
-    pub(crate) fn read<M: Message + Default>(&self, stem: &str, extension: &str) -> Result<M, Error> {
+    /// Reads the message in the file with this `stem` and `extension`.
+    pub fn read<M: Message + Default>(&self, stem: &str, extension: &str) -> Result<M, Error> {
         let path = self.file(stem, extension);
         let status = fs::metadata(&path).map_err(Error::io("read", &path))?;
         if !status.is_file() {
@@ -258,17 +261,12 @@ impl Store {
     }
 
     /// Writes a file whole or not at all.
-    pub(crate) fn write(&self, stem: &str, extension: &str, message: &impl Message) -> Result<(), Error> {
+    pub fn write(&self, stem: &str, extension: &str, message: &impl Message) -> Result<(), Error> {
         self.write_through(stem, extension, message, |partial, path| fs::rename(partial, path))
     }
 
     /// As [`Store::write`], unless the file is there. Of all who try, on any machine, exactly one is told `true`.
-    pub(crate) fn write_new(
-        &self,
-        stem: &str,
-        extension: &str,
-        message: &impl Message,
-    ) -> Result<bool, Error> {
+    pub fn write_new(&self, stem: &str, extension: &str, message: &impl Message) -> Result<bool, Error> {
         self.write_through(stem, extension, message, |partial, path| {
             let placed = fs::hard_link(partial, path).or_else(|error| match error.kind() {
                 // NFS may repeat a request that has worked, and then say that the name is taken.
@@ -338,13 +336,13 @@ pub(crate) fn stem(host: &str, pid: u32) -> String {
 }
 
 /// The name of the files of the run of rank `number`, without the extension.
-pub(crate) fn rank_stem(number: u32) -> String {
+pub fn rank_stem(number: u32) -> String {
     format!("rank-{number}")
 }
 
 impl Run {
     /// The name of its files, without the extension.
-    pub(crate) fn stem(&self) -> String {
+    pub fn stem(&self) -> String {
         self.rank.map_or_else(|| stem(&self.host, self.pid), |rank| rank_stem(rank.number))
     }
 }

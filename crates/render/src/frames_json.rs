@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use memline_binary::frames::{Analysis, Function, Gate, Report, Share, Verdict};
+use memline_frames::{Function, LimitCheck, Report, Share, StackAnalysis, Verdict};
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
@@ -103,7 +103,7 @@ struct StepEntry<'a> {
 }
 
 impl<'a> GateEntry<'a> {
-    fn new(gate: &Gate<'a>) -> Self {
+    fn new(gate: &LimitCheck<'a>) -> Self {
         let names = |functions: &[&'a Function]| functions.iter().map(|function| &*function.name).collect();
         Self {
             bytes: gate.limit_bytes,
@@ -115,7 +115,7 @@ impl<'a> GateEntry<'a> {
 }
 
 impl<'a> FunctionEntry<'a> {
-    fn new(analysis: &'a Analysis, function: &'a Function) -> Self {
+    fn new(analysis: &'a StackAnalysis, function: &'a Function) -> Self {
         Self {
             name: &function.name,
             file: file_of(analysis, function),
@@ -130,7 +130,7 @@ impl<'a> FunctionEntry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(analysis: &'a Analysis, entry: &'a Function, is_detailed: bool) -> Self {
+    fn new(analysis: &'a StackAnalysis, entry: &'a Function, is_detailed: bool) -> Self {
         let path = || {
             let steps = analysis.path(entry).into_iter().map(|step| StepEntry {
                 name: step.name,
@@ -150,7 +150,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-fn file_of<'a>(analysis: &'a Analysis, function: &Function) -> Cow<'a, str> {
+fn file_of<'a>(analysis: &'a StackAnalysis, function: &Function) -> Cow<'a, str> {
     analysis.files()[function.file].path.to_string_lossy()
 }
 

@@ -4,8 +4,8 @@ mod code;
 mod presence;
 mod restoring;
 
-use memline_binary::spelling;
 use memline_profile::{Detail, Module, ModuleNames, Names, Node, StackEnd, Stacks};
+use memline_symbols::spelling;
 use rustc_hash::FxHashMap;
 
 use self::code::Code;

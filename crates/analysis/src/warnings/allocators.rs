@@ -3,8 +3,8 @@
 //! A file shows that it has one, and the mappings that were made from that file show whether it was used. Its blocks
 //! lie in those mappings, which therefore bound them.
 
-use memline_binary::Allocator;
 use memline_profile::{Backing, Image, Kind, ModuleNames};
+use memline_symbols::Allocator;
 
 use super::Warning;
 use super::causes::{self, Cause};

@@ -6,10 +6,10 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use memline_binary::Locator;
 use memline_gate::{Diff, FrameDiff};
 use memline_render::gate::{json, markdown};
 use memline_render::{html, text};
+use memline_symbols::Locator;
 
 use super::frames;
 use super::gate::{self, Gate, Source};

@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use memline_binary::Locator;
-use memline_binary::frames::{Analysis, Assumptions, FramesError, Pattern, Report, Verdict};
+use memline_frames::{Assumptions, FramesError, Pattern, Report, StackAnalysis, Verdict};
 use memline_render::{frames_json, text};
+use memline_symbols::Locator;
 
 use crate::console::{self, Progress};
 use crate::{output, values};
@@ -83,12 +83,12 @@ pub(super) fn analyse(
     binaries: &[PathBuf],
     assume: Option<&Path>,
     locator: &Locator,
-) -> anyhow::Result<Analysis> {
+) -> anyhow::Result<StackAnalysis> {
     let file = assume.map(values::document).transpose()?;
     let assumptions = file.as_ref().map_or_else(|| Ok(Assumptions::default()), memline_gate::assumptions)?;
     let analysis = Progress::during(|status| {
         status("reading the machine code");
-        Analysis::new(binaries, &assumptions, locator)
+        StackAnalysis::new(binaries, &assumptions, locator)
     });
     analysis.map_err(|error| match (&error, &file) {
         (FramesError::NoMatch { span: Some(span), .. }, Some(file)) => {

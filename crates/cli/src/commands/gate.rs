@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use memline_analysis::{Analysis, Merger, Query};
-use memline_binary::{Locator, frames};
+use memline_frames::StackAnalysis;
 use memline_gate::{Budget, Code, CodeReader, Limit, Metric, Modules, Outcome, Snapshot, Subject};
 use memline_input::Document;
 use memline_profile::{Module, Status, Store, identity};
+use memline_symbols::Locator;
 
 use crate::console::Progress;
 use crate::values;
@@ -180,7 +181,7 @@ fn analyse(store: &Store, query: Query, status: Status) -> anyhow::Result<(Analy
 }
 
 impl CodeReader for Gate {
-    fn analyse(&self, modules: &[Module]) -> Result<frames::Analysis, String> {
+    fn analyse(&self, modules: &[Module]) -> Result<StackAnalysis, String> {
         let path = |module: &Module| {
             let identity = identity(module);
             self.locator.binary_path(&identity).map_err(|problem| {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use memline_binary::Locator;
 use memline_profile::{Detail, Store};
 use memline_render::terminal::escape;
+use memline_symbols::Locator;
 
 use crate::console::{self, Progress};
 

@@ -1,6 +1,6 @@
 //! `memline frames` as a user meets it: exit statuses, the assume file, and both outputs.
 //!
-//! The analysis itself is tested in the `binary` crate.
+//! The analysis itself is tested in the `frames` crate.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Names, from the run to the report. `memline-binary` tests the many forms of debug information.
+//! Names, from the run to the report. `memline-symbols` tests the many forms of debug information.
 
 use crate::support::{Scratch, functions, list, owner, source};
 

@@ -6,7 +6,7 @@ mod notes;
 mod unbudgeted;
 
 use memline_analysis::{Kind, Notice};
-pub use memline_binary::frames::Verdict;
+pub use memline_frames::Verdict;
 
 use crate::measure::{self, Concern, Holder, Reading};
 use crate::subject::{command_of, program_name};

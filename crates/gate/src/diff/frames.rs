@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use memline_binary::frames::Analysis;
+use memline_frames::StackAnalysis;
 
 use super::Change;
 
@@ -47,7 +47,7 @@ pub struct FrameDiff {
 
 impl FrameDiff {
     /// Compares the files, and keeps the `top` largest changes.
-    pub fn new(old: &Analysis, new: &Analysis, top: usize) -> Self {
+    pub fn new(old: &StackAnalysis, new: &StackAnalysis, top: usize) -> Self {
         let mut frames = BTreeMap::<_, [Option<(u64, bool)>; 2]>::new();
         let mut nameless = [0; 2];
         for (side, analysis) in [old, new].into_iter().enumerate() {
@@ -76,7 +76,7 @@ impl FrameDiff {
         });
         let omitted_functions = functions.split_off(top.min(functions.len())).len();
         functions.sort_by_key(|function| matches!(function.change(), Change::Shrank | Change::Went));
-        let largest = |analysis: &Analysis| {
+        let largest = |analysis: &StackAnalysis| {
             analysis.functions().iter().map(|function| function.frame_bytes).max().unwrap_or(0)
         };
         Self { functions, omitted_functions, largest_bytes: [old, new].map(largest), nameless }

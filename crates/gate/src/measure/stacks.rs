@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use memline_analysis::{Process, Thread};
-use memline_binary::frames::{Function, Pattern};
-use memline_binary::spelling::source_name;
+use memline_frames::{Function, Pattern};
+use memline_symbols::spelling::source_name;
 
 use super::{Concern, Doubt, Holder, Reading};
 use crate::code::{Files, path_of};

@@ -3,6 +3,7 @@
 
 mod devices;
 mod image;
+mod launcher;
 mod ledger;
 mod names;
 mod observed;
@@ -15,6 +16,7 @@ mod timeline;
 
 pub use devices::*;
 pub use image::*;
+pub use launcher::*;
 pub use ledger::*;
 pub use names::*;
 pub use observed::*;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use memline_binary::{Called, Callee, Jump};
+use memline_frames::{Callee, Jump};
+use memline_symbols::Called;
 use rustc_hash::FxHashSet;
 
 use super::module::Files;

@@ -6,7 +6,7 @@ mod routes;
 
 use std::collections::BTreeMap;
 
-use memline_binary::Locator;
+use memline_symbols::Locator;
 use prost::bytes::Bytes;
 use prost::{DecodeError, Message};
 use rustc_hash::FxHashMap;
@@ -137,7 +137,7 @@ impl<'a> Namer<'a> {
 
     fn number_of(&mut self, module: &Module) -> usize {
         self.numbers.get(module).copied().unwrap_or_else(|| {
-            let allocators = memline_binary::allocator_symbols(&identity(module));
+            let allocators = memline_symbols::allocator_symbols(&identity(module));
             self.insert(ModuleNames {
                 module: module.clone(),
                 allocator_imports: allocators.imported,

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use memline_binary::{Calls, DynamicSymbols, Locator, Symbols};
+use memline_frames::{Calls, DynamicSymbols};
+use memline_symbols::{Locator, Symbols};
 use rustc_hash::FxHashSet;
 
 use crate::{Detail, ModuleNames, Place, SourceFrame, Status, identity};
@@ -129,9 +130,9 @@ fn open(locator: &Locator, names: &mut ModuleNames, status: Status) -> Option<Sy
     let opened = locator.open(&identity).inspect_err(|error| names.notes = vec![error.to_string()]).ok();
     names.set_detail(match opened.as_ref().map(Symbols::detail) {
         None => Detail::Unavailable,
-        Some(memline_binary::Detail::ExportsOnly) => Detail::ExportsOnly,
-        Some(memline_binary::Detail::Functions) => Detail::Functions,
-        Some(memline_binary::Detail::Lines) => Detail::Lines,
+        Some(memline_symbols::Detail::ExportsOnly) => Detail::ExportsOnly,
+        Some(memline_symbols::Detail::Functions) => Detail::Functions,
+        Some(memline_symbols::Detail::Lines) => Detail::Lines,
     });
     opened
 }

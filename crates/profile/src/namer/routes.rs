@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use memline_binary::{Callee, Jump};
+use memline_frames::{Callee, Jump};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::module::Files;

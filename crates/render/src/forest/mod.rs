@@ -9,7 +9,7 @@ mod tree;
 mod weights;
 
 use memline_analysis::{Api, Backing, CallTree, DeviceId, Frame, Kind, Site, Totals};
-use memline_binary::spelling::shorten;
+use memline_symbols::spelling::shorten;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 

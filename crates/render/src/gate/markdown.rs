@@ -4,8 +4,8 @@
 
 use std::fmt::Write;
 
-use memline_binary::spelling::shorten;
 use memline_gate::{Check, Diff, FrameDiff, Outcome, Place, Verdict};
+use memline_symbols::spelling::shorten;
 
 use super::{
     OWNER_COLUMNS, amount, culprits_heading, difference, exact, frame_figures, function, holder,

@@ -6,11 +6,11 @@ pub mod junit;
 pub mod markdown;
 
 use memline_analysis::{Cost, Kind, Totals};
-use memline_binary::spelling::shorten;
 use memline_gate::{
     Aspect, Check, Culprit, FrameChange, FrameDiff, Metric, Outcome, OwnerChange, Part, Place, Suppressed,
     Verdict,
 };
+use memline_symbols::spelling::shorten;
 
 use crate::terminal::escape;
 use crate::units::{bytes, count, counted, percent};

@@ -1,10 +1,10 @@
 //! The page that compares two profiles or two ELF files.
 
 use memline_analysis::{Cost, RegionPath, Site, StackId, Totals};
-use memline_binary::spelling::shorten;
 use memline_gate::{
     Diff, FigureChange, FrameChange, FrameDiff, MatchedStack, OwnerChange, Subject, matched_stacks,
 };
+use memline_symbols::spelling::shorten;
 use serde::Serialize;
 
 use super::DEFAULT_BUDGET;

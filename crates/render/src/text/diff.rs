@@ -1,7 +1,7 @@
 //! What changed between two profiles or two ELF files, for a terminal.
 
-use memline_binary::spelling::shorten;
 use memline_gate::{Diff, FrameDiff, OwnerChange, ProgramDiff};
+use memline_symbols::spelling::shorten;
 
 use super::check::write_places;
 use super::page::{ALERT, FAINT, Page, STRONG, styled};

@@ -1,7 +1,7 @@
 //! The lists of owners, sites and failed allocations.
 
 use memline_analysis::{Analysis, Cost, Frame, Kind, Owner, RegionPath, Site, StackEnd, StackId, Totals};
-use memline_binary::spelling::shorten;
+use memline_symbols::spelling::shorten;
 
 use super::overview::live_label;
 use super::page::{ALERT, FAINT, Need, PLACE, Page, STRONG, styled};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use memline_analysis::{Analysis, Cost, Ending, Kind, Memory, Process, Warning};
-use memline_binary::spelling::shorten;
+use memline_symbols::spelling::shorten;
 
 use super::Screen;
 use super::page::{ALERT, FAINT, PLACE, STRONG, styled};

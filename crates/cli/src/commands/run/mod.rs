@@ -16,10 +16,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use memline_binary::Locator;
 use memline_layout::control::Settings;
 use memline_profile::{LiveDirectory, Namer, Neighbours, Recording, Run};
 use memline_sampler::{NodeWatch, Pool, Sampler};
+use memline_symbols::Locator;
 
 use self::collector::{Event, collect};
 use self::summary::Summary;

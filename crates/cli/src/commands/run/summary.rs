@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use memline_analysis::Analysis;
-use memline_profile::{Error, Names, Rank, RankBudget, Status, Store, Tournament};
+use memline_job::{RankBudget, Tournament};
+use memline_profile::{Error, Names, Rank, Status, Store};
 use memline_render::terminal::command_line;
 use memline_render::text;
 

@@ -4,7 +4,8 @@ mod slurm;
 
 use std::os::fd::RawFd;
 
-use memline_profile::{BadRank, Job, Launcher, Rank};
+use memline_job::{BadRank, Job};
+use memline_profile::{Launcher, Rank};
 
 use super::supervisor::parent_of;
 
@@ -30,10 +31,10 @@ fn variable(name: &str) -> Option<String> {
 impl Membership {
     /// Finds it, in the job that the user may have given a `name`.
     pub fn find(name: Option<&str>) -> Result<Option<Self>, BadRank> {
-        let Some(rank) = Rank::find(&variable)?.filter(|&rank| !is_merely_inherited(rank)) else {
+        let Some(rank) = memline_job::find_rank(&variable)?.filter(|&rank| !is_merely_inherited(rank)) else {
             return Ok(None);
         };
-        let given = Rank::job_id(&variable);
+        let given = memline_job::job_id(&variable);
         let clue = match rank.launcher() {
             Launcher::OpenMpi => variable(OPEN_MPI_KEY),
             // torchrun's id outlasts a restart, and its workers mostly meet at a new port each time.
@@ -57,7 +58,8 @@ fn is_merely_inherited(rank: Rank) -> bool {
         match rank.launcher() {
             Launcher::Slurm => true,
             Launcher::Pmi | Launcher::Pmix => {
-                Rank::find(&original) == Ok(Some(rank)) && Rank::job_id(&original) == Rank::job_id(&variable)
+                memline_job::find_rank(&original) == Ok(Some(rank))
+                    && memline_job::job_id(&original) == memline_job::job_id(&variable)
             }
             _ => false,
         }

@@ -4,7 +4,7 @@ mod paths;
 mod rows;
 mod verdicts;
 
-use memline_binary::frames::{Function, Report};
+use memline_frames::{Function, Report};
 
 use self::rows::{Row, file_name};
 use super::page::{FAINT, Page, STRONG, styled};

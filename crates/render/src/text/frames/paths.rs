@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use memline_binary::frames::{Function, Report, Share, Step};
+use memline_frames::{Function, Report, Share, Step};
 
 use super::rows::{self, Row, function_name, some_of};
 use crate::terminal::{cut_start, escape};

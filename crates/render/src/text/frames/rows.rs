@@ -1,7 +1,7 @@
 //! Lays out rows of a size, a function and remarks in aligned columns.
 
-use memline_binary::frames::{File, Function, Report};
-use memline_binary::spelling::shorten;
+use memline_frames::{File, Function, Report};
+use memline_symbols::spelling::shorten;
 
 use crate::terminal::{cut_end, cut_start, escape, width};
 use crate::text::page::{ALERT, FAINT, Page, styled};

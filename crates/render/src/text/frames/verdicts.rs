@@ -1,6 +1,6 @@
 //! States the answer of each gate, and what to do when there is none.
 
-use memline_binary::frames::{Function, Gate, Report, Verdict};
+use memline_frames::{Function, LimitCheck, Report, Verdict};
 
 use super::rows::{function_name, some_of};
 use crate::text::page::{ALERT, FAILED, PASSED, Page};
@@ -30,7 +30,7 @@ pub(super) fn write(page: &mut Page, report: &Report) {
     }
 }
 
-fn write_gate(page: &mut Page, gate: &Gate, option: &str, noun: &str, advice: &str) {
+fn write_gate(page: &mut Page, gate: &LimitCheck, option: &str, noun: &str, advice: &str) {
     let limit = format!("{option} of {} bytes", count(gate.limit_bytes));
     let subject = |number: usize| {
         format!("{} {}", counted(number as u64, noun), if number == 1 { "is" } else { "are" })

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use memline_gate::{Limit, Outcome, Verdict};
-use memline_profile::{Rank, RankBudget, Store};
+use memline_job::RankBudget;
+use memline_profile::{Rank, Store};
 use memline_render::text;
 
 use self::ranks::JobBudgets;

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use memline_gate::{Limit, Outcome, Ranks};
 use memline_input::Document;
-use memline_profile::{BudgetFile, RankBudget, Store};
+use memline_job::{BudgetFile, RankBudget};
+use memline_profile::Store;
 
 use crate::commands::gate::{Gate, Source};
 use crate::values;
