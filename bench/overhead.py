@@ -174,7 +174,7 @@ def main() -> None:
         known = tools(build, args.memline.resolve())
         chosen = ["native", "memline", "sampled", *args.peers]
         for allocator in args.allocators:
-            # The loader only warns of a library that is missing, and glibc's allocator would be timed in its place.
+            # The loader only warns of a missing library, and would leave the C library's allocator.
             if subprocess.run([*known[allocator], "true"], capture_output=True, check=True).stderr:
                 sys.exit(f"{ALLOCATORS[allocator]} is not installed")
             chosen += [allocator, f"sampled-{allocator}"]
