@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use memline_profile::{Api, DriverUse, Image};
+use memline_profile::{Api, DeviceNumber, DriverUse, Image, NodeId};
 
 use crate::frames::file_name;
 use crate::process::text;
-use crate::{CallTree, Kind, Memory, Notice, Site, StackId, Totals, Warning};
+use crate::{CallTree, Kind, Memory, Notice, Site, Sites, StackId, Totals, Warning};
 
 /// The recorder keeps no more.
 const MAX_HOLDERS: usize = 5;
@@ -29,8 +29,8 @@ pub struct DeviceId {
 
 impl DeviceId {
     /// Device number `number` of `image`.
-    pub(crate) fn in_image(image: &Image, number: u32) -> Option<Self> {
-        let device = image.devices.get((number as usize).checked_sub(1)?)?;
+    pub(crate) fn in_image(image: &Image, number: DeviceNumber) -> Option<Self> {
+        let device = image.device(number)?;
         Some(Self { api: device.known_api()?, index: device.index })
     }
 }
@@ -45,7 +45,7 @@ impl fmt::Display for DeviceId {
 /// One process's figures for one device.
 #[derive(Clone, Debug)]
 pub struct Device {
-    /// Which it is.
+    /// Its API and its place in that API's list.
     pub id: DeviceId,
     /// Its name, if the driver gave one.
     pub name: Option<String>,
@@ -59,15 +59,15 @@ pub struct Device {
 
 /// The devices that `image` used, or was refused by.
 pub(crate) fn of_image(image: &Image) -> Vec<Device> {
-    let mut sums = BTreeMap::<u32, BTreeMap<Kind, Totals>>::new();
-    for table in image.memory.iter().filter(|table| !table.devices.is_empty()) {
-        for (index, (_, totals)) in table.sites().enumerate() {
-            let kinds = sums.entry(table.device(index)).or_default();
+    let mut sums = BTreeMap::<DeviceNumber, BTreeMap<Kind, Totals>>::new();
+    for table in image.memory.iter().filter(|table| table.kind().is_part_of_gpu()) {
+        for memline_profile::Site { key, totals, .. } in table.sites() {
+            let kinds = sums.entry(key.device).or_default();
             [table.kind(), Kind::Gpu].into_iter().for_each(|kind| *kinds.entry(kind).or_default() += totals);
         }
     }
-    image.failures.iter().for_each(|failure| _ = sums.entry(failure.device).or_default());
-    let device = |(stored, number): (&memline_profile::Device, u32)| {
+    image.failures.iter().for_each(|failure| _ = sums.entry(failure.key().device).or_default());
+    let device = |(stored, number): (&memline_profile::Device, DeviceNumber)| {
         let graph_peak_bytes = Some(stored.graph_peak_bytes).filter(|&bytes| bytes != 0);
         let kinds = sums.remove(&number).or_else(|| graph_peak_bytes.map(|_| BTreeMap::new()))?;
         let memory = |(kind, totals)| {
@@ -81,10 +81,10 @@ pub(crate) fn of_image(image: &Image) -> Vec<Device> {
             name: Some(text(&stored.name)).filter(|name| !name.is_empty()),
             memory: kinds.into_iter().map(memory).collect(),
             graph_peak_bytes,
-            driver: image.observed.drivers.get(&number).copied(),
+            driver: image.observed.drivers.get(&number.0).copied(),
         })
     };
-    let mut devices: Vec<_> = image.devices.iter().zip(1..).filter_map(device).collect();
+    let mut devices: Vec<_> = image.devices.iter().zip((1..).map(DeviceNumber)).filter_map(device).collect();
     devices.sort_by_key(|device| (device.id.api, device.id.index.is_none(), device.id.index));
     devices
 }
@@ -98,9 +98,13 @@ pub struct Holders {
 }
 
 impl Holders {
-    pub(crate) fn new(stored: &memline_profile::Holders, mut stack: impl FnMut(u32) -> StackId) -> Self {
-        let holder = |index| Some((stack(*stored.nodes.get(index)?), *stored.bytes.get(index)?));
-        Self { live_bytes: stored.live_bytes, largest: std::array::from_fn(holder) }
+    pub(crate) fn new(stored: &memline_profile::Holders, mut stack: impl FnMut(NodeId) -> StackId) -> Self {
+        let mut largest = stored.largest().map(|(node, bytes)| (stack(node), bytes));
+        Self { live_bytes: stored.live_bytes, largest: std::array::from_fn(|_| largest.next()) }
+    }
+
+    pub(crate) fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackId> {
+        self.largest.iter_mut().flatten().map(|(stack, _)| stack)
     }
 
     /// The largest sites, in order, with their bytes.
@@ -113,7 +117,8 @@ impl CallTree {
     /// The API whose driver took the host memory of `site` for itself, directly or through other libraries.
     pub fn driver_of(&self, site: &Site) -> Option<Api> {
         (self.has_drivers && matches!(site.kind, Kind::Heap | Kind::Mapped)).then_some(())?;
-        let modules = self.codes(site.stack).map(|code| self.stacks.place(code).0);
+        let modules =
+            self.frame_ids(site.stack).filter_map(|frame| Some(self.module(self.module_of(frame)?)));
         // A driver also calls back into the program.
         modules
             .take_while(|module| !module.is_executable)
@@ -122,13 +127,11 @@ impl CallTree {
 }
 
 /// Says that the sites of a framework are those of its cache.
-pub(crate) fn about_frameworks(sites: &[Site], stacks: &CallTree) -> impl Iterator<Item = Notice> {
-    let codes =
-        sites.iter().filter(|site| Kind::Gpu.includes(site.kind)).flat_map(|site| stacks.codes(site.stack));
-    let modules: BTreeSet<_> = codes.map(|code| stacks.stacks.code_modules[code as usize]).collect();
-    let has = move |part: &&str| {
-        modules.iter().any(|&module| file_name(&stacks.modules[module as usize].path).contains(part))
-    };
+pub(crate) fn about_frameworks(sites: &Sites, stacks: &CallTree) -> impl Iterator<Item = Notice> {
+    let frames = sites.of_kinds(Kind::is_part_of_gpu).flat_map(|site| stacks.frame_ids(site.stack));
+    let modules: BTreeSet<_> = frames.filter_map(|frame| stacks.module_of(frame)).collect();
+    let paths: Vec<_> = modules.into_iter().map(|module| text(&stacks.module(module).path)).collect();
+    let has = move |part: &&str| paths.iter().any(|path| file_name(path).contains(part));
     FRAMEWORKS.into_iter().filter(move |(parts, ..)| parts.iter().any(&has)).map(|(_, name, setting)| {
  Warning::FrameworkCache.notice(format!(
             "{name} keeps accelerator memory in a cache: a site is where the cache grew, not a tensor, and what is left at exit is no leak; to see each tensor, set {setting}"

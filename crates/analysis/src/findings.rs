@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::{Backing, Failure, Growth, Site, StackId};
+use crate::{Backing, Failure, Growth, Holders, Site, Sites, StackId};
 
 /// How many of its sites a process keeps, in case it was killed.
 const LARGEST_SITES: usize = 4;
@@ -11,7 +11,7 @@ const LARGEST_SITES: usize = 4;
 #[derive(Default)]
 pub(crate) struct Findings {
     /// Its sites, if the query asks for ranks or keeps processes apart. A process's rank may depend on the others.
-    pub(crate) sites: Vec<Site>,
+    pub(crate) sites: Sites,
     pub(crate) failures: Vec<Failure>,
     pub(crate) growth: Vec<Growth>,
     /// If it did not exit with 0: the sites that held most at its end, the largest first.
@@ -34,10 +34,12 @@ impl Findings {
         }
     }
 
-    /// Every stack in them.
+    /// Every stack in them, apart from those of `sites`.
     pub(crate) fn stacks(&mut self) -> impl Iterator<Item = &mut StackId> {
-        let growing = self.growth.iter_mut().map(|growth| &mut growth.site);
-        let sites = self.sites.iter_mut().chain(&mut self.largest).chain(growing);
-        sites.map(|site| &mut site.stack).chain(self.failures.iter_mut().map(|failure| &mut failure.stack))
+        let sites = self.largest.iter_mut().chain(self.growth.iter_mut().map(|growth| &mut growth.site));
+        let failures = self.failures.iter_mut().flat_map(|Failure { stack, holders, .. }| {
+            holders.iter_mut().flat_map(Holders::stacks_mut).chain([stack])
+        });
+        sites.map(|site| &mut site.stack).chain(failures)
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the sites that grow steadily, as a leak or an unbounded cache does, and those that surge before a kill.
 
-use memline_profile::Timeline;
+use memline_profile::{Moment, SiteId, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::findings::fills_memory;
@@ -21,33 +21,51 @@ pub struct Growth {
     pub site: Site,
     /// The place of the process in [`Analysis::processes`](crate::Analysis::processes).
     pub process: usize,
-    /// How much it grew.
+    /// By how many bytes it grew.
     pub bytes: u64,
-    /// Over how long.
+    /// How long it grew for.
     pub duration_ns: u64,
-    /// Whether that was most of the process's life. If not, it surged before the [`Kill`](crate::Kill).
+    /// Whether it grew for most of the process's life. If not, it surged before the [`Kill`](crate::Kill).
     pub is_steady: bool,
 }
 
-/// How one site grew; see [`Growth`].
-#[derive(Clone, Copy)]
-pub(crate) struct Rise {
-    bytes: u64,
-    duration_ns: u64,
-    is_steady: bool,
+/// The live bytes over time of each site of one image that was among the largest at any moment.
+pub(crate) struct Trends {
+    times_ns: Vec<u64>,
+    bytes: FxHashMap<SiteId, Vec<u64>>,
+    /// The live bytes of each kind at the last moment, if the image may have been killed.
+    last_live_bytes: Option<[u64; Kind::ALL.len()]>,
 }
 
-impl Rise {
-    /// As the growth of `site`, in a process that has no place yet. A surge that fills no memory is none.
-    pub(crate) fn of(self, site: Site) -> Option<Growth> {
-        let Self { bytes, duration_ns, is_steady } = self;
-        (is_steady || fills_memory(site)).then_some(Growth {
-            site,
-            process: 0,
-            bytes,
-            duration_ns,
-            is_steady,
-        })
+impl Trends {
+    pub(crate) fn new(timeline: &Timeline, may_be_killed: bool) -> Self {
+        let times_ns: Vec<_> = timeline.moments().map(|moment| moment.at_ns).collect();
+        let mut bytes = FxHashMap::<_, Vec<u64>>::default();
+        for (index, moment) in timeline.moments().enumerate() {
+            for (site, held) in moment.sites() {
+                bytes.entry(site).or_insert_with(|| vec![0; times_ns.len()])[index] = held;
+            }
+        }
+        let last = timeline.moments().last().filter(|_| may_be_killed);
+        Self { times_ns, bytes, last_live_bytes: last.map(Moment::live_bytes_by_kind) }
+    }
+
+    /// Whether the site with `id` is in any moment.
+    pub(crate) fn has(&self, id: SiteId) -> bool {
+        self.bytes.contains_key(&id)
+    }
+
+    /// How the site with `id` grew, if it did so steadily or surged before a kill. `site` gives it as the analysis has it.
+    ///
+    /// Its process has no place yet. A surge that fills no memory is none.
+    pub(crate) fn growth(&self, id: SiteId, kind: Kind, site: impl FnOnce() -> Site) -> Option<Growth> {
+        let bytes = self.bytes.get(&id)?;
+        let steady = steady_rise(bytes);
+        let (first, last) = steady.or_else(|| surge(bytes, self.last_live_bytes?[kind as usize]))?;
+        let (site, is_steady) = (site(), steady.is_some());
+        let duration_ns = self.times_ns[last].saturating_sub(self.times_ns[first]);
+        let growth = Growth { site, process: 0, bytes: bytes[last] - bytes[first], duration_ns, is_steady };
+        (is_steady || fills_memory(site)).then_some(growth)
     }
 }
 
@@ -56,25 +74,6 @@ impl Growth {
     pub fn bytes_per_second(&self) -> u64 {
         (self.bytes as f64 * 1e9 / self.duration_ns.max(1) as f64) as u64
     }
-}
-
-/// Each steady rise, and each surge in an image that `may_be_killed`, by the site's kind and number.
-pub(crate) fn rises(timeline: &Timeline, may_be_killed: bool) -> FxHashMap<(Kind, usize), Rise> {
-    let times: Vec<_> = timeline.moments().map(|moment| moment.at_ns).collect();
-    let mut series = FxHashMap::<_, Vec<u64>>::default();
-    for (index, moment) in timeline.moments().enumerate() {
-        for (kind, number, bytes) in moment.sites() {
-            series.entry((kind, number)).or_insert_with(|| vec![0; times.len()])[index] = bytes;
-        }
-    }
-    let held = |kind: Kind| timeline.moments().last()?.live_bytes.get(kind as usize).copied();
-    let rise = |(site, bytes): ((Kind, usize), Vec<u64>)| {
-        let steady = steady_rise(&bytes);
-        let (first, last) = steady.or_else(|| surge(&bytes, held(site.0).filter(|_| may_be_killed)?))?;
-        let duration_ns = times[last].saturating_sub(times[first]);
-        Some((site, Rise { bytes: bytes[last] - bytes[first], duration_ns, is_steady: steady.is_some() }))
-    };
-    series.into_iter().filter_map(rise).collect()
 }
 
 /// Where a steady rise begins and ends.

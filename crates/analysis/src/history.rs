@@ -1,14 +1,14 @@
 //! Who held a process's memory at each moment that its timeline kept.
 
-use memline_profile::Image;
+use memline_profile::{IdVec, RegionPathId, SiteId, Timeline};
 use rustc_hash::FxHashMap;
 
-use crate::{DeviceId, Kind, RegionPath, Site, StackId};
+use crate::{Kind, RegionPath, Site};
 
 /// A process's moments. It is empty unless [`Query::history`](crate::Query::history) asks for it.
 #[derive(Clone, Debug, Default)]
 pub struct History {
-    /// The sites that were among the largest at any of them.
+    /// The sites that were among the largest at any moment.
     pub sites: Vec<Site>,
     /// The moments, in order.
     pub moments: Vec<Snapshot>,
@@ -28,37 +28,20 @@ pub struct Snapshot {
 }
 
 impl History {
-    pub(crate) fn new(image: &Image, paths: &[RegionPath], mut stack: impl FnMut(u32) -> StackId) -> Self {
-        let moments = || image.observed.timeline.moments();
-        let mut places: FxHashMap<_, _> = moments()
-            .flat_map(|moment| moment.sites())
-            .map(|(kind, number, _)| ((kind, number), 0))
-            .collect();
-        let mut sites = Vec::new();
-        for table in &image.memory {
-            let kind = table.kind();
-            for (number, (node, totals)) in table.sites().enumerate() {
-                if let Some(place) = places.get_mut(&(kind, number)) {
-                    *place = sites.len();
-                    let regions = paths[table.region_path(number) as usize];
-                    sites.push(Site {
-                        kind,
-                        backing: table.backing(number),
-                        device: DeviceId::in_image(image, table.device(number)),
-                        stack: stack(node),
-                        regions,
-                        totals,
-                    });
-                }
-            }
-        }
-        let moments = moments().map(|moment| Snapshot {
+    /// The history of `timeline`, whose moments refer to `sites` and to `regions`.
+    pub(crate) fn new(
+        timeline: &Timeline,
+        sites: Vec<(SiteId, Site)>,
+        regions: &IdVec<RegionPathId, RegionPath>,
+    ) -> Self {
+        let places: FxHashMap<_, _> = sites.iter().enumerate().map(|(place, &(id, _))| (id, place)).collect();
+        let moments = timeline.moments().map(|moment| Snapshot {
             at_ns: moment.at_ns,
-            live_bytes: Kind::ALL.map(|kind| moment.live_bytes.get(kind as usize).copied().unwrap_or(0)),
-            regions: paths.get(moment.region_path as usize).copied().unwrap_or_default(),
-            held: moment.sites().map(|(kind, number, bytes)| (places[&(kind, number)], bytes)).collect(),
+            live_bytes: moment.live_bytes_by_kind(),
+            regions: regions.get(moment.regions()).copied().unwrap_or_default(),
+            held: moment.sites().filter_map(|(id, bytes)| Some((*places.get(&id)?, bytes))).collect(),
         });
-        Self { sites, moments: moments.collect() }
+        Self { moments: moments.collect(), sites: sites.into_iter().map(|(_, site)| site).collect() }
     }
 
     /// Leaves in the moments only the sites that are `wanted`.

@@ -13,16 +13,17 @@ pub(crate) fn sampling_of(image: &Image) -> Option<Sampling> {
 }
 
 fn memory_of(table: &SiteTable, sampling: Option<Sampling>) -> Memory {
-    let margin = sampling.map_or(0, |sampling| sampling.peak_margin(table.sites().map(|(_, totals)| totals)));
-    let mut memory =
-        Memory { peak_error_bytes: table.peak_error_bytes.saturating_add(margin), ..Memory::default() };
-    for (number, (_, totals)) in table.sites().enumerate() {
-        memory.totals += totals;
-        if let Some(backing) = table.backing(number) {
-            *memory.by_backing.entry(backing).or_default() += totals;
-        }
+    let margin = sampling.map_or(0, |sampling| sampling.peak_margin(table.sites().map(|site| site.totals)));
+    let mut by_backing = BTreeMap::<_, Totals>::new();
+    // A table's sites all have a backing, or none has.
+    for (backing, totals) in table.sites().map_while(|site| Some((site.key.backing?, site.totals))) {
+        *by_backing.entry(backing).or_default() += totals;
     }
-    memory
+    Memory {
+        totals: table.totals(),
+        peak_error_bytes: table.peak_error_bytes.saturating_add(margin),
+        by_backing,
+    }
 }
 
 fn kinds_of(image: &Image) -> BTreeMap<Kind, Memory> {
@@ -73,6 +74,7 @@ pub(crate) fn process_of(image: &Image) -> Process {
         last_trace: traced(Kind::Heap)
             .map(|heap| TraceLog { heap, gpu: traced(Kind::Gpu).unwrap_or_default() }),
         forked: image.forked,
+        census: image.census,
         rss: Rss::of(&image.observed),
         peak_evidence: PeakEvidence::of(&image.observed),
         pool: (pool.samples != 0).then_some(pool),

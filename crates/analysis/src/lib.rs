@@ -6,25 +6,25 @@
 #![forbid(unsafe_code)]
 
 mod devices;
-mod family;
 mod findings;
 mod frames;
 mod growth;
 mod highlights;
 mod history;
 mod image;
-mod interner;
 mod job;
 mod kills;
 mod merger;
 mod nodes;
 mod owners;
 mod process;
+mod process_tree;
 mod query;
 mod ranks;
 mod regions;
 mod resident;
 mod sampling;
+mod sites;
 mod warnings;
 
 pub use devices::{Device, DeviceId, Holders};
@@ -33,8 +33,10 @@ pub use growth::Growth;
 pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
 pub use kills::{Cause, Kill};
+pub use memline_profile::ids;
 pub use memline_profile::{
-    Api, Arena, Backing, Census, Cgroup, DriverUse, Kind, Ledger, Region, Series, StackEnd, Totals,
+    Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, IdVec, ImageKey, Kind, Ledger, ModuleId, Region,
+    Series, StackEnd, Totals,
 };
 pub use merger::Merger;
 pub use nodes::{JointPeak, Node};
@@ -45,41 +47,25 @@ pub use ranks::{Roll, rank_list};
 pub use regions::{MergedRegion, RegionMemory, RegionPath, RegionPaths};
 pub use resident::{PeakEvidence, Rss};
 pub use sampling::Sampling;
+pub use sites::{Site, Sites};
 pub use warnings::{Caveat, Figures, Notice, Reach, Warning};
-
-/// A kind of memory, a whole call stack and the open regions, with its figures summed over the processes.
-#[derive(Clone, Copy, Debug)]
-pub struct Site {
-    /// The kind.
-    pub kind: Kind,
-    /// For a mapping, its sort.
-    pub backing: Option<Backing>,
-    /// For accelerator memory, its device.
-    pub device: Option<DeviceId>,
-    /// The stack, from the allocator's caller outward.
-    pub stack: StackId,
-    /// The regions that were open.
-    pub regions: RegionPath,
-    /// The figures.
-    pub totals: Totals,
-}
 
 /// The requests from one call stack that were refused.
 #[derive(Clone, Copy, Debug)]
 pub struct Failure {
-    /// What was asked for.
+    /// The kind of memory that was asked for.
     pub kind: Kind,
     /// The stack.
     pub stack: StackId,
     /// The regions that were open.
     pub regions: RegionPath,
-    /// How many were refused.
+    /// How many requests were refused.
     pub count: u64,
-    /// The largest of them.
+    /// The size of the largest refused request.
     pub largest_bytes: u64,
     /// For accelerator memory, the device.
     pub device: Option<DeviceId>,
-    /// And who held that memory when the largest was refused.
+    /// For accelerator memory, who held it when the largest request was refused.
     pub holders: Option<Holders>,
 }
 
@@ -93,9 +79,9 @@ pub struct Analysis {
     pub sampling: Option<Sampling>,
     /// The selected processes, in the order in which they began.
     pub processes: Vec<Process>,
-    /// The selected sites of those processes.
-    pub sites: Vec<Site>,
-    /// Their refused requests, largest first.
+    /// The selected sites of the selected processes.
+    pub sites: Sites,
+    /// The refused requests of the selected processes, largest first.
     pub failures: Vec<Failure>,
     /// The sites that grew steadily, the fastest first.
     pub growth: Vec<Growth>,
@@ -105,7 +91,7 @@ pub struct Analysis {
     pub job: Option<Job>,
     /// What cut the run short, if the OOM killer struck or ranks were killed.
     pub kill: Option<Kill>,
-    /// The stacks of all of these.
+    /// The stacks that sites, failures and threads refer to, and the modules that processes refer to.
     pub stacks: CallTree,
     /// The regions of the selected processes.
     pub regions: Vec<MergedRegion>,
@@ -129,26 +115,5 @@ impl Analysis {
     /// How `kind` was sampled, if its figures are estimates.
     pub fn sampling_of(&self, kind: Kind) -> Option<Sampling> {
         self.sampling.filter(|_| kind == Kind::Heap)
-    }
-
-    /// The `count` sites that rank highest by `cost`, in order.
-    pub fn top_sites(&self, cost: Cost, count: usize) -> Vec<&Site> {
-        let rank = |site: &&Site| {
-            (
-                std::cmp::Reverse(cost.rank(&site.totals)),
-                site.kind,
-                site.stack,
-                site.backing,
-                site.regions,
-                site.device,
-            )
-        };
-        let mut sites: Vec<_> = self.sites.iter().collect();
-        if count < sites.len() {
-            sites.select_nth_unstable_by_key(count, rank);
-            sites.truncate(count);
-        }
-        sites.sort_unstable_by_key(rank);
-        sites
     }
 }

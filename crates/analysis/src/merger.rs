@@ -2,62 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use memline_profile::{Contents, Image, Moment, Timeline};
+use memline_profile::{Contents, IdVec, Image, ModuleId, Moment, RegionPathId, Timeline};
 use rustc_hash::FxHashMap;
 
-use crate::family::{self, Member};
 use crate::findings::Findings;
+use crate::frames::{StackFinisher, StackMerger, Translator};
+use crate::growth::Trends;
 use crate::image::{process_of, sampling_of};
-use crate::interner::{Interner, Translator};
 use crate::process::text;
+use crate::process_tree::{self, Member};
+use crate::sites::SiteMerger;
 use crate::warnings::Evidence;
 use crate::{
-    Analysis, Backing, CallTree, DeviceId, Failure, Growth, Holders, Job, Kill, Kind, Process, Query,
-    RegionPath, RegionPaths, Sampling, Site, StackId, Thread, devices, growth, nodes, ranks, regions,
+    Analysis, DeviceId, Failure, Growth, History, Holders, Job, Kill, Process, Query, RegionPath,
+    RegionPaths, Sampling, Site, Sites, Thread, devices, nodes, ranks, regions,
 };
 
 /// A process exists for a moment before its recorder starts.
 const START_UP_NS: u64 = 10_000_000;
 
-/// Sites, each found by its kind and stack.
-#[derive(Default)]
-struct SiteSet {
-    sites: Vec<Site>,
-    /// For each node, its heap site's place plus one, or 0. The heap may have millions of sites.
-    heap_numbers: Vec<u32>,
-    other_numbers: FxHashMap<SiteKey, u32>,
-}
-
-type SiteKey = (Kind, Option<Backing>, Option<DeviceId>, StackId, RegionPath);
-
-impl SiteSet {
-    fn add(&mut self, site: Site) {
-        let node = site.stack.0 as usize;
-        let number = if site.kind == Kind::Heap && site.regions == RegionPath::default() {
-            self.heap_numbers.resize(self.heap_numbers.len().max(node + 1), 0);
-            &mut self.heap_numbers[node]
-        } else {
-            self.other_numbers
-                .entry((site.kind, site.backing, site.device, site.stack, site.regions))
-                .or_default()
-        };
-        match number.checked_sub(1) {
-            Some(index) => self.sites[index as usize].totals += site.totals,
-            None => {
-                self.sites.push(site);
-                *number = self.sites.len() as u32;
-            }
-        }
-    }
-}
-
 /// Builds an [`Analysis`] from a profile's images.
 #[derive(Default)]
 pub struct Merger {
     query: Query,
-    interner: Interner,
+    stacks: StackMerger,
     region_paths: RegionPaths,
-    sites: SiteSet,
+    sites: SiteMerger,
     members: Vec<Member>,
     evidence: Evidence,
     sampling: Option<Sampling>,
@@ -78,19 +48,23 @@ impl Merger {
     /// Adds one image.
     pub fn add(&mut self, image: &Image) {
         let mut process = process_of(image);
-        process.census = image.census;
         if self.ignores_resets {
             process.regions = regions::of_image(image, true);
         }
         self.sampling = self.sampling.max(sampling_of(image));
         let paths = self.region_paths.add(&image.regions);
-        process.open_regions = image.regions.open_paths.iter().map(|&path| paths[path as usize]).collect();
+        process.open_regions = image.regions.open_paths().map(|path| paths[path]).collect();
+        let modules = self.stacks.add_modules(&image.stacks);
+        process.modules = modules.to_vec();
         self.evidence.add(image, &process);
         let claim = memline_job::rank_among(&image.launcher_variables);
         let may_be_selected = self.query.selects_process(process.pid, &process.command)
             && claim.is_none_or(|claim| self.query.selects_rank(Some(claim.number)));
-        let findings =
-            if may_be_selected { self.add_stacks(image, &paths, &mut process) } else { Findings::default() };
+        let findings = if may_be_selected {
+            self.add_stacks(image, &modules, &paths, &mut process)
+        } else {
+            Findings::default()
+        };
         self.members.push(Member {
             process,
             claim,
@@ -105,63 +79,70 @@ impl Merger {
         });
     }
 
-    /// Adds everything in `image` that has a call stack.
-    fn add_stacks(&mut self, image: &Image, paths: &[RegionPath], process: &mut Process) -> Findings {
-        let mut findings = Findings::default();
-        let mut translator = Translator::new(&image.stacks);
-        let mut stack = |node| translator.translate(node, &mut self.interner);
-        let selects = |kind| self.query.kind.is_none_or(|wanted| wanted.includes(kind));
-        let timeline = &image.observed.timeline;
-        let moment = self.query.moment_ns.and_then(|at_ns| nearest_moment(timeline, at_ns));
-        process.moment = moment.map(|moment| {
-            (moment.at_ns, Kind::ALL.map(|kind| moment.live_bytes.get(kind as usize).copied().unwrap_or(0)))
-        });
-        let held: FxHashMap<_, _> = moment
-            .iter()
-            .flat_map(|moment| moment.sites())
-            .map(|(kind, number, bytes)| ((kind, number), bytes))
-            .collect();
-        let rises = growth::rises(timeline, image.exit_code != Some(0));
-        if self.query.history {
-            process.history = crate::History::new(image, paths, &mut stack);
-            process.history.retain(|site| selects(site.kind));
-        }
+    /// Adds everything in `image` that has a call stack. `modules` and `paths` give the merged ids for its own.
+    fn add_stacks(
+        &mut self,
+        image: &Image,
+        modules: &IdVec<ModuleId, ModuleId>,
+        paths: &IdVec<RegionPathId, RegionPath>,
+        process: &mut Process,
+    ) -> Findings {
+        let (query, mut findings) = (&self.query, Findings::default());
+        let mut translator = Translator::new(&image.stacks, modules, &mut self.stacks);
+        let selects = |kind| query.kind.is_none_or(|wanted| wanted.includes(kind));
+        let (timeline, may_be_killed) = (&image.observed.timeline, image.exit_code != Some(0));
+        let moment = query.moment_ns.and_then(|at_ns| nearest_moment(timeline, at_ns));
+        process.moment = moment.map(|moment| (moment.at_ns, moment.live_bytes_by_kind()));
+        let held: FxHashMap<_, _> = moment.into_iter().flat_map(Moment::sites).collect();
+        let (trends, mut history_sites) = (Trends::new(timeline, may_be_killed), Vec::new());
 
-        for table in image.memory.iter().filter(|table| selects(table.kind())) {
-            let kind = table.kind();
-            for (number, (node, mut totals)) in table.sites().enumerate() {
-                totals.at_moment_bytes = held.get(&(kind, number)).copied().unwrap_or(0);
-                let rise = rises.get(&(kind, number));
-                if self.query.only_holders
-                    && totals.at_peak_bytes | totals.live_bytes | totals.at_moment_bytes == 0
-                    && rise.is_none()
-                {
-                    continue;
-                }
-                let regions = paths[table.region_path(number) as usize];
-                let (backing, device) =
-                    (table.backing(number), DeviceId::in_image(image, table.device(number)));
-                let site = Site { kind, backing, device, stack: stack(node), regions, totals };
-                if self.query.ranks.is_empty() && !self.query.sites_by_process {
+        let tables = image.memory.iter().filter(|table| selects(table.kind()));
+        tables.flat_map(|table| table.sites()).for_each(|memline_profile::Site { id, key, mut totals }| {
+            let is_in_moments = trends.has(id);
+            if is_in_moments {
+                totals.at_moment_bytes = held.get(&id).copied().unwrap_or(0);
+            }
+            let mut merged = || Site {
+                kind: key.kind,
+                backing: key.backing,
+                device: DeviceId::in_image(image, key.device),
+                stack: translator.translate_both(key.native, key.interpreted),
+                regions: paths[key.regions],
+                totals,
+            };
+            let mut is_wanted =
+                !query.only_holders || totals.at_peak_bytes | totals.live_bytes | totals.at_moment_bytes != 0;
+            if is_in_moments {
+                history_sites.extend(query.history.then(|| (id, merged())));
+                let growth = trends.growth(id, key.kind, &mut merged);
+                is_wanted |= growth.is_some();
+                findings.growth.extend(growth);
+            }
+            if is_wanted {
+                let site = merged();
+                if query.ranks.is_empty() && !query.sites_by_process {
                     self.sites.add(site)
                 } else {
                     findings.sites.push(site)
                 }
-                if image.exit_code != Some(0) {
+                if may_be_killed {
                     findings.weigh(site);
                 }
-                findings.growth.extend(rise.and_then(|rise| rise.of(site)));
             }
+        });
+        if query.history {
+            process.history = History::new(timeline, history_sites, paths);
         }
+        let mut stack = |node| translator.translate(node);
         for failure in image.failures.iter().filter(|failure| selects(failure.kind())) {
-            let (count, largest_bytes) = (failure.count, failure.largest_bytes);
+            let (key, count, largest_bytes) = (failure.key(), failure.count, failure.largest_bytes);
             findings.failures.push(Failure {
-                kind: failure.kind(),
-                stack: stack(failure.node),
-                regions: paths[failure.region_path as usize],
+                kind: key.kind,
+                stack: stack(key.native),
+                regions: paths[key.regions],
                 count,
                 largest_bytes,
-                device: DeviceId::in_image(image, failure.device),
+                device: DeviceId::in_image(image, key.device),
                 holders: failure.holders.as_ref().map(|holders| Holders::new(holders, &mut stack)),
             });
         }
@@ -171,7 +152,7 @@ impl Merger {
             peak_bytes: thread.peak_bytes,
             lower_bound: thread.lower_bound,
             size_bytes: Some(thread.size_bytes).filter(|&size| size != 0),
-            deepest_call: thread.deepest_node.map(|node| (stack(node), thread.deepest_bytes)),
+            deepest_call: thread.deepest_call().map(|(node, bytes)| (stack(node), bytes)),
             overflowed: thread.overflowed,
         }));
         findings
@@ -179,18 +160,22 @@ impl Merger {
 
     /// Names the stacks, applies the filters that need names, and works out what could not be seen.
     pub fn finish(self, contents: &Contents) -> Analysis {
-        let Self { query, interner, region_paths, sites, members, evidence, sampling, .. } = self;
-        let mut members = family::assemble(members, &contents.runs);
+        let Self { query, stacks, region_paths, sites, members, evidence, sampling, .. } = self;
+        let mut members = process_tree::assemble(members, &contents.runs);
         let roll = ranks::assign(&mut members, &contents.runs);
         let nodes = nodes::assemble(&mut members, &contents.runs);
 
-        let mut stacks = CallTree::new(interner.stacks, &contents.names);
-        stacks.drop_inlined_allocators();
+        let mut finisher = StackFinisher::new(stacks.into_stacks(), &contents.names);
         let is_selected = |process: &Process| {
             query.selects_process(process.pid, &process.command) && query.selects_rank(process.rank)
         };
-        let (mut sites, failures, mut growth) =
-            gather(sites, members.iter_mut().filter(|member| is_selected(&member.process)), &stacks, &query);
+        let (mut sites, failures, mut growth) = gather(
+            sites,
+            members.iter_mut().filter(|member| is_selected(&member.process)),
+            &mut finisher,
+            &query,
+        );
+        let stacks = finisher.into_tree();
         let mut failures = merge_failures(failures);
         if query.filters_stacks() {
             let passes = stacks.filter(&query);
@@ -199,7 +184,7 @@ impl Merger {
                     || region_paths.labels(regions).iter().any(|label| query.regions.matches(label));
                 passes(stack) && (query.regions.is_empty() || is_inside())
             };
-            sites.retain(|site| passes(site.stack, site.regions));
+            sites = sites.iter().filter(|site| passes(site.stack, site.regions)).collect();
             for member in &mut members {
                 member.process.history.retain(|site| passes(site.stack, site.regions));
             }
@@ -241,34 +226,32 @@ impl Merger {
     }
 }
 
-/// Adds the findings of the `selected` to `sites`, and takes the allocator's frames off every stack.
+/// Adds the findings of the `selected` to `sites`, and takes every stack through `finisher`.
 fn gather<'a>(
-    mut sites: SiteSet,
+    sites: SiteMerger,
     selected: impl Iterator<Item = &'a mut Member>,
-    stacks: &CallTree,
+    finisher: &mut StackFinisher,
     query: &Query,
-) -> (Vec<Site>, Vec<Failure>, Vec<Growth>) {
-    let trimmed = stacks.without_allocator();
-    if sites.sites.iter().any(|site| trimmed(site.stack) != site.stack) {
-        let untrimmed = std::mem::take(&mut sites).sites;
-        untrimmed.iter().for_each(|site| sites.add(Site { stack: trimmed(site.stack), ..*site }));
-    }
+) -> (Sites, Vec<Failure>, Vec<Growth>) {
+    let mut sites = sites.change_stacks(|stack| finisher.finish(stack));
     let (mut failures, mut growth) = (Vec::new(), Vec::new());
     for (index, Member { process, findings, .. }) in selected.enumerate() {
         let mut findings = std::mem::take(findings);
         let deepest =
             process.threads.iter_mut().filter_map(|thread| Some(&mut thread.deepest_call.as_mut()?.0));
-        deepest.chain(findings.stacks()).for_each(|stack| *stack = trimmed(*stack));
-        process.history.sites.iter_mut().for_each(|site| site.stack = trimmed(site.stack));
+        let in_history = process.history.sites.iter_mut().map(|site| &mut site.stack);
+        deepest.chain(in_history).chain(findings.stacks()).for_each(|stack| *stack = finisher.finish(*stack));
+        let own_sites = findings.sites.iter().map(|site| Site { stack: finisher.finish(site.stack), ..site });
         if query.sites_by_process {
-            process.sites = std::mem::take(&mut findings.sites);
+            process.sites = own_sites.collect();
+        } else {
+            own_sites.for_each(|site| sites.add(site));
         }
-        findings.sites.into_iter().for_each(|site| sites.add(site));
         failures.extend(findings.failures);
         growth.extend(findings.growth.into_iter().map(|growth| Growth { process: index, ..growth }));
         process.largest_sites = findings.largest;
     }
-    (sites.sites, failures, growth)
+    (sites.finish(), failures, growth)
 }
 
 /// The kept moment nearest to `at_ns`, if the image was running then.
@@ -293,3 +276,6 @@ fn merge_failures(failures: Vec<Failure>) -> Vec<Failure> {
     failures.sort_by_key(|failure| std::cmp::Reverse(failure.largest_bytes));
     failures
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,7 +8,7 @@ pub(crate) use memline_runtimes::is_runtime_module;
 use rustc_hash::FxHashMap;
 
 use crate::frames::file_name;
-use crate::{Analysis, Api, CallTree, Cost, Frame, Kind, Site, StackId, Totals};
+use crate::{Analysis, Api, CallTree, Cost, FrameId, IdVec, Kind, NamedFrame, Site, StackId, Totals};
 
 /// A wrapper is only taken for one if at most this many of the program's frames lie inside it.
 const MAX_FRAMES_INSIDE_WRAPPER: usize = 2;
@@ -31,7 +31,7 @@ enum Standing {
     Own,
 }
 
-fn standing(frame: &Frame) -> Standing {
+fn standing(frame: &NamedFrame) -> Standing {
     let source_has =
         |parts: &[&str]| frame.file.is_some_and(|file| parts.iter().any(|part| file.contains(part)));
     let function = frame.function;
@@ -50,7 +50,7 @@ fn standing(frame: &Frame) -> Standing {
 }
 
 /// Whether the function's name says that it only allocates for others, as `xmalloc` and `AllocateHeap` do.
-fn is_wrapper(frame: &Frame) -> bool {
+fn is_wrapper(frame: &NamedFrame) -> bool {
     let Some(name) = frame.bare_function() else { return false };
     let name = name.rsplit("::").next().unwrap_or(name);
     let mut spaced = String::new();
@@ -69,22 +69,22 @@ fn is_wrapper(frame: &Frame) -> bool {
 
 /// The sites that one line of code is answerable for.
 pub struct Owner<'a> {
-    /// That line. It is `None` for stacks with no frames at all.
-    pub frame: Option<Frame<'a>>,
+    /// The line that is answerable. It is `None` for stacks with no frames at all.
+    pub frame: Option<NamedFrame<'a>>,
     /// The sum of its sites.
     pub totals: Totals,
     /// How many sites it has.
     pub site_count: usize,
-    /// The costliest of them.
+    /// The costliest of its sites.
     pub main_site: Site,
-    /// The API whose driver took that memory for itself.
+    /// The API whose driver took the memory of `main_site` for itself.
     pub driver: Option<Api>,
-    /// In that site's stack, the frame that the owner calls, if it does not call the allocator itself.
-    pub callee: Option<Frame<'a>>,
-    /// Whether that frame is the runtime's.
+    /// In the stack of `main_site`, the frame that the owner calls, if it does not call the allocator itself.
+    pub callee: Option<NamedFrame<'a>>,
+    /// Whether `callee` is the runtime's.
     pub callee_is_runtime: bool,
-    /// In that site's stack, the frames outside the owner, without the runtime's.
-    pub callers: Vec<Frame<'a>>,
+    /// In the stack of `main_site`, the frames outside the owner, without the runtime's.
+    pub callers: Vec<NamedFrame<'a>>,
 }
 
 /// What grouping needs to know of a frame, worked out once for each.
@@ -98,14 +98,14 @@ struct Trait {
 
 struct Traits<'a> {
     stacks: &'a CallTree,
-    by_code: Vec<Vec<Trait>>,
+    by_frame: IdVec<FrameId, Vec<Trait>>,
     best: Standing,
 }
 
 impl<'a> Traits<'a> {
     fn new(stacks: &'a CallTree) -> Self {
         let mut lines = FxHashMap::default();
-        let mut trait_of = |frame: Frame<'a>| {
+        let mut trait_of = |frame: NamedFrame<'a>| {
             let offset = if frame.function.is_none() { frame.offset } else { 0 };
             let next = lines.len() as u32;
             let line = *lines
@@ -113,16 +113,14 @@ impl<'a> Traits<'a> {
                 .or_insert(next);
             Trait { standing: standing(&frame), is_wrapper: is_wrapper(&frame), line }
         };
-        let by_code: Vec<Vec<_>> = (0..stacks.code_count())
-            .map(|code| stacks.frames_at(code).map(&mut trait_of).collect())
-            .collect();
-        let best = by_code.iter().flatten().map(|frame| frame.standing).max().unwrap_or(Standing::Runtime);
-        Self { stacks, by_code, best }
+        let by_frame = stacks.map_frames(|frame| Vec::from_iter(stacks.frames_at(frame).map(&mut trait_of)));
+        let best = by_frame.iter().flatten().map(|frame| frame.standing).max().unwrap_or(Standing::Runtime);
+        Self { stacks, by_frame, best }
     }
 
     /// The owner's place among the frames of `stack`, and its line.
     fn owner(&self, stack: StackId) -> Option<(usize, u32)> {
-        let frames = || self.stacks.codes(stack).flat_map(|code| &self.by_code[code as usize]).enumerate();
+        let frames = || self.stacks.frame_ids(stack).flat_map(|frame| &self.by_frame[frame]).enumerate();
         let (mut first, mut since_wrapper) = (0, 0);
         for (index, frame) in frames().filter(|(_, frame)| frame.standing != Standing::Runtime) {
             (first, since_wrapper) =
@@ -154,7 +152,7 @@ impl<'a> Traits<'a> {
         let index = self.owner(main_site.stack).map_or(0, |(index, _)| index);
         let callee = frames.by_ref().take(index).filter(|frame| frame.function.is_some()).last();
         let frame = frames.next();
-        let is_runtime = |frame: &Frame| standing(frame) == Standing::Runtime;
+        let is_runtime = |frame: &NamedFrame| standing(frame) == Standing::Runtime;
         let all_runtime = frame.as_ref().is_some_and(is_runtime);
         let callers = frames.filter(|frame| all_runtime || !is_runtime(frame)).collect();
         let callee_is_runtime = callee.as_ref().is_some_and(is_runtime);
@@ -188,7 +186,7 @@ impl<'a> OwnerFinder<'a> {
     }
 }
 
-impl Frame<'_> {
+impl NamedFrame<'_> {
     /// Whether it is the code of a language's runtime, which may be compiled into the program.
     pub fn is_runtime(&self) -> bool {
         standing(self) == Standing::Runtime
@@ -205,11 +203,11 @@ impl Analysis {
     /// cost, and their sum.
     pub fn owners(&self, kind: Kind, cost: Cost, count: usize) -> (Vec<Owner<'_>>, usize, Totals) {
         let traits = Traits::new(&self.stacks);
-        let mut groups = FxHashMap::<_, (&Site, Totals, usize)>::default();
-        for site in self.sites.iter().filter(|site| kind.includes(site.kind) && cost.of(&site.totals) != 0) {
+        let mut groups = FxHashMap::<_, (Site, Totals, usize)>::default();
+        for site in self.sites.with_cost(|other| kind.includes(other), cost) {
             let line = traits.owner(site.stack).map(|(_, line)| line);
             let (main_site, totals, site_count) = groups
-                .entry((line, site.backing, self.stacks.driver_of(site)))
+                .entry((line, site.backing, self.stacks.driver_of(&site)))
                 .or_insert((site, Totals::default(), 0));
             if cost.of(&site.totals) > cost.of(&main_site.totals) {
                 *main_site = site;
@@ -221,7 +219,7 @@ impl Analysis {
         groups.sort_unstable_by_key(|(site, totals, _)| (std::cmp::Reverse(cost.rank(totals)), site.stack));
         let rest = groups.split_off(count.min(groups.len()));
         let owners =
-            groups.into_iter().map(|(site, totals, site_count)| traits.describe(*site, totals, site_count));
+            groups.into_iter().map(|(site, totals, site_count)| traits.describe(site, totals, site_count));
         (owners.collect(), rest.len(), rest.iter().map(|&(_, totals, _)| totals).sum())
     }
 

@@ -6,8 +6,8 @@ use memline_compat::heap_trace::TraceLog;
 
 use crate::frames::file_name;
 use crate::{
-    Arena, Backing, Caveat, Census, Device, Kind, PeakEvidence, Region, RegionPath, Rss, Series, Site,
-    StackId, Totals,
+    Arena, Backing, Caveat, Census, Device, ImageKey, Kind, ModuleId, PeakEvidence, Region, RegionPath, Rss,
+    Series, Site, StackId, Totals,
 };
 
 /// Less memory than this outside the heap is what any runtime keeps.
@@ -55,7 +55,7 @@ pub struct Memory {
     pub totals: Totals,
     /// How much higher the true peak may be; for a sampled heap, also how much lower.
     pub peak_error_bytes: u64,
-    /// For mappings, the sum over the sites of each sort.
+    /// For mappings, the sum over the sites of each backing.
     pub by_backing: BTreeMap<Backing, Totals>,
 }
 
@@ -68,7 +68,7 @@ pub struct Thread {
     pub name: String,
     /// From the top of its stack to the deepest point written.
     pub peak_bytes: u64,
-    /// Whether that was measured before the thread's end, and so may be too low.
+    /// Whether `peak_bytes` was measured before the thread's end, and so may be too low.
     pub lower_bound: bool,
     /// The size of its stack, unless that has no limit.
     pub size_bytes: Option<u64>,
@@ -83,9 +83,9 @@ pub struct Thread {
 pub struct Point {
     /// When, since the run began.
     pub at_ns: u64,
-    /// Of each kind.
+    /// The most live bytes of each kind.
     pub bytes: [u64; Kind::ALL.len()],
-    /// Of RSS.
+    /// The highest RSS.
     pub rss_bytes: Option<u64>,
 }
 
@@ -110,6 +110,8 @@ pub struct Process {
     pub command: Vec<String>,
     /// The path of the file that it runs, if that is known.
     pub executable: Option<String>,
+    /// Every file that it had loaded, in the order of its image, for [`CallTree::module`](crate::CallTree::module).
+    pub modules: Vec<ModuleId>,
     /// How it ended.
     pub ending: Ending,
     /// Whether its own program ended it with a signal, as a pool does with idle workers, and then exited with 0.
@@ -138,7 +140,7 @@ pub struct Process {
     pub pool: Option<Series>,
     /// Its threads, in the order in which they began.
     pub threads: Vec<Thread>,
-    /// How many ended threads, with small stacks, are left out of that list.
+    /// How many ended threads, with small stacks, are left out of `threads`.
     pub dropped_threads: u64,
     /// When its timeline starts, since the run began.
     pub timeline_start_ns: u64,
@@ -164,6 +166,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// What tells its image from every other.
+    pub fn key(&self) -> ImageKey {
+        ImageKey { host: self.host.clone(), pid: self.pid, started_ns: self.started_ns }
+    }
+
     /// Its figures for `kind`, which are zero if it was not seen to use any.
     pub fn totals(&self, kind: Kind) -> Totals {
         self.memory.get(&kind).map(|memory| memory.totals).unwrap_or_default()

@@ -3,7 +3,7 @@
 use globset::{Glob, GlobSet};
 use memline_symbols::spelling;
 
-use crate::{Frame, Kind, Totals};
+use crate::{Kind, NamedFrame, Totals};
 
 /// A figure by which sites are ranked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,12 @@ pub enum Cost {
 }
 
 impl Cost {
+    /// Every cost, in the order of their numbers.
+    pub(crate) const ALL: [Self; 6] =
+        [Self::AtPeak, Self::Live, Self::AtMoment, Self::Allocations, Self::Bytes, Self::Temporaries];
+
     /// This figure of `totals`.
+    #[inline]
     pub fn of(self, totals: &Totals) -> u64 {
         match self {
             Self::AtPeak => totals.at_peak_bytes,
@@ -35,9 +40,14 @@ impl Cost {
         }
     }
 
-    /// The figure, and then the others to break ties.
+    /// This cost, and then the others that break ties.
+    pub(crate) fn with_tie_breakers(self) -> [Self; 4] {
+        [self, Self::Live, Self::Bytes, Self::Allocations]
+    }
+
+    /// The figures of [`Cost::with_tie_breakers`] in `totals`.
     pub(crate) fn rank(self, totals: &Totals) -> [u64; 4] {
-        [self.of(totals), totals.live_bytes, totals.allocated_bytes, totals.allocations]
+        self.with_tie_breakers().map(|cost| cost.of(totals))
     }
 }
 
@@ -75,7 +85,7 @@ impl Patterns {
         self.matches(path) || self.matches(crate::frames::file_name(path))
     }
 
-    /// As [`Patterns::matches_path`]. A library's version may be left off, as reports do, and as a budget must to
+    /// Whether a pattern matches the module at `path`, or its file name. A library's version may be left off, as reports do, and as a budget must to
     /// outlast a release.
     pub fn matches_module(&self, path: &str) -> bool {
         let unversioned = path.rfind(".so.").map(|at| &path[..at + ".so".len()]);
@@ -83,7 +93,7 @@ impl Patterns {
     }
 
     /// Whether a pattern matches the function of `frame`, in any of its spellings.
-    pub fn matches_function(&self, frame: &Frame) -> bool {
+    pub fn matches_function(&self, frame: &NamedFrame) -> bool {
         let name = frame.function.filter(|_| !self.is_empty());
         // A glob is for the names that reports show.
         name.into_iter().flat_map(spelling::all).any(|name| self.matches(&name))
@@ -112,7 +122,7 @@ pub struct Query {
     pub regions: Patterns,
     /// A time since the run began, at which to find out who held memory.
     pub moment_ns: Option<u64>,
-    /// Also who held memory at every moment that was kept.
+    /// Whether to find out who held memory at every moment that was kept.
     pub history: bool,
     /// Only sites that held memory at the peak, the end or that moment, which is far quicker on a large profile.
     pub only_holders: bool,
@@ -163,7 +173,7 @@ mod tests {
     #[test]
     fn a_function_goes_by_what_reports_show_and_by_what_its_source_says() {
         let function = Some("(anonymous namespace)::make<double>(int)");
-        let frame = Frame { function, ..Frame::default() };
+        let frame = NamedFrame { function, ..NamedFrame::default() };
         let names = ["make", "make<double>", "(anonymous namespace)::make<double>", "make<int>", "mak"];
         assert_eq!(
             names.map(|name| pattern(name).matches_function(&frame)),

@@ -6,7 +6,7 @@ use memline_profile::{Rank, Run};
 use rustc_hash::FxHashMap;
 
 use crate::Ending;
-use crate::family::Member;
+use crate::process_tree::Member;
 
 /// The ranks of a whole profile.
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_profile::{Image, Region, Regions};
+use memline_profile::{IdVec, Image, Region, RegionPathId, Regions};
 use rustc_hash::FxHashMap;
 
 use crate::image::sampling_of;
@@ -24,11 +24,11 @@ pub struct RegionPaths {
 }
 
 impl RegionPaths {
-    /// Adds the paths of one image, and returns what each of its numbers stands for.
-    pub(crate) fn add(&mut self, regions: &Regions) -> Vec<RegionPath> {
-        let mut merged = vec![RegionPath::default()];
+    /// Adds the paths of one image, and returns the merged path for each of its ids.
+    pub(crate) fn add(&mut self, regions: &Regions) -> IdVec<RegionPathId, RegionPath> {
+        let mut merged = IdVec::from(vec![RegionPath::default()]);
         for path in &regions.paths {
-            let number = self.numbers.entry((merged[path.parent as usize], text(&path.label)));
+            let number = self.numbers.entry((merged[path.parent()], text(&path.label)));
             merged.push(*number.or_insert_with_key(|key| {
                 self.paths.push(key.clone());
                 RegionPath(self.paths.len() as u32)
@@ -54,7 +54,7 @@ pub struct MergedRegion {
     pub label: String,
     /// The fewest and the most samples of a rank or process. One that lacks the label has 0.
     pub samples: [u64; 2],
-    /// The same of work units.
+    /// The fewest and the most work units of a rank or process.
     pub work_units: [u64; 2],
     /// The shortest and the longest single sample, if there are any.
     pub sample_seconds: Option<[f64; 2]>,
@@ -73,11 +73,11 @@ pub struct MergedRegion {
 pub struct RegionMemory {
     /// Blocks allocated, by all processes.
     pub allocations: u64,
-    /// Their bytes.
+    /// Bytes allocated, by all processes.
     pub allocated_bytes: u64,
     /// The greatest rise in a process's live bytes during one pass.
     pub peak_bytes: u64,
-    /// How far the truth may lie from that.
+    /// How far the truth may lie from `peak_bytes`.
     pub peak_error_bytes: u64,
     /// The change in live bytes, summed over the passes.
     pub growth_bytes: i64,

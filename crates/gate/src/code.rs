@@ -25,8 +25,11 @@ impl Modules {
     /// Adds those of one image.
     pub fn add(&mut self, image: &Image) {
         // The kernel's vDSO has a name and no file.
-        let modules =
-            image.stacks.modules.iter().filter(|module| !module.is_recorder && module.path.starts_with(b"/"));
+        let modules = image
+            .stacks
+            .modules()
+            .iter()
+            .filter(|module| !module.is_recorder && module.path.starts_with(b"/"));
         let numbers = modules.map(|module| {
             let next = self.files.len() as u32;
             *self.files.entry(module.clone()).or_insert(next)

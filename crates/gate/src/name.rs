@@ -1,6 +1,6 @@
 //! The names in a budget's scopes.
 
-use memline_analysis::{Frame, Patterns};
+use memline_analysis::{NamedFrame, Patterns};
 
 /// A name to look for, taken both as it stands and as a glob.
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ impl Name {
         self.0.matches_module(path)
     }
 
-    pub(crate) fn matches_function(&self, frame: &Frame) -> bool {
+    pub(crate) fn matches_function(&self, frame: &NamedFrame) -> bool {
         self.0.matches_function(frame)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_analysis::{Cost, Ending, Frame, Kind, Ledger, Process, Site, Totals};
+use memline_analysis::{Cost, Ending, Kind, Ledger, NamedFrame, Process, Site, Totals};
 use rustc_hash::FxHashMap;
 
 use crate::measure::{Concern, Holder, Reading, is_narrow, measure};
@@ -139,7 +139,7 @@ pub(crate) fn never_exits(processes: &[&Process]) -> bool {
 }
 
 /// The name of a frame that lasts from one build to the next.
-pub(crate) fn lasting_name(frame: &Frame) -> String {
+pub(crate) fn lasting_name(frame: &NamedFrame) -> String {
     match frame.bare_function() {
         Some(name) => name.to_owned(),
         None => match frame.module().split_once(".so") {

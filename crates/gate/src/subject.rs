@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use memline_analysis::{Analysis, Ending, Frame, Kind, OwnerFinder, Process, Sampling, Site, Warning};
+use memline_analysis::{Analysis, Ending, Kind, NamedFrame, OwnerFinder, Process, Sampling, Site, Warning};
 
 use crate::leaks::Settlement;
 use crate::{Doubt, Metric, Suppressions, diff};
@@ -31,7 +31,7 @@ impl Place {
         Self { function: function.to_owned(), ..Self::default() }
     }
 
-    pub(crate) fn of(frame: &Frame) -> Self {
+    pub(crate) fn of(frame: &NamedFrame) -> Self {
         let address = || format!("{}+{:#x}", frame.module(), frame.offset);
         Self {
             function: frame.function.map_or_else(address, str::to_owned),

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::Path;
 
 use memline_job::Job;
-use memline_profile::{Rank, Run, Store};
+use memline_profile::{Rank, Run, SiteTableBuilder, Store, Totals};
 
 const RANKS_PER_NODE: u32 = 64;
 
@@ -29,12 +29,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut image = model_image.clone();
         (image.host, image.pid, image.parent_pid) = (host, pid + 1, pid);
         for table in &mut image.memory {
-            for column in [&mut table.allocated_bytes, &mut table.at_peak_bytes, &mut table.live_bytes] {
-                column
-                    .iter_mut()
-                    .filter(|bytes| **bytes != 0)
-                    .for_each(|bytes| *bytes += u64::from(number % 97));
+            let mut varied = SiteTableBuilder::default();
+            for mut site in table.sites() {
+                let Totals { allocated_bytes, at_peak_bytes, live_bytes, .. } = &mut site.totals;
+                let figures = [allocated_bytes, at_peak_bytes, live_bytes].into_iter();
+                figures.filter(|bytes| **bytes != 0).for_each(|bytes| *bytes += u64::from(number % 97));
+                varied.push(&site);
             }
+            *table = varied.finish().ok_or("the model has an empty table of sites")?;
         }
         let store = Job::new(String::new(), Some(count)).admit(&run, Path::new(path), false)?;
         store.add(run, &[image], &contents.names)?;

@@ -1,6 +1,6 @@
 //! The envelope around every file of a profile: a magic, a version, a checksum and a compressed message.
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use prost::Message;
@@ -16,9 +16,50 @@ pub(crate) const MAX_MESSAGE_BYTES: u64 = 4 << 30;
 const COMPRESSION_LEVEL: i32 = 1;
 
 /// The bytes of a file that holds `message`.
-pub(crate) fn encode(message: &impl Message) -> std::io::Result<Vec<u8>> {
-    let body = zstd::bulk::compress(&message.encode_to_vec(), COMPRESSION_LEVEL)?;
-    Ok([&MAGIC[..], &VERSION.to_le_bytes(), &crc32fast::hash(&body).to_le_bytes(), &body].concat())
+pub(crate) fn encode(message: &impl Message) -> io::Result<Vec<u8>> {
+    Ok(seal(&[&zstd::bulk::compress(&message.encode_to_vec(), COMPRESSION_LEVEL)?]))
+}
+
+/// The bytes of a file whose zstd frame consists of `parts`.
+fn seal(parts: &[&[u8]]) -> Vec<u8> {
+    let mut checksum = crc32fast::Hasher::new();
+    parts.iter().for_each(|part| checksum.update(part));
+    [&[&MAGIC[..], &VERSION.to_le_bytes(), &checksum.finalize().to_le_bytes()], parts].concat().concat()
+}
+
+/// Makes a file from parts of its message, each of which is compressed as it comes.
+///
+/// Protocol Buffers reads messages that follow each other as one, and joins their repeated fields.
+pub(crate) struct StreamEncoder {
+    zstd: zstd::Encoder<'static, Vec<u8>>,
+    message_bytes: u64,
+}
+
+impl StreamEncoder {
+    pub(crate) fn new() -> io::Result<Self> {
+        let mut zstd = zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
+        zstd.include_contentsize(false)?;
+        Ok(Self { zstd, message_bytes: 0 })
+    }
+
+    /// Adds the fields of `part` to the message.
+    pub(crate) fn append(&mut self, part: &impl Message) -> io::Result<()> {
+        let bytes = part.encode_to_vec();
+        self.message_bytes += bytes.len() as u64;
+        self.zstd.write_all(&bytes)
+    }
+
+    /// The bytes of the file.
+    pub(crate) fn finish(self) -> io::Result<Vec<u8>> {
+        // The frame must state the message's size, which was unknown when zstd wrote the frame's header. That header is
+        // a magic number, a descriptor and a window size. The descriptor's top bits announce a size of 8 bytes after them.
+        const HAS_SIZE: u8 = 0b11 << 6;
+        let frame = self.zstd.finish()?;
+        let [a, b, c, d, descriptor, window, ref blocks @ ..] = frame[..] else {
+            unreachable!("a zstd frame has a header");
+        };
+        Ok(seal(&[&[a, b, c, d, descriptor | HAS_SIZE, window], &self.message_bytes.to_le_bytes(), blocks]))
+    }
 }
 
 /// The message in `bytes`, which were read from `path`.
@@ -67,6 +108,15 @@ mod tests {
     fn a_message_reads_back() {
         let (run, bytes) = sample();
         assert_eq!(decode::<Run>(&bytes, Path::new("a")).unwrap(), run);
+    }
+
+    #[test]
+    fn a_message_in_parts_reads_back_as_one() {
+        let word = |length| Run { command: vec![vec![b'x'; length]], ..Run::default() };
+        let mut encoder = StreamEncoder::new().unwrap();
+        [word(3 << 20), sample().0, word(1)].iter().for_each(|part| encoder.append(part).unwrap());
+        let run: Run = decode(&encoder.finish().unwrap(), Path::new("a")).unwrap();
+        assert_eq!((run.pid, Vec::from_iter(run.command.iter().map(Vec::len))), (412, vec![3 << 20, 8, 1]));
     }
 
     #[test]

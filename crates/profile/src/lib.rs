@@ -6,9 +6,12 @@
 
 #![forbid(unsafe_code)]
 
+mod call_edges;
+mod column;
 mod container;
 mod error;
 mod identity;
+mod image_encoder;
 mod live;
 mod model;
 mod namer;
@@ -18,6 +21,7 @@ mod recording;
 mod recovery;
 pub mod store;
 
+pub use column::Column;
 pub use error::Error;
 pub use identity::identity;
 pub use live::{Head, LiveDirectory, LiveName, LiveView, Neighbours};

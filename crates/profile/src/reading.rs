@@ -63,7 +63,7 @@ pub fn read(store: &Store, status: Status, take: &mut dyn FnMut(&Image)) -> Resu
             return Ok(());
         }
         if !run.finished {
-            recovery::hold_inquest(&mut run, &here);
+            recovery::find_out_fate(&mut run, &here);
             contents.gaps.push(Gap::LiveFilesGone(run.host.clone()));
         }
         contents.runs.push(run);
@@ -130,7 +130,7 @@ fn read_each<T: Send>(
 /// Looks every address of `store` up again through `locator`, keeping old names that were better.
 pub fn symbolize(store: &Store, locator: Locator, status: Status) -> Result<Names, Error> {
     let mut fresh = Namer::new(Some(locator), status);
-    let Contents { runs, names, .. } = read(store, status, &mut |image| fresh.name(&image.stacks, 0))?;
+    let Contents { runs, names, .. } = read(store, status, &mut |image| fresh.name_all(&image.stacks))?;
     let mut best = Namer::new(None, status);
     best.absorb(names);
     best.absorb(fresh.names());

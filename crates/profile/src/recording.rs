@@ -10,21 +10,24 @@ use std::time::{Duration, Instant};
 
 use memline_process::secrets;
 
+use crate::call_edges::CallEdges;
+use crate::image_encoder::ImageEncoder;
 use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress, Users};
 use crate::observations::{Observations, Pending};
-use crate::store::{self, IMAGE, LIVE, NAMES, RUN};
-use crate::{Error, Image, Namer, Names, Run, Store};
+use crate::store::{self, LIVE, NAMES, RUN};
+use crate::{Error, Image, Namer, Names, NodeId, Run, Store};
 
 /// What is sampled is saved beside the live files this often, in case `memline run` is killed.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
-/// From this size it is worth a thread to store an image while it is analysed.
-const LARGE_IMAGE_NODES: usize = 100_000;
+/// From this size it is worth a thread to remove a live file while its image is analysed.
+const LARGE_IMAGE_NODES: NodeId = NodeId(100_000);
 const OBSERVED: &str = "observed";
 
 struct Followed {
     reader: LiveReader,
     progress: Progress,
-    named_codes: usize,
+    edges: CallEdges,
+    encoder: ImageEncoder,
 }
 
 /// A run that is being taken into a profile.
@@ -148,7 +151,8 @@ impl<'a> Recording<'a> {
                     live::oversees(self.run.pid_namespace),
                 ),
                 progress: Progress::Headless,
-                named_codes: 0,
+                edges: CallEdges::default(),
+                encoder: ImageEncoder::default(),
             });
             // A process that is no descendant may have been given the variables, as by a terminal multiplexer.
             let advanced = followed.reader.advance(false).and_then(|progress| {
@@ -162,17 +166,21 @@ impl<'a> Recording<'a> {
                 Err(cause) => self.fail(Error::io("read", &path)(cause)),
             }
             let stacks = followed.reader.stacks();
-            if followed.progress == Progress::Ended || stacks.code_svmas.len() > followed.named_codes {
-                self.namer.name(stacks, followed.named_codes);
-                followed.named_codes = stacks.code_svmas.len();
+            let edges = followed.edges.find_new(stacks);
+            if followed.progress == Progress::Ended || !edges.is_empty() {
+                self.namer.name(stacks, edges);
             }
             if followed.progress != Progress::Ended {
+                if self.is_owner {
+                    followed.encoder.catch_up(stacks);
+                }
                 self.followed.insert(name, followed);
                 continue;
             }
             match followed.reader.into_image(self.observations.of_image(name, |observed| observed.clone())) {
-                Ok(image) => {
-                    if self.store_while(&self.placed(image), take) && fs::remove_file(&path).is_ok() {
+                Ok(mut image) => {
+                    let is_stored = self.store_image(&mut image, followed.encoder);
+                    if hand_over(&image, take, || is_stored && fs::remove_file(&path).is_ok()) {
                         self.observations.forget(name);
                     } else {
                         self.handed_over.insert(name);
@@ -185,15 +193,16 @@ impl<'a> Recording<'a> {
 
     /// Stores the images that are still running as they are now, with the names and the run so far.
     pub fn checkpoint(&mut self, take: &mut dyn FnMut(&Image)) {
-        let followed = std::mem::take(&mut self.followed);
-        for (&name, running) in followed.iter().filter(|(_, followed)| followed.progress == Progress::Running)
+        let mut followed = std::mem::take(&mut self.followed);
+        for (&name, running) in
+            followed.iter_mut().filter(|(_, followed)| followed.progress == Progress::Running)
         {
-            if let Ok(image) =
-                running.reader.snapshot(self.observations.of_image(name, |observed| observed.clone()))
-            {
-                self.namer.name(&image.stacks, running.named_codes);
-                self.store_while(&self.placed(image), take);
-            }
+            let observed = self.observations.of_image(name, |observed| observed.clone());
+            let _ = running.reader.with_snapshot(observed, |image| {
+                self.namer.name(&image.stacks, Vec::new());
+                self.store_image(image, ImageEncoder::default());
+                take(image);
+            });
         }
         self.followed = followed;
         self.store_names();
@@ -258,29 +267,17 @@ impl<'a> Recording<'a> {
         }
     }
 
-    /// Stores `image` while `take` looks at it, and says whether that worked.
-    fn store_while(&mut self, image: &Image, take: &mut dyn FnMut(&Image)) -> bool {
-        let (stem, store, is_owner) = (store::image_stem(image), &self.store, self.is_owner);
-        let write = || is_owner.then(|| store.write(&stem, IMAGE, image));
-        let written = std::thread::scope(|scope| {
-            let is_large = image.stacks.node_codes.len() >= LARGE_IMAGE_NODES;
-            let writer =
-                is_large.then(|| std::thread::Builder::new().spawn_scoped(scope, write).ok()).flatten();
-            take(image);
-            writer.and_then(|writer| writer.join().ok()).unwrap_or_else(write)
-        });
-        let stored = written.is_some_and(|written| written.map_err(|error| self.fail(error)).is_ok());
-        if stored && !image.running {
-            self.run.image_files.push(stem);
+    /// Spells out the pid namespace of `image`, stores it, and says whether that worked.
+    fn store_image(&mut self, image: &mut Image, encoder: ImageEncoder) -> bool {
+        if image.pid_namespace == 0 {
+            image.pid_namespace = self.run.pid_namespace;
         }
-        stored
-    }
-
-    /// `image` with its pid namespace spelled out.
-    fn placed(&self, image: Image) -> Image {
-        let pid_namespace =
-            if image.pid_namespace == 0 { self.run.pid_namespace } else { image.pid_namespace };
-        Image { pid_namespace, ..image }
+        let is_stored =
+            self.is_owner && self.store.write_image(image, encoder).map_err(|error| self.fail(error)).is_ok();
+        if is_stored && !image.running {
+            self.run.image_files.push(store::image_stem(image));
+        }
+        is_stored
     }
 
     fn stem(&self) -> String {
@@ -290,6 +287,23 @@ impl<'a> Recording<'a> {
     fn fail(&mut self, error: Error) {
         self.first_error.get_or_insert(error);
     }
+}
+
+/// Gives `image` to `take`, and returns what `remove_live_file` says. The kernel takes a while to free a large file's
+/// pages. They are freed no later than `take` runs, so that the two do not add up against a cgroup's limit.
+fn hand_over(
+    image: &Image,
+    take: &mut dyn FnMut(&Image),
+    remove_live_file: impl Fn() -> bool + Sync,
+) -> bool {
+    std::thread::scope(|scope| {
+        let is_large = image.stacks.next_node() >= LARGE_IMAGE_NODES;
+        let remover = is_large.then(|| std::thread::Builder::new().spawn_scoped(scope, &remove_live_file));
+        let remover = remover.and_then(Result::ok);
+        let is_removed = remover.is_none() && remove_live_file();
+        take(image);
+        is_removed || remover.is_some_and(|remover| remover.join().unwrap_or(false))
+    })
 }
 
 impl Run {

@@ -93,13 +93,13 @@ fn namer_for<'a>(store: &Store, stems: &[String], status: Status<'a>) -> Result<
         image.rsplitn(3, '-').nth(2).is_some_and(|host| hosts.contains(&store::stem(host, 0)))
     };
     for stem in store.stems(IMAGE)?.iter().filter(is_theirs) {
-        namer.name(&store.read_image(stem)?.stacks, 0);
+        namer.name_all(&store.read_image(stem)?.stacks);
     }
     Ok(namer)
 }
 
 /// Works out what became of an unfinished `run` whose live files are not to be found from `here`.
-pub(crate) fn hold_inquest(run: &mut Run, here: &Run) {
+pub(crate) fn find_out_fate(run: &mut Run, here: &Run) {
     let shares_kernel = !run.boot_id.is_empty() && run.boot_id == here.boot_id;
     let is_overdue =
         run.due_seconds != 0 && UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs() > run.due_seconds);

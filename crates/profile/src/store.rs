@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use prost::Message;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
+use crate::image_encoder::ImageEncoder;
 use crate::live::LiveDirectory;
 use crate::{Error, Image, Names, Run, container};
 
@@ -250,7 +251,8 @@ impl Store {
     }
 
     pub(crate) fn read_image(&self, stem: &str) -> Result<Image, Error> {
-        let image: Image = self.read(stem, IMAGE)?;
+        let mut image: Image = self.read(stem, IMAGE)?;
+        image.add_missing_site_ids();
         if !image.is_sound() {
             return Err(Error::Damaged {
                 path: self.file(stem, IMAGE),
@@ -262,12 +264,21 @@ impl Store {
 
     /// Writes a file whole or not at all.
     pub fn write(&self, stem: &str, extension: &str, message: &impl Message) -> Result<(), Error> {
-        self.write_through(stem, extension, message, |partial, path| fs::rename(partial, path))
+        self.write_through(stem, extension, container::encode(message), |partial, path| {
+            fs::rename(partial, path)
+        })
     }
 
-    /// As [`Store::write`], unless the file is there. Of all who try, on any machine, exactly one is told `true`.
+    /// Writes the file of `image`, which `encoder` has begun, whole or not at all.
+    pub(crate) fn write_image(&self, image: &mut Image, encoder: ImageEncoder) -> Result<(), Error> {
+        self.write_through(&image_stem(image), IMAGE, encoder.finish(image), |partial, path| {
+            fs::rename(partial, path)
+        })
+    }
+
+    /// Writes a file whole, unless it is there. Of all who try, on any machine, exactly one is told `true`.
     pub fn write_new(&self, stem: &str, extension: &str, message: &impl Message) -> Result<bool, Error> {
-        self.write_through(stem, extension, message, |partial, path| {
+        self.write_through(stem, extension, container::encode(message), |partial, path| {
             let placed = fs::hard_link(partial, path).or_else(|error| match error.kind() {
                 // NFS may repeat a request that has worked, and then say that the name is taken.
                 _ if fs::metadata(partial).is_ok_and(|status| status.nlink() > 1) => Ok(()),
@@ -283,12 +294,12 @@ impl Store {
         })
     }
 
-    /// Writes `message` under a name of its own, from where `place` takes it to its path.
+    /// Writes `bytes` under a name of their own, from where `place` takes them to their path.
     fn write_through<T>(
         &self,
         stem: &str,
         extension: &str,
-        message: &impl Message,
+        bytes: io::Result<Vec<u8>>,
         place: impl FnOnce(&Path, &Path) -> io::Result<T>,
     ) -> Result<T, Error> {
         let path = self.file(stem, extension);
@@ -304,9 +315,8 @@ impl Store {
                 File::create(&partial)
             })
         };
-        let written = container::encode(message)
-            .and_then(|bytes| create()?.write_all(&bytes))
-            .and_then(|()| place(&partial, &path));
+        let written =
+            bytes.and_then(|bytes| create()?.write_all(&bytes)).and_then(|()| place(&partial, &path));
         if written.is_err() {
             let _ = fs::remove_file(&partial);
         }

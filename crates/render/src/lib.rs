@@ -4,11 +4,11 @@
 
 mod endings;
 pub mod exports;
-mod forest;
 pub mod frames_json;
 pub mod gate;
 pub mod html;
 pub mod json;
+mod pruned_tree;
 pub mod terminal;
 pub mod text;
 pub mod units;

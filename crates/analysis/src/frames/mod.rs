@@ -1,42 +1,55 @@
 //! The merged call stacks, with their names.
 
-mod code;
+mod finishing;
+mod info;
+mod merging;
 mod presence;
 mod restoring;
+mod splicing;
 
-use memline_profile::{Detail, Module, ModuleNames, Names, Node, StackEnd, Stacks};
+use memline_profile::{
+    Detail, Frame, FrameId, IdVec, Module, ModuleId, ModuleNames, Names, Node, NodeId, StackEnd, Stacks,
+};
 use memline_symbols::spelling;
 use rustc_hash::FxHashMap;
 
-use self::code::Code;
+pub(crate) use self::finishing::StackFinisher;
+use self::info::FrameInfo;
+pub(crate) use self::merging::{StackMerger, Translator};
 pub use self::presence::{Finder, Presence, Presences, Sought};
 use self::restoring::Restoration;
 use crate::Query;
 use crate::process::text;
 
-/// A call stack in a [`CallTree`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StackId(pub(crate) u32);
+memline_profile::ids! {
+    /// A call stack in a [`CallTree`]. A caller's stack has a lower id than its callees'.
+    pub StackId;
+}
 
 impl StackId {
-    /// Its place in what [`CallTree::fold`] returns.
-    pub fn index(self) -> usize {
-        self.0 as usize
+    fn of(node: NodeId) -> Self {
+        Self(node.0)
+    }
+
+    fn node(self) -> NodeId {
+        NodeId(self.0)
     }
 }
 
-/// One call in a stack.
+/// One call in a stack, with its names. A recorded [`Frame`] has one for its function, and one for each inlined call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Frame<'a> {
+pub struct NamedFrame<'a> {
     /// The demangled name.
     pub function: Option<&'a str>,
     /// The source file.
     pub file: Option<&'a str>,
     /// The line.
     pub line: Option<u32>,
+    /// Whether an interpreter ran the function. It then has no ELF file, and no offset.
+    pub interpreted: bool,
     /// The path of the ELF file.
     pub module_path: &'a str,
-    /// An address inside the call instruction, as that file states it.
+    /// An address inside the call instruction, as the ELF file states it.
     pub offset: u64,
     /// Whether the function was inlined into the next frame's.
     pub inlined: bool,
@@ -48,7 +61,7 @@ pub struct Frame<'a> {
     pub return_type: Option<&'a str>,
 }
 
-impl<'a> Frame<'a> {
+impl<'a> NamedFrame<'a> {
     /// The name of the ELF file.
     pub fn module(&self) -> &'a str {
         file_name(self.module_path)
@@ -71,6 +84,7 @@ pub(crate) struct NamedModule {
     pub(crate) detail: Detail,
     pub(crate) notes: Vec<String>,
     lacks_code: bool,
+    has_frames: bool,
 }
 
 impl NamedModule {
@@ -80,6 +94,7 @@ impl NamedModule {
             detail: names.map_or(Detail::NotLookedUp, ModuleNames::detail),
             notes: names.map(|names| names.notes.clone()).unwrap_or_default(),
             lacks_code: names.is_some_and(|names| names.lacks_code),
+            has_frames: false,
         }
     }
 
@@ -89,147 +104,134 @@ impl NamedModule {
     }
 }
 
-/// Call stacks in which equal paths are one.
+/// Call stacks in which equal paths are one, and every module that a process had loaded.
 pub struct CallTree {
-    pub(crate) stacks: Stacks,
-    pub(crate) modules: Vec<NamedModule>,
-    /// Whether any of them is an accelerator's.
+    stacks: Stacks,
+    modules: IdVec<ModuleId, NamedModule>,
+    /// In the order of their first frames.
+    modules_with_frames: Vec<ModuleId>,
+    /// Whether an accelerator's driver has frames.
     pub(crate) has_drivers: bool,
-    codes: Vec<Code>,
+    infos: IdVec<FrameId, FrameInfo>,
     restoration: Restoration,
 }
 
 impl CallTree {
-    pub(crate) fn new(stacks: Stacks, names: &Names) -> Self {
+    fn new(stacks: Stacks, names: &Names) -> Self {
         let by_module: FxHashMap<&Module, &ModuleNames> =
             names.modules.iter().map(|names| (&names.module, names)).collect();
-        let known: Vec<_> = stacks.modules.iter().map(|module| by_module.get(module).copied()).collect();
-        let code = |(&module, svma): (&u32, &u64)| {
-            Code::new(known[module as usize].and_then(|names| names.places.get(svma)))
-        };
-        let codes = stacks.code_modules.iter().zip(&stacks.code_svmas).map(code).collect();
-        let modules = stacks
-            .modules
-            .iter()
-            .zip(&known)
-            .map(|(module, &names)| NamedModule::new(module, names))
-            .collect();
-        let has_drivers = stacks.modules.iter().any(|module| module.driver_api != 0);
-        let mut tree = Self { stacks, modules, has_drivers, codes, restoration: Restoration::default() };
-        tree.restore(names);
+        let known = stacks.map_modules(|module| by_module.get(module).copied());
+        let infos = stacks.map_frames(|id| match stacks.frame(id) {
+            Frame::Native { module, svma } => {
+                FrameInfo::native(known[module].and_then(|names| names.addresses.get(&svma)))
+            }
+            Frame::Interpreted(frame) => FrameInfo::interpreted(frame),
+        });
+        let modules =
+            known.enumerated().map(|(id, &names)| NamedModule::new(stacks.module(id), names)).collect();
+        let (modules_with_frames, has_drivers, restoration) = Default::default();
+        let mut tree = Self { stacks, modules, modules_with_frames, has_drivers, infos, restoration };
+        tree.infos.ids().for_each(|frame| tree.note_module_of(frame));
         tree
     }
 
-    /// Adds a code address, and returns its number.
-    fn add_code(&mut self, module: u32, svma: u64, code: Code) -> u32 {
-        self.stacks.code_modules.push(module);
-        self.stacks.code_svmas.push(svma);
-        self.codes.push(code);
-        self.code_count() - 1
+    /// Adds a native frame.
+    fn add_frame(&mut self, module: ModuleId, svma: u64, info: FrameInfo) -> FrameId {
+        self.infos.push(info);
+        let frame = self.stacks.add_frame(Frame::Native { module, svma });
+        self.note_module_of(frame);
+        frame
     }
 
-    /// The frames of `stack`, from the innermost outward.
-    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = Frame<'_>> {
-        self.codes(stack).flat_map(|code| self.frames_at(code))
+    fn note_module_of(&mut self, frame: FrameId) {
+        if let Some(module) = self.module_of(frame)
+            && !std::mem::replace(&mut self.modules[module].has_frames, true)
+        {
+            self.modules_with_frames.push(module);
+            self.has_drivers |= self.module(module).driver_api != 0;
+        }
     }
 
-    /// The code addresses of `stack`, from the innermost outward, as numbers below [`CallTree::code_count`].
-    pub fn codes(&self, stack: StackId) -> impl Iterator<Item = u32> + Clone {
-        self.stacks.codes(stack.0)
+    /// The calls of `stack`, from the innermost outward.
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = NamedFrame<'_>> {
+        self.frame_ids(stack).flat_map(|frame| self.frames_at(frame))
+    }
+
+    /// The recorded frames of `stack`, from the innermost outward.
+    pub fn frame_ids(&self, stack: StackId) -> impl Iterator<Item = FrameId> + Clone {
+        self.stacks.frame_ids(stack.node())
     }
 
     /// Every stack, callers first. Those with no frames are among them.
     pub fn all(&self) -> impl DoubleEndedIterator<Item = StackId> + ExactSizeIterator {
-        (0..self.stacks.next_node()).map(StackId)
+        (0..self.stacks.next_node().0).map(StackId)
     }
 
-    /// The innermost code address of `stack` and the stack of its caller, unless it has no frames.
+    /// The innermost frame of `stack` and the stack of its caller, unless it has no frames.
     #[inline]
-    pub fn split(&self, stack: StackId) -> Option<(u32, StackId)> {
-        let Node::Frame { code, caller } = self.stacks.node(stack.0) else { return None };
-        Some((code, StackId(caller)))
+    pub fn split(&self, stack: StackId) -> Option<(FrameId, StackId)> {
+        let Node::Call { frame, caller } = self.stacks.node(stack.node()) else { return None };
+        Some((frame, StackId::of(caller)))
     }
 
-    /// For every stack, what `step` makes of `empty` and its code addresses, from the outermost inward.
-    pub fn fold<T: Copy>(&self, empty: T, step: impl Fn(T, u32) -> T) -> Vec<T> {
-        // A caller always has a lower number, so one pass sees whole stacks.
-        let mut by_node = vec![empty; self.stacks.next_node() as usize];
-        for node in Stacks::FIRST_NODE..self.stacks.next_node() {
-            if let Node::Frame { code, caller } = self.stacks.node(node) {
-                by_node[node as usize] = step(by_node[caller as usize], code);
-            }
+    /// For every stack, what `step` makes of `empty` and its frames, from the outermost inward.
+    pub fn fold<T: Copy>(&self, empty: T, step: impl Fn(T, FrameId) -> T) -> IdVec<StackId, T> {
+        let mut by_stack = IdVec::from(vec![empty; self.all().len()]);
+        for (node, frame, caller) in self.stacks.calls() {
+            by_stack[StackId::of(node)] = step(by_stack[StackId::of(caller)], frame);
         }
-        by_node
+        by_stack
     }
 
-    /// How many distinct code addresses there are.
-    pub fn code_count(&self) -> u32 {
-        self.codes.len() as u32
+    /// Every recorded frame.
+    pub fn all_frames(&self) -> impl Iterator<Item = FrameId> + Clone {
+        self.infos.ids()
     }
 
-    /// The frames at one code address, innermost first.
-    pub fn frames_at(&self, code: u32) -> impl Iterator<Item = Frame<'_>> + Clone {
-        let (known, svma) = (&self.codes[code as usize], self.stacks.code_svmas[code as usize]);
-        let module = &self.modules[self.stacks.code_modules[code as usize] as usize];
-        known.frames.iter().map(move |frame| known.frame(frame, &module.path, svma))
+    /// A table of what `map` makes of each recorded frame.
+    pub fn map_frames<T>(&self, map: impl FnMut(FrameId) -> T) -> IdVec<FrameId, T> {
+        self.stacks.map_frames(map)
+    }
+
+    /// The calls at one recorded frame, innermost first. All but the last are inlined.
+    pub fn frames_at(&self, frame: FrameId) -> impl Iterator<Item = NamedFrame<'_>> + Clone {
+        let (info, (module_path, svma)) = (&self.infos[frame], self.location(frame));
+        info.frames.iter().map(move |source| info.named(source, module_path, svma))
+    }
+
+    /// The path of the module of `frame` and its address there. An interpreted frame has an empty path.
+    fn location(&self, frame: FrameId) -> (&str, u64) {
+        self.stacks.address(frame).map_or(("", 0), |(module, svma)| (&self.modules[module].path, svma))
+    }
+
+    /// The module with `id`, as in [`Process::modules`](crate::Process::modules).
+    pub fn module(&self, id: ModuleId) -> &Module {
+        self.stacks.module(id)
+    }
+
+    /// The module of `frame`, unless that is interpreted.
+    pub fn module_of(&self, frame: FrameId) -> Option<ModuleId> {
+        self.stacks.address(frame).map(|(module, _)| module)
+    }
+
+    /// The modules that have frames, in the order of their first ones.
+    pub(crate) fn modules_with_frames(&self) -> impl Iterator<Item = &NamedModule> {
+        self.modules_with_frames.iter().map(|&module| &self.modules[module])
     }
 
     /// The paths of the files that have frames.
     pub fn module_paths(&self) -> impl Iterator<Item = &str> {
-        self.modules.iter().map(|module| module.path.as_str())
+        self.modules_with_frames().map(|module| module.path.as_str())
     }
 
-    /// The allocator that `code` calls, such as `malloc`, if it calls one by name.
-    pub fn allocator_at(&self, code: u32) -> Option<&str> {
-        self.codes[code as usize].allocator.as_deref()
+    /// The allocator that `frame` calls, such as `malloc`, if it calls one by name.
+    pub fn allocator_at(&self, frame: FrameId) -> Option<&str> {
+        self.infos[frame].allocator.as_deref()
     }
 
     /// Why `stack` has no further frames.
     pub fn end(&self, stack: StackId) -> StackEnd {
-        let mut node = stack.0;
-        loop {
-            match self.stacks.node(node) {
-                Node::Frame { caller, .. } => node = caller,
-                Node::Root(end) => return end,
-            }
-        }
-    }
-
-    /// A function from a recorded stack to the one that reports show: with its tail calls restored, and without the
-    /// allocator's frames, such as `operator new`. Every recorded stack must go through it once.
-    pub(crate) fn without_allocator(&self) -> impl Fn(StackId) -> StackId {
-        let outermost = |code| self.frames_at(code).last().and_then(|frame| frame.function);
-        let is_allocator: Vec<_> =
-            (0..self.code_count()).map(|code| outermost(code).is_some_and(is_allocator)).collect();
-        move |StackId(node)| {
-            let mut node = self.restoration.renumbered.get(node as usize).copied().unwrap_or(node);
-            while let Node::Frame { code, caller } = self.stacks.node(node)
-                && is_allocator[code as usize]
-            {
-                node = caller;
-            }
-            StackId(node)
-        }
-    }
-
-    /// Removes the frames of `operator new` that were inlined into their callers, and notes who calls which.
-    pub(crate) fn drop_inlined_allocators(&mut self) {
-        let allocator = |code: &Code| code.frames.last()?.function.clone().filter(|name| is_allocator(name));
-        let allocators: Vec<_> = self.codes.iter().map(allocator).collect();
-        for (node, &code) in (Stacks::FIRST_NODE..).zip(&self.stacks.node_codes) {
-            if let Some(name) = &allocators[code as usize]
-                && let Some(caller) = self.stacks.codes(node).nth(1)
-            {
-                self.codes[caller as usize].allocator.get_or_insert_with(|| name.clone());
-            }
-        }
-        for Code { frames: place, allocator, .. } in &mut self.codes {
-            let inlined = place[..place.len() - 1].iter();
-            let count =
-                inlined.take_while(|frame| frame.function.as_deref().is_some_and(is_allocator)).count();
-            *allocator =
-                place.drain(..count).next_back().and_then(|frame| frame.function).or(allocator.take());
-        }
+        self.stacks.end(stack.node())
     }
 
     /// A function that tells whether a stack passes the filters of `query`.
@@ -237,26 +239,17 @@ impl CallTree {
         const FUNCTION: u8 = 1;
         const MODULE: u8 = 2;
         const EXCLUDED: u8 = 4;
-        let flags_of = |frame: Frame| {
+        let flags_of = |frame: NamedFrame| {
             let excluded =
                 query.excluded.matches_function(&frame) || query.excluded.matches_module(frame.module_path);
             u8::from(query.functions.matches_function(&frame)) * FUNCTION
                 + u8::from(query.modules.matches_module(frame.module_path)) * MODULE
                 + u8::from(excluded) * EXCLUDED
         };
-        let by_code: Vec<_> = (0..self.code_count())
-            .map(|code| self.frames_at(code).map(flags_of).fold(0, |a, b| a | b))
-            .collect();
-        let by_node = self.fold(0, |outer, code| outer | by_code[code as usize]);
+        let by_frame = self.map_frames(|frame| self.frames_at(frame).map(flags_of).fold(0, |a, b| a | b));
+        let by_stack = self.fold(0, |outer, frame| outer | by_frame[frame]);
         let wanted =
             u8::from(!query.functions.is_empty()) * FUNCTION + u8::from(!query.modules.is_empty()) * MODULE;
-        move |stack| by_node[stack.0 as usize] == wanted
+        move |stack| by_stack[stack] == wanted
     }
-}
-
-fn is_allocator(function: &str) -> bool {
-    let is_operator = function
-        .strip_prefix("operator new")
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '[', ' ']));
-    is_operator || function == "reallocarray"
 }

@@ -1,11 +1,11 @@
 //! Tells whether some function or module was active in a stack, where the frames alone do not settle it.
 
-use memline_profile::{Detail, Node, Stacks};
+use memline_profile::{Detail, IdVec, ModuleId};
 use rustc_hash::FxHashMap;
 
-use super::code::{Code, Identity};
-use super::restoring::ALLOCATOR;
-use super::{CallTree, Frame, StackId};
+use super::info::{FrameInfo, Identity};
+use super::restoring::HiddenId;
+use super::{CallTree, NamedFrame, StackId};
 
 /// How the names of files end whose functions are compiled into one unit only.
 const UNIT_ENDINGS: [&str; 13] =
@@ -18,7 +18,7 @@ const START_FILES: [&str; 5] =
 /// Whether what is sought was active in a stack, from the least likely to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
-    /// It was not.
+    /// It was not active.
     Absent,
     /// It may have been inlined into code that has no debug information, or be a frame that has no name.
     MaybeInlined,
@@ -28,7 +28,7 @@ pub enum Presence {
     MaybeFolded,
     /// It may have left the stack by a tail call.
     MaybeTailCalled,
-    /// It was.
+    /// It was active.
     Present,
 }
 
@@ -47,166 +47,170 @@ pub enum Sought {
 pub struct Finder<'a> {
     tree: &'a CallTree,
     /// For each module, whether what is sought may be in its code that has no debug information.
-    may_hold: Vec<bool>,
+    may_hold: IdVec<ModuleId, bool>,
     /// Whether it is anything but a module, and so can be inlined.
     seeks_functions: bool,
 }
 
 /// The presence of something in every stack.
 pub struct Presences {
-    by_stack: Vec<Presence>,
+    by_stack: IdVec<StackId, Presence>,
 }
 
 impl Presences {
-    /// That in `stack`, as the whole stack of a site.
+    /// The presence in `stack`, as the whole stack of a site.
     pub fn of(&self, stack: StackId) -> Presence {
-        self.by_stack[stack.index()]
+        self.by_stack[stack]
     }
 }
 
 impl<'a> Finder<'a> {
     /// A finder that has yet to be told what to [`expect`](Finder::expect).
     pub fn new(tree: &'a CallTree) -> Self {
-        Self { tree, may_hold: vec![false; tree.modules.len()], seeks_functions: false }
+        Self { tree, may_hold: tree.modules.map(|_| false), seeks_functions: false }
     }
 
     /// Works out which modules may hold something that is `sought`, and whose frames `matches` accepts.
     ///
     /// A distribution's file is taken to hold it only if it shows there. The user's own may hold anything, except a
     /// function that debug information places in one compilation unit.
-    pub fn expect(&mut self, sought: Sought, matches: impl Fn(&Frame) -> bool) {
+    pub fn expect(&mut self, sought: Sought, matches: impl Fn(&NamedFrame) -> bool) {
         if sought == Sought::Module {
             return;
         }
         self.seeks_functions = true;
         let (tree, mut is_placed) = (self.tree, false);
-        let mut shows = vec![false; tree.modules.len()];
-        for code in 0..tree.code_count() {
-            for frame in tree.frames_at(code).filter(&matches) {
-                shows[tree.stacks.code_modules[code as usize] as usize] = true;
+        let mut shows = tree.modules.map(|_| false);
+        for id in tree.all_frames() {
+            for frame in tree.frames_at(id).filter(&matches) {
+                tree.module_of(id).into_iter().for_each(|module| shows[module] = true);
                 is_placed |= frame.file.and_then(|file| file.rsplit_once('.')).is_some_and(|(_, ending)| {
                     UNIT_ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending))
                 });
             }
         }
-        for ((may_hold, module), shows) in self.may_hold.iter_mut().zip(&tree.modules).zip(shows) {
-            *may_hold |= (shows || module.is_own()) && !(is_placed && sought == Sought::Function);
+        for &module in &tree.modules_with_frames {
+            self.may_hold[module] |= (shows[module] || tree.modules[module].is_own())
+                && !(is_placed && sought == Sought::Function);
         }
     }
 
     /// Looks for the frames that `matches` accepts.
-    pub fn search(&self, matches: impl Fn(&Frame) -> bool) -> Presences {
+    pub fn search(&self, matches: impl Fn(&NamedFrame) -> bool) -> Presences {
         let (tree, restoration) = (self.tree, &self.tree.restoration);
-        let module_of = |code: u32| tree.stacks.code_modules[code as usize];
-        let by_code: Vec<_> = (0..tree.code_count())
-            .map(|number| {
-                let (module, code) = (module_of(number) as usize, &tree.codes[number as usize]);
-                let (named, svma) = (&tree.modules[module], tree.stacks.code_svmas[number as usize]);
-                let may_hide = (self.seeks_functions && code.lacks_inlined_calls && !code.is_tail_call)
-                    && !named.is_runtime()
-                    || (self.may_hold[module] && is_undescribed(code, &named.path, named.detail));
-                let presence = presence_in(code, &named.path, svma, &matches);
-                presence.max(if may_hide { Presence::MaybeInlined } else { Presence::Absent })
-            })
-            .collect();
-        let unread = self.unread_code(&by_code);
+        let by_frame = tree.map_frames(|frame| {
+            let (info, (module_path, svma)) = (&tree.infos[frame], tree.location(frame));
+            let may_hide = tree.module_of(frame).is_some_and(|module| {
+                let named = &tree.modules[module];
+                (self.seeks_functions
+                    && info.lacks_inlined_calls
+                    && !info.is_tail_call
+                    && !named.is_runtime())
+                    || (self.may_hold[module] && is_undescribed(info, module_path, named.detail))
+            });
+            let presence = presence_in(info, module_path, svma, &matches);
+            presence.max(if may_hide { Presence::MaybeInlined } else { Presence::Absent })
+        });
+        let shows = by_frame.contains(&Presence::Present);
+        let by_frame = tree.map_frames(|frame| match tree.module_of(frame) {
+            Some(module) if shows && tree.modules[module].is_unread() => {
+                by_frame[frame].max(Presence::MaybeInUnreadCode)
+            }
+            _ => by_frame[frame],
+        });
 
-        let by_hidden: Vec<_> = (restoration.hidden.iter())
-            .map(|hidden| {
-                let module = tree.modules.iter().position(|module| module.path == hidden.module_path);
-                let may_hold = module.map_or(self.may_hold.contains(&true), |module| self.may_hold[module]);
-                match presence_in(&hidden.code, &hidden.module_path, hidden.svma, &matches) {
-                    Presence::Absent
-                        if may_hold && is_undescribed(&hidden.code, &hidden.module_path, hidden.detail) =>
-                    {
-                        Presence::MaybeInlined
-                    }
-                    Presence::Absent => Presence::Absent,
-                    _ => Presence::MaybeTailCalled,
+        let by_hidden = restoration.hidden.map(|hidden| {
+            let module = tree
+                .modules_with_frames
+                .iter()
+                .find(|&&module| tree.modules[module].path == hidden.module_path);
+            let may_hold = module.map_or(self.may_hold.contains(&true), |&module| self.may_hold[module]);
+            match presence_in(&hidden.info, &hidden.module_path, hidden.svma, &matches) {
+                Presence::Absent
+                    if may_hold && is_undescribed(&hidden.info, &hidden.module_path, hidden.detail) =>
+                {
+                    Presence::MaybeInlined
                 }
-            })
-            .collect();
-        let among = |hidden: &Vec<u32>| {
-            hidden.iter().map(|&index| by_hidden[index as usize]).max().unwrap_or(Presence::Absent)
-        };
+                Presence::Absent => Presence::Absent,
+                _ => Presence::MaybeTailCalled,
+            }
+        });
+        let among =
+            |hidden: &Vec<HiddenId>| hidden.iter().map(|&id| by_hidden[id]).max().unwrap_or(Presence::Absent);
         let mut by_edge: FxHashMap<_, _> =
             restoration.possible.iter().map(|(&edge, hidden)| (edge, among(hidden))).collect();
-        let forwarders: Vec<_> = restoration.pointer_jumps.iter().map(among).collect();
+        let forwarders: FxHashMap<_, _> =
+            restoration.pointer_jumps.iter().map(|(&module, jumps)| (module, among(jumps))).collect();
         // A pointer may lead through any of the user's files, though neither of the two frames is in it.
-        let own = tree.modules.iter().zip(&forwarders).filter(|(module, _)| module.is_own());
+        let own = forwarders.iter().filter(|&(&module, _)| tree.modules[module].is_own());
         let in_own_files = own.map(|(_, &presence)| presence).max().unwrap_or(Presence::Absent);
         for &(caller, callee) in &restoration.through_pointer {
-            let ends = [caller, callee].into_iter().filter(|&code| code != ALLOCATOR);
+            let ends = [caller].into_iter().chain(callee);
             let presence = by_edge.entry((caller, callee)).or_insert(Presence::Absent);
             *presence = ends
-                .map(|code| forwarders[module_of(code) as usize])
+                .filter_map(|frame| forwarders.get(&tree.module_of(frame)?).copied())
                 .fold(in_own_files.max(*presence), Ord::max);
         }
         by_edge.retain(|_, presence| *presence != Presence::Absent);
-        let between = |caller, callee| by_edge.get(&(caller, callee)).copied().unwrap_or(Presence::Absent);
+        // What may lie between `callee` and the innermost native frame of `stack`.
+        let inside = |stack, callee| {
+            let caller = tree.stacks.frame_ids(stack).find(|&frame| !tree.infos[frame].is_interpreted);
+            caller.and_then(|caller| by_edge.get(&(caller, callee)).copied()).unwrap_or(Presence::Absent)
+        };
 
-        let mut by_stack = vec![Presence::Absent; tree.stacks.next_node() as usize];
-        for node in Stacks::FIRST_NODE..tree.stacks.next_node() {
-            let Node::Frame { code, caller } = tree.stacks.node(node) else { continue };
-            let mut presence = by_stack[caller as usize].max(by_code[code as usize]);
-            if let Node::Frame { code: outer, .. } = tree.stacks.node(caller) {
-                presence = presence.max(between(outer, code));
-            }
-            by_stack[node as usize] = presence.max(unread[module_of(code) as usize]);
+        let mut by_stack = IdVec::from(vec![Presence::Absent; tree.all().len()]);
+        for (node, frame, caller) in tree.stacks.calls() {
+            by_stack[StackId::of(node)] =
+                by_stack[StackId::of(caller)].max(by_frame[frame]).max(inside(caller, Some(frame)));
         }
-        for (presence, &code) in
-            by_stack[Stacks::FIRST_NODE as usize..].iter_mut().zip(&tree.stacks.node_codes)
-        {
-            *presence = between(code, ALLOCATOR).max(*presence);
+        for (node, ..) in tree.stacks.calls() {
+            by_stack[StackId::of(node)] = by_stack[StackId::of(node)].max(inside(node, None));
         }
         Presences { by_stack }
-    }
-
-    /// For each module, the doubt that comes with its frames because its calls could not be followed.
-    fn unread_code(&self, by_code: &[Presence]) -> Vec<Presence> {
-        let shows = by_code.contains(&Presence::Present);
-        let doubt = |module: &super::NamedModule| {
-            let is_unread = module.lacks_code || module.detail == Detail::Unavailable;
-            if shows && is_unread && !module.is_runtime() {
-                Presence::MaybeInUnreadCode
-            } else {
-                Presence::Absent
-            }
-        };
-        self.tree.modules.iter().map(doubt).collect()
     }
 }
 
 impl super::NamedModule {
+    /// Whether its calls could not be followed, so that any of its frames may hide a tail call.
+    fn is_unread(&self) -> bool {
+        (self.lacks_code || self.detail == Detail::Unavailable) && !self.is_runtime()
+    }
+
     /// Whether it is of the user's own build.
     fn is_own(&self) -> bool {
         !memline_runtimes::is_installed(&self.path) && !self.is_runtime()
     }
 }
 
-/// Whether functions may have been inlined at `code`, with nothing to say so.
-fn is_undescribed(code: &Code, module_path: &str, detail: Detail) -> bool {
-    let outermost = code.frame(&code.frames[code.frames.len() - 1], module_path, 0);
+/// Whether functions may have been inlined at the frame of `info`, with nothing to say so.
+fn is_undescribed(info: &FrameInfo, module_path: &str, detail: Detail) -> bool {
+    let outermost = info.named(&info.frames[info.frames.len() - 1], module_path, 0);
     let name = outermost.function.unwrap_or_default();
     // Beside code with debug information, these are a compiler's thunks, and a runtime that is linked statically.
     let is_foreign = || detail == Detail::Lines && (outermost.is_runtime() || name.contains("thunk"));
     outermost.file.is_none()
-        && code.identity != Identity::Renamed
+        && info.identity != Identity::Renamed
         && !START_FILES.contains(&name)
         && !is_foreign()
 }
 
-fn presence_in(code: &Code, module_path: &str, svma: u64, matches: &impl Fn(&Frame) -> bool) -> Presence {
+fn presence_in(
+    info: &FrameInfo,
+    module_path: &str,
+    svma: u64,
+    matches: &impl Fn(&NamedFrame) -> bool,
+) -> Presence {
     let (mut is_certain, mut is_possible) = (false, false);
-    for source in &code.frames {
-        let frame = code.frame(source, module_path, svma);
-        let twin = |name: &'_ String| matches(&Frame { function: Some(name), aliases: &[], ..frame });
+    for source in &info.frames {
+        let frame = info.named(source, module_path, svma);
+        let is_named =
+            |name: &'_ String| matches(&NamedFrame { function: Some(name), aliases: &[], ..frame });
         let is_match = matches(&frame);
-        is_certain |= is_match && source.twins.iter().all(twin);
-        is_possible |= is_match || source.twins.iter().any(twin);
+        is_certain |= is_match && source.identical.iter().all(is_named);
+        is_possible |= is_match || source.identical.iter().any(is_named);
     }
-    let folded = || code.folded.iter().map(|source| matches(&code.frame(source, module_path, svma)));
-    if is_certain && (code.identity != Identity::Unknown || folded().all(|is_match| is_match)) {
+    let folded = || info.folded.iter().map(|source| matches(&info.named(source, module_path, svma)));
+    if is_certain && (info.identity != Identity::Unknown || folded().all(|is_match| is_match)) {
         Presence::Present
     } else if is_possible || folded().any(|is_match| is_match) {
         Presence::MaybeFolded

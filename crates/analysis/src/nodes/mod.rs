@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use memline_profile::Run;
 
-use crate::family::Member;
+use crate::process_tree::Member;
 use crate::resident::{self, Lines};
 use crate::{Cgroup, Ending, Figure, Process, kills};
 

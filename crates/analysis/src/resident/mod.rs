@@ -6,7 +6,7 @@ mod unrecorded;
 use memline_profile::{Observed, PeakReport, Run};
 use rustc_hash::FxHashMap;
 
-use crate::family::Member;
+use crate::process_tree::Member;
 use crate::{Ledger, Series};
 
 /// A process's resident memory, without memline's.

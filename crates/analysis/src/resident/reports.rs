@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use memline_profile::{PeakReport, PeakSource, Run};
 
 use super::{Lines, Rss};
-use crate::family::Member;
+use crate::process_tree::Member;
 use crate::{Backing, Ending, Kind, Process};
 
 /// Two of the kernel's figures for one peak differ by less than this, and this part of it.

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use memline_profile::{Run, Unrecorded};
 
 use super::{Lines, PeakEvidence, Rss};
-use crate::family::Member;
 use crate::image::points;
 use crate::process::text;
+use crate::process_tree::Member;
 use crate::{Ending, Process};
 
 /// Attaches the samples, and adds a member for each process that one which was not seen has started.

@@ -3,7 +3,7 @@
 //! A file shows that it has one, and the mappings that were made from that file show whether it was used. Its blocks
 //! lie in those mappings, which therefore bound them.
 
-use memline_profile::{Backing, Image, Kind, ModuleNames};
+use memline_profile::{Backing, Image, Kind, ModuleNames, Site};
 use memline_symbols::Allocator;
 
 use super::Warning;
@@ -30,16 +30,17 @@ pub(super) struct Mapped {
 impl Mapped {
     /// What each module of `image` mapped.
     pub(super) fn by_module(image: &Image) -> Vec<Self> {
-        let mut modules = vec![Self::default(); image.stacks.modules.len()];
+        let mut modules = vec![Self::default(); image.stacks.modules().len()];
         for table in image.memory.iter().filter(|table| table.kind() == Kind::Mapped) {
-            let peaks = table.sites().map(|(_, totals)| totals.at_peak_bytes);
+            let peaks = table.sites().map(|site| site.totals.at_peak_bytes);
             let peak_bytes = peaks.fold(table.peak_error_bytes, u64::saturating_add);
-            for (number, (node, totals)) in table.sites().enumerate() {
-                let code = image.stacks.codes(node).next();
-                let Some(code) = code.filter(|_| table.backing(number) != Some(Backing::File)) else {
+            for Site { key, totals, .. } in table.sites() {
+                let caller =
+                    image.stacks.frame_ids(key.native).next().and_then(|frame| image.stacks.address(frame));
+                let Some((module, _)) = caller.filter(|_| key.backing != Some(Backing::File)) else {
                     continue;
                 };
-                let mapped = &mut modules[image.stacks.code_modules[code as usize] as usize];
+                let mapped = &mut modules[module.index()];
                 mapped.most_bytes = mapped.most_bytes.saturating_add(totals.allocated_bytes).min(peak_bytes);
                 mapped.largest_bytes =
                     mapped.largest_bytes.max(totals.allocated_bytes / totals.allocations.max(1));

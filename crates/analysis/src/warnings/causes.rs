@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use memline_profile::{BlindSpot, PreloadBlocker};
 
 use super::Warning;
-use crate::family::Loss;
+use crate::process_tree::Loss;
 
 /// A [`Caveat`](super::Caveat) whose message has yet to name its processes.
 pub(super) struct Cause {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use memline_profile::{Contents, Gap};
 
 use super::{Notice, Warning, list};
-use crate::family::Member;
+use crate::process_tree::Member;
 use crate::{Ending, Process, Roll, rank_list};
 
 /// Programs that start ranks, perhaps all on other hosts. Debian adds `.openmpi` and the like to the first two.

@@ -10,14 +10,14 @@ mod processes;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use memline_profile::{Contents, Detail, Gap, Image, MAX_STACK_DEPTH, Node, Stacks};
+use memline_profile::{Contents, Detail, Gap, Image, MAX_STACK_DEPTH};
 
 pub use self::kinds::{Figures, Reach, Warning};
 use self::mistakes::Mistakes;
 use self::processes::Witnesses;
-use crate::family::Member;
 use crate::frames::file_name;
 use crate::owners::is_runtime_module;
+use crate::process_tree::Member;
 use crate::{CallTree, Ending, Failure, Process, Roll, StackEnd};
 
 /// How many processes or modules a message names before it counts the rest.
@@ -64,16 +64,8 @@ impl Evidence {
     pub(crate) fn add(&mut self, image: &Image, process: &Process) {
         self.witnesses.add(image, process);
         self.mistakes.add(&image.mistakes);
-        let mut ends = Vec::with_capacity(image.stacks.next_node() as usize);
-        for node in 0..image.stacks.next_node().max(Stacks::FIRST_NODE) {
-            ends.push(match image.stacks.node(node) {
-                Node::Frame { caller, .. } => ends[caller as usize],
-                Node::Root(end) => end,
-            });
-        }
-        for (node, totals) in image.memory.iter().flat_map(|table| table.sites()) {
-            let count = &mut self.endings[ends[node as usize] as usize];
-            *count = count.saturating_add(totals.allocations);
+        for (count, more) in self.endings.iter_mut().zip(image.cut_allocations()) {
+            *count = count.saturating_add(more);
         }
     }
 
@@ -152,13 +144,13 @@ fn about_pools(members: &[Member], contents: &Contents) -> Option<Notice> {
 
 fn about_names(stacks: &CallTree) -> Vec<Notice> {
     let with = |detail: Detail| -> Vec<String> {
-        let modules = stacks.modules.iter().filter(|module| module.detail == detail);
+        let modules = stacks.modules_with_frames().filter(|module| module.detail == detail);
         let names: BTreeSet<_> = modules.map(|module| file_name(&module.path)).collect();
         names.into_iter().filter(|name| !is_runtime_module(name)).map(str::to_owned).collect()
     };
     let noted = |wanted: fn(Detail) -> bool| -> Vec<String> {
         let modules =
-            stacks.modules.iter().filter(|module| wanted(module.detail) && !module.notes.is_empty());
+            stacks.modules_with_frames().filter(|module| wanted(module.detail) && !module.notes.is_empty());
         modules.map(|module| format!("{} ({})", module.path, module.notes.join("; "))).collect()
     };
     let (gone, troubled) =

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::allocators::{self, Mapped};
 use super::causes::{self, Cause};
 use super::{Caveat, Figures, Notice, Reach, Warning, jobs, list};
-use crate::family::{Loss, Member};
 use crate::process::NOTABLE_OUTSIDE_HEAP_BYTES;
+use crate::process_tree::{Loss, Member};
 use crate::{Ending, Process};
 
 const SIGSYS: u32 = 31;
@@ -55,7 +55,7 @@ impl Witnesses {
             blind_spots: image.blind_spots,
             overwritten: image.overwritten,
             allocator_replaced: image.allocator_replaced,
-            modules: image.stacks.modules.iter().map(&mut number).zip(Mapped::by_module(image)).collect(),
+            modules: image.stacks.modules().iter().map(&mut number).zip(Mapped::by_module(image)).collect(),
         };
         self.images.insert(key(process), witness);
     }

@@ -2,14 +2,14 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use memline_analysis::{CallTree, Kind, StackId, Totals};
+use memline_analysis::{CallTree, IdVec, Kind, StackId, Totals};
 use rustc_hash::FxHashMap;
 
 use crate::Subject;
 use crate::snapshot::lasting_name;
 
 /// For each stack, a hash of its functions' names. The runtimes' frames and direct recursion are left out.
-pub(crate) struct Paths(Vec<u64>);
+pub(crate) struct Paths(IdVec<StackId, u64>);
 
 impl Paths {
     pub(crate) fn new(stacks: &CallTree) -> Self {
@@ -18,7 +18,7 @@ impl Paths {
             let frames = stacks.frames_at(code).filter(|frame| !frame.is_runtime());
             frames.map(|frame| hasher.hash_one(lasting_name(&frame))).collect()
         };
-        let by_code: Vec<_> = (0..stacks.code_count()).map(names).collect();
+        let by_code = stacks.map_frames(names);
         // The low half of a hash is that of the innermost name, by which a repeat is known.
         let push = |path: u64, &name: &u64| match path as u32 == name as u32 {
             true => path,
@@ -27,11 +27,11 @@ impl Paths {
                     | u64::from(name as u32)
             }
         };
-        Self(stacks.fold(0, |outer, code| by_code[code as usize].iter().rev().fold(outer, push)))
+        Self(stacks.fold(0, |outer, code| by_code[code].iter().rev().fold(outer, push)))
     }
 
     pub(crate) fn of(&self, stack: StackId) -> u64 {
-        self.0[stack.index()]
+        self.0[stack]
     }
 }
 

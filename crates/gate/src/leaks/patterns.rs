@@ -1,6 +1,6 @@
 //! The user's suppressions, which are LeakSanitizer's patterns.
 
-use memline_analysis::{CallTree, Finder, Frame, Presence, Presences, Sought, StackId};
+use memline_analysis::{CallTree, Finder, FrameId, IdVec, NamedFrame, Presence, Presences, Sought, StackId};
 use memline_runtimes::builtin_suppressions::matches;
 
 /// What LeakSanitizer's reports put before the names of the C library's functions.
@@ -28,7 +28,7 @@ impl Pattern {
 
     /// Names that memline does not show count only for a pattern that was plainly written for them. Otherwise `string`
     /// would cover every template that returns one, and `alloc` every block.
-    fn matches(&self, frame: &Frame) -> bool {
+    fn matches(&self, frame: &NamedFrame) -> bool {
         let (text, aliases) = (self.text.as_str(), || frame.aliases.iter().map(String::as_str));
         let with_return_type = || Some(format!("{} {}", frame.return_type?, frame.function?));
         [frame.function, frame.file, Some(frame.module_path)]
@@ -62,16 +62,16 @@ pub(super) struct Matches {
     /// `None` if there are no patterns.
     presences: Option<Presences>,
     /// For each code address, the first pattern that matches one of its frames.
-    by_frames: Vec<Option<usize>>,
+    by_frames: IdVec<FrameId, Option<usize>>,
     /// For each code address, the first pattern that matches the allocator which it calls.
-    by_allocator: Vec<Option<usize>>,
+    by_allocator: IdVec<FrameId, Option<usize>>,
 }
 
 impl Matches {
     pub(super) fn new(patterns: &[Pattern], stacks: &CallTree) -> Self {
-        let first = |is_match: &dyn Fn(&Pattern, u32) -> bool| {
+        let first = |is_match: &dyn Fn(&Pattern, FrameId) -> bool| {
             let first_at = |code| patterns.iter().position(|pattern| is_match(pattern, code));
-            (0..stacks.code_count()).map(first_at).collect()
+            stacks.map_frames(first_at)
         };
         let mut finder = Finder::new(stacks);
         let is_inlinable = |pattern: &&Pattern| {
@@ -82,7 +82,7 @@ impl Matches {
         for pattern in patterns.iter().filter(is_inlinable) {
             finder.expect(Sought::Pattern, |frame| pattern.matches(frame));
         }
-        let is_match = |frame: &Frame| patterns.iter().any(|pattern| pattern.matches(frame));
+        let is_match = |frame: &NamedFrame| patterns.iter().any(|pattern| pattern.matches(frame));
         Self {
             presences: (!patterns.is_empty()).then(|| finder.search(is_match)),
             by_frames: first(&|pattern, code| stacks.frames_at(code).any(|frame| pattern.matches(&frame))),
@@ -99,8 +99,8 @@ impl Matches {
 
     /// The number of the first pattern that covers `stack`, if one certainly does.
     pub(super) fn certain(&self, stack: StackId, stacks: &CallTree) -> Option<usize> {
-        let by_frames = || stacks.codes(stack).filter_map(|code| self.by_frames[code as usize]).min();
+        let by_frames = || stacks.frame_ids(stack).filter_map(|code| self.by_frames[code]).min();
         let by_frames = (self.presence(stack) == Presence::Present).then(by_frames).flatten();
-        by_frames.or_else(|| self.by_allocator[stacks.codes(stack).next()? as usize])
+        by_frames.or_else(|| self.by_allocator[stacks.frame_ids(stack).next()?])
     }
 }

@@ -4,7 +4,7 @@
 //! constructor or a parallel loop allocates stays the program's. A block counts as kept only if a rule names it:
 //! `strdup` and `fopen` allocate inside the C library too, and hand the block over.
 
-use memline_analysis::{CallTree, Frame, StackId};
+use memline_analysis::{CallTree, FrameId, IdVec, NamedFrame, StackId};
 use memline_runtimes::builtin_suppressions::{
     self, C_STATE, Extent, LOCALES, OPENMP_MODULES, RUST, Rule, matches,
 };
@@ -42,9 +42,10 @@ enum Sign {
     Symbolizer,
 }
 
-fn sign(frames: &[Frame]) -> Sign {
-    let names =
-        || frames.iter().filter_map(Frame::bare_function).map(|name| name.trim_start_matches(['_', '<']));
+fn sign(frames: &[NamedFrame]) -> Sign {
+    let names = || {
+        frames.iter().filter_map(NamedFrame::bare_function).map(|name| name.trim_start_matches(['_', '<']))
+    };
     let has = |patterns: &[&str]| names().any(|name| patterns.iter().any(|pattern| matches(pattern, name)));
     let module = frames[0].module();
     // A header under /usr/include can be any library's, and its functions can have any names.
@@ -60,7 +61,7 @@ fn sign(frames: &[Frame]) -> Sign {
         Sign::ThreadStart
     } else if module.starts_with("ld-linux") {
         Sign::Loader
-    } else if !frames.iter().all(Frame::is_runtime) || has(&["__rust_begin_short_backtrace"]) {
+    } else if !frames.iter().all(NamedFrame::is_runtime) || has(&["__rust_begin_short_backtrace"]) {
         // A runtime's function may be inlined into the program's.
         let inner = frames.iter().take_while(|frame| frame.is_runtime()).count();
         match (1..frames.len()).contains(&inner).then(|| sign(&frames[..inner])) {
@@ -88,7 +89,7 @@ fn sign(frames: &[Frame]) -> Sign {
 /// The built-in suppressions, for the stacks of one profile.
 pub(super) struct Runtimes<'a> {
     stacks: &'a CallTree,
-    signs: Vec<Sign>,
+    signs: IdVec<FrameId, Sign>,
     has_symbolizer: bool,
     /// The program's calls into nameless code of the C library that left blocks in that code's callees.
     stateful_calls: FxHashSet<StackId>,
@@ -96,8 +97,7 @@ pub(super) struct Runtimes<'a> {
 
 impl<'a> Runtimes<'a> {
     pub(super) fn new(stacks: &'a CallTree) -> Self {
-        let signs: Vec<_> =
-            (0..stacks.code_count()).map(|code| sign(&stacks.frames_at(code).collect::<Vec<_>>())).collect();
+        let signs = stacks.map_frames(|code| sign(&stacks.frames_at(code).collect::<Vec<_>>()));
         let has_symbolizer = signs.iter().any(|sign| matches!(sign, Sign::Symbolizer));
         Self { stacks, signs, has_symbolizer, stateful_calls: FxHashSet::default() }
     }
@@ -107,11 +107,8 @@ impl<'a> Runtimes<'a> {
         let stateful_call = |stack| {
             let (call, depth) = self.nameless_call(stack)?;
             let (innermost, _) = self.stacks.split(stack)?;
-            builtin_suppressions::shows_state(
-                depth,
-                !matches!(self.signs[innermost as usize], Sign::Nameless),
-            )
-            .then_some(call)
+            builtin_suppressions::shows_state(depth, !matches!(self.signs[innermost], Sign::Nameless))
+                .then_some(call)
         };
         self.stateful_calls = live.filter_map(stateful_call).collect();
     }
@@ -120,7 +117,7 @@ impl<'a> Runtimes<'a> {
     fn nameless_call(&self, mut stack: StackId) -> Option<(StackId, usize)> {
         let (mut depth, mut entry) = (0, Sign::Neutral);
         while let Some((code, caller)) = self.stacks.split(stack) {
-            match self.signs[code as usize] {
+            match self.signs[code] {
                 Sign::Program => return matches!(entry, Sign::Nameless).then_some((stack, depth)),
                 // The function that was called is known, but not by every name that keeps something.
                 _ if self.stacks.frames_at(code).all(|frame| frame.tail_call) => stack = caller,
@@ -132,7 +129,7 @@ impl<'a> Runtimes<'a> {
 
     /// What a runtime keeps in the blocks of `stack`, if they are a runtime's.
     pub(super) fn keeper(&self, stack: StackId) -> Option<Rule> {
-        let signs = || self.stacks.codes(stack).map(|code| (code, self.signs[code as usize]));
+        let signs = || self.stacks.frame_ids(stack).map(|code| (code, self.signs[code]));
         if self.has_symbolizer && signs().any(|(_, sign)| matches!(sign, Sign::Symbolizer)) {
             return Some(Rule::all(RUST));
         }

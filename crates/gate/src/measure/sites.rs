@@ -1,7 +1,7 @@
 //! Selects the sites that are in a scope, and sums them.
 
 use memline_analysis::{
-    Analysis, Finder, Frame, Kind, Presence, Presences, Process, RegionPath, Site, Sought, StackEnd,
+    Analysis, Finder, Kind, NamedFrame, Presence, Presences, Process, RegionPath, Site, Sought, StackEnd,
 };
 use rustc_hash::FxHashMap;
 
@@ -64,7 +64,7 @@ impl Unplaced {
 
 impl<'s> SiteFilter<'s> {
     pub(crate) fn new(analysis: &'s Analysis, scope: &'s Scope) -> Self {
-        let search = |sought, matches: &dyn Fn(&Frame) -> bool| {
+        let search = |sought, matches: &dyn Fn(&NamedFrame) -> bool| {
             let mut finder = Finder::new(&analysis.stacks);
             finder.expect(sought, matches);
             finder.search(matches)
@@ -161,7 +161,7 @@ impl<'s> SiteFilter<'s> {
             return Ok(());
         }
         let stacks = &self.analysis.stacks;
-        let frames = (0..stacks.code_count()).flat_map(|code| stacks.frames_at(code));
+        let frames = stacks.all_frames().flat_map(|code| stacks.frames_at(code));
         let is_missing = |presences: &Option<Presences>| {
             presences
                 .as_ref()

@@ -6,13 +6,16 @@ use memline_layout::{FIRST_NODE, ModuleFile, Record, SiteKind, Words};
 use rustc_hash::FxHashMap;
 
 use super::Overwritten;
-use crate::{Census, Holders, Image, Launch, Mistake, Module, PeakReport, Reaped, Signalled};
+use crate::{
+    Census, Frame, FrameId, Holders, Image, Launch, Mistake, Module, ModuleId, NodeId, PeakReport, Reaped,
+    Signalled,
+};
 
 /// What one slot's numbers stand for in the image.
 #[derive(Default)]
 struct SlotNumbers {
-    modules: Vec<u32>,
-    codes: Vec<u32>,
+    modules: Vec<ModuleId>,
+    codes: Vec<FrameId>,
     node_count: u32,
     /// The regions of the sites that it logs now.
     regions: u64,
@@ -67,8 +70,8 @@ pub(super) struct Replay {
     /// Labels and names, by fingerprint.
     pub(super) names: FxHashMap<u64, Vec<u8>>,
     slots: FxHashMap<u64, SlotNumbers>,
-    module_numbers: FxHashMap<Module, u32>,
-    code_numbers: FxHashMap<(u32, u64), u32>,
+    module_numbers: FxHashMap<Module, ModuleId>,
+    code_numbers: FxHashMap<(ModuleId, u64), FrameId>,
 }
 
 impl Replay {
@@ -130,11 +133,12 @@ impl Replay {
             }
             Record::Code { module, svma } => {
                 let (module, stacks) = (*numbers.modules.get(module as usize)?, &mut image.stacks);
-                numbers.codes.push(*self.code_numbers.entry((module, svma)).or_insert_with(|| {
-                    stacks.code_modules.push(module);
-                    stacks.code_svmas.push(svma);
-                    stacks.code_svmas.len() as u32 - 1
-                }));
+                numbers.codes.push(
+                    *self
+                        .code_numbers
+                        .entry((module, svma))
+                        .or_insert_with(|| stacks.add_frame(Frame::Native { module, svma })),
+                );
             }
             Record::Module { file } => numbers.modules.push(self.module_number(file)),
             Record::Loaded { file } => _ = self.module_number(file),
@@ -185,7 +189,7 @@ impl Replay {
     }
 
     /// The image's number for `file`, which is added if it is new.
-    fn module_number(&mut self, file: ModuleFile) -> u32 {
+    fn module_number(&mut self, file: ModuleFile) -> ModuleId {
         let module = Module {
             path: file.path.to_vec(),
             outer_path: file.outer_path.to_vec(),
@@ -201,8 +205,7 @@ impl Replay {
             if module.is_executable {
                 image.executable.clone_from(&module.path);
             }
-            image.stacks.modules.push(module.clone());
-            image.stacks.modules.len() as u32 - 1
+            image.stacks.add_module(module.clone())
         })
     }
 
@@ -210,13 +213,13 @@ impl Replay {
     fn grow(&mut self, numbers: &mut SlotNumbers, parent: u32, codes: Words) -> Option<u32> {
         let stacks = &mut self.image.stacks;
         let mut node = numbers.node(parent)?;
-        let (own, common) = (FIRST_NODE + numbers.node_count, stacks.next_node());
+        let (own, common) = (FIRST_NODE + numbers.node_count, stacks.next_node().0);
         common.checked_add(codes.len() as u32)?;
         if numbers.runs.last().is_none_or(|&(run_own, run_common)| run_common + (own - run_own) != common) {
             numbers.runs.push((own, common));
         }
         for code in codes {
-            node = stacks.push(*numbers.codes.get(u32::from_ne_bytes(*code) as usize)?, node);
+            node = stacks.push(*numbers.codes.get(u32::from_ne_bytes(*code) as usize)?, NodeId(node)).0;
         }
         numbers.node_count += codes.len() as u32;
         Some(node)

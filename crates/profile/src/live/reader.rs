@@ -86,13 +86,21 @@ impl LiveReader {
         Ok(())
     }
 
-    /// The image as of the last [`LiveReader::advance`], with the figures that its rows hold now, and with
+    /// Lends `work` the image as of the last [`LiveReader::advance`], with the figures that its rows hold now, and with
     /// what was `observed` of it from outside.
-    pub(crate) fn snapshot(&self, observed: Observed) -> io::Result<Image> {
-        self.figures(observed).map(|figures| Image { stacks: self.stacks().clone(), ..figures })
+    pub(crate) fn with_snapshot(
+        &mut self,
+        observed: Observed,
+        work: impl FnOnce(&mut Image),
+    ) -> io::Result<()> {
+        let mut image = self.figures(observed)?;
+        std::mem::swap(&mut image.stacks, &mut self.replay.image.stacks);
+        work(&mut image);
+        self.replay.image.stacks = image.stacks;
+        Ok(())
     }
 
-    /// As [`LiveReader::snapshot`], without copying the stacks.
+    /// The image once its file will not change again, with what was `observed` of it from outside.
     pub(crate) fn into_image(self, observed: Observed) -> io::Result<Image> {
         self.figures(observed).map(|figures| Image { stacks: self.replay.image.stacks, ..figures })
     }

@@ -5,7 +5,10 @@ use rustc_hash::FxHashMap;
 
 use super::Head;
 use super::log::Replay;
-use crate::{Backing, Failure, Kind, SiteTable, Timeline};
+use crate::{
+    Backing, Column, DeviceNumber, Failure, Kind, NodeId, RegionPathId, Site, SiteId, SiteKey, SiteTable,
+    SiteTableBuilder, Stacks, Timeline, Totals,
+};
 
 /// What a site's rows mean.
 enum Meaning {
@@ -43,16 +46,14 @@ fn meaning(kind: SiteKind) -> Meaning {
 pub(super) struct Sums<'a> {
     replay: &'a Replay,
     head: &'a Head,
-    all: SiteTable,
+    all: [Column; 6],
     /// One thread's rows come in the order of its sites, which spares most look-ups.
     expected: usize,
 }
 
 impl<'a> Sums<'a> {
     pub(super) fn new(replay: &'a Replay, head: &'a Head) -> Self {
-        let mut all = SiteTable::default();
-        all.columns().into_iter().for_each(|column| *column = vec![0; replay.sites.len()]);
-        Self { replay, head, all, expected: 0 }
+        Self { replay, head, all: Default::default(), expected: 0 }
     }
 
     /// Adds `row`. Returns false if its site is unknown.
@@ -72,19 +73,11 @@ impl<'a> Sums<'a> {
                 row.at_peak_bytes(self.head.gauges[kind as usize].peak_bytes),
                 row.temporaries,
             ],
-            _ => [
-                row.allocations,
-                row.allocated_bytes.saturating_sub(self.all.allocated_bytes[index]),
-                0,
-                0,
-                0,
-                0,
-            ],
+            _ => [row.allocations, row.allocated_bytes.saturating_sub(self.all[1].get(index)), 0, 0, 0, 0],
         };
         // Most of these are zero, and a column's pages cost nothing until they are written.
-        for (column, amount) in self.all.columns().into_iter().zip(amounts).filter(|&(_, amount)| amount != 0)
-        {
-            column[index] = column[index].wrapping_add(amount);
+        for (column, amount) in self.all.iter_mut().zip(amounts).filter(|&(_, amount)| amount != 0) {
+            column.update(index, |sum| sum.wrapping_add(amount));
         }
         true
     }
@@ -95,17 +88,14 @@ impl<'a> Sums<'a> {
         timeline: &mut Timeline,
         region_paths: &FxHashMap<u64, u32>,
     ) -> (Vec<SiteTable>, Vec<Failure>) {
-        // The heap may have millions of sites, so its table is packed in the place of the sums.
         let Self { replay, head, all, .. } = self;
-        let mut tables = Kind::ALL.map(|kind| SiteTable { kind: kind.into(), ..SiteTable::default() });
+        let mut tables = Kind::ALL.map(|_| SiteTableBuilder::default());
         let (heap, mut failures) = (Kind::Heap as usize, Vec::new());
-        tables[heap] = all;
         let mut numbers: FxHashMap<_, _> =
             timeline.fingerprints().map(|fingerprint| (fingerprint, None)).collect();
-        let mut last_nodes = [0u32; Kind::ALL.len()];
         for (index, site) in replay.sites.iter().enumerate() {
             let [count, bytes, live_blocks, live_bytes, at_peak, temporaries] =
-                tables[heap].columns().map(|column| column[index]);
+                all.each_ref().map(|column| column.get(index));
             let regions = replay.site_regions.get(&(index as u32));
             let region_path = regions.and_then(|regions| region_paths.get(regions)).copied().unwrap_or(0);
             let device = || replay.site_devices.get(&site.fingerprint).copied().unwrap_or(0);
@@ -135,43 +125,32 @@ impl<'a> Sums<'a> {
                 within(at_peak, bytes),
                 within(temporaries, count),
             ];
-            let table = &mut tables[kind as usize];
-            let number = table.node_steps.len();
-            for (column, figure) in table.columns().into_iter().zip(figures) {
-                match column.get_mut(number) {
-                    Some(place) if *place != figure => *place = figure,
-                    Some(_) => {}
-                    None => column.push(figure),
-                }
-            }
-            if region_path != 0 {
-                table.region_paths.resize(number, 0);
-                table.region_paths.push(region_path);
-            }
-            table.devices.extend(Kind::Gpu.includes(kind).then(device));
-            table.backings.extend(backing.map(i32::from));
-            table
-                .node_steps
-                .push(site.node.wrapping_sub(std::mem::replace(&mut last_nodes[kind as usize], site.node))
-                    as i32);
-            if let Some(place) = numbers.get_mut(&site.fingerprint) {
-                *place = Some((kind, number as u32));
+            let key = SiteKey {
+                kind,
+                backing,
+                device: DeviceNumber(if kind.is_part_of_gpu() { device() } else { 0 }),
+                native: NodeId(site.node),
+                interpreted: Stacks::EMPTY,
+                regions: RegionPathId(region_path),
+            };
+            let id = SiteId(index as u32);
+            let place = tables[kind as usize].push(&Site { id, key, totals: Totals::from_stored(figures) });
+            if let Some(number) = numbers.get_mut(&site.fingerprint) {
+                *number = Some((id, kind, place as u32));
             }
         }
-        let count = tables[heap].node_steps.len();
-        tables[heap].columns().into_iter().for_each(|column| column.truncate(count));
-
-        let sum = |table: &SiteTable| {
-            table.at_peak_bytes.iter().fold(0u64, |sum, &bytes| sum.saturating_add(bytes))
-        };
-        let mut peaks = tables.each_ref().map(sum);
+        let mut tables = tables.map(SiteTableBuilder::finish);
+        let mut peaks =
+            tables.each_ref().map(|table| table.as_ref().map_or(0, |table| table.totals().at_peak_bytes));
         peaks[Kind::Gpu as usize] = head.gauges[Kind::Gpu as usize].peak_bytes;
         // Beyond the credit, a difference is a call that was in progress.
         let most_credit = head.header.creditors.saturating_mul(MAX_CREDIT_BYTES);
-        tables[heap].peak_error_bytes =
-            head.gauges[heap].peak_bytes.saturating_sub(peaks[heap]).min(most_credit);
+        if let Some(table) = &mut tables[heap] {
+            table.peak_error_bytes =
+                head.gauges[heap].peak_bytes.saturating_sub(peaks[heap]).min(most_credit);
+        }
         timeline.number_regions(|fingerprint| region_paths.get(&fingerprint).copied());
         timeline.finish(peaks, |fingerprint| numbers[&fingerprint]);
-        (tables.into_iter().filter(|table| !table.node_steps.is_empty()).collect(), failures)
+        (tables.into_iter().flatten().collect(), failures)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memline_layout::{THREAD_ENDED, THREAD_UNBORN, ThreadEntry};
 
 use super::log::Replay;
-use crate::{Mark, Node, Thread};
+use crate::{Mark, Node, NodeId, Thread};
 
 /// The threads of an image that has `settled` by measuring itself, or has not.
 pub(super) fn assemble(
@@ -23,11 +23,12 @@ pub(super) fn assemble(
             .flat_map(u64::to_le_bytes)
             .take_while(|&byte| byte != 0);
         // The stack of an overflow starts with the return from the signal handler.
-        let deepest_node =
-            replay.site(entry.deepest_fingerprint).map(|site| match replay.image.stacks.node(site.node) {
-                Node::Frame { caller, .. } if overflowed => caller,
+        let deepest_node = replay.site(entry.deepest_fingerprint).map(|site| {
+            match replay.image.stacks.node(NodeId(site.node)) {
+                Node::Call { caller, .. } if overflowed => caller.0,
                 _ => site.node,
-            });
+            }
+        });
         Thread {
             tid,
             name: sampled.name.unwrap_or_else(|| own_name.collect()),

@@ -2,7 +2,12 @@
 
 use memline_layout::{Api, DeviceEntry, NO_DEVICE_INDEX};
 
-use super::Kind;
+use super::{Kind, NodeId};
+
+crate::ids! {
+    /// A place in [`Image::devices`](super::Image::devices), counted from 1. The default, 0, is no device.
+    pub DeviceNumber;
+}
 
 /// One device, as one API sees it.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -49,16 +54,16 @@ impl Device {
 /// What a driver held for a process on one device, at one moment.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct DriverUse {
-    /// The driver's figure.
+    /// The bytes that the driver says the process holds.
     #[prost(uint64, tag = "1")]
     pub bytes: u64,
-    /// What the sites of the kind `device` held there then.
+    /// What the sites of the kind `device` held on the device at that moment.
     #[prost(uint64, tag = "2")]
     pub explained_bytes: u64,
 }
 
 impl DriverUse {
-    /// What is in no site.
+    /// The driver's bytes that are in no site.
     pub fn unexplained_bytes(self) -> u64 {
         self.bytes.saturating_sub(self.explained_bytes)
     }
@@ -70,10 +75,17 @@ pub struct Holders {
     /// The live bytes of the kind: on that device, or on all for memory of the host.
     #[prost(uint64, tag = "1")]
     pub live_bytes: u64,
-    /// The innermost node of each of the largest sites, in order.
+    /// The [`NodeId`] of the stack of each of the largest sites, in order.
     #[prost(uint32, repeated, tag = "2")]
-    pub nodes: Vec<u32>,
-    /// What each held.
+    pub(crate) nodes: Vec<u32>,
+    /// The live bytes of each of the largest sites.
     #[prost(uint64, repeated, tag = "3")]
-    pub bytes: Vec<u64>,
+    pub(crate) bytes: Vec<u64>,
+}
+
+impl Holders {
+    /// The stack and the live bytes of each of the largest sites, in order.
+    pub fn largest(&self) -> impl Iterator<Item = (NodeId, u64)> {
+        self.nodes.iter().zip(&self.bytes).map(|(&node, &bytes)| (NodeId(node), bytes))
+    }
 }

@@ -1,8 +1,22 @@
 //! One process image: a process from its start, fork or exec until its end or next exec.
 
+use memline_unwind::StackEnd;
+
 use super::{
-    Arena, Device, Failure, Launch, Mistake, Observed, Reaped, Regions, SiteTable, Stacks, TracedMemory,
+    Arena, Device, DeviceNumber, Failure, Launch, Mistake, NodeId, Observed, Reaped, Regions, Site,
+    SiteTable, Stacks, TracedMemory,
 };
+
+/// What tells an image from every other in a profile. The images of one process sort by their start.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ImageKey {
+    /// The machine.
+    pub host: String,
+    /// The process.
+    pub pid: u32,
+    /// When the image began, on the machine's monotonic clock.
+    pub started_ns: u64,
+}
 
 /// Everything recorded in one process image.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -64,7 +78,7 @@ pub struct Image {
     /// Its threads.
     #[prost(message, repeated, tag = "19")]
     pub threads: Vec<Thread>,
-    /// How many ended threads are left out of that list.
+    /// How many ended threads are left out of `threads`.
     #[prost(uint64, tag = "20")]
     pub dropped_threads: u64,
     /// Its pid namespace, or 0 for that of `memline run`.
@@ -88,7 +102,7 @@ pub struct Image {
     /// The peak of the kind `gpu`, which has no sites to sum.
     #[prost(uint64, tag = "27")]
     pub gpu_peak_bytes: u64,
-    /// Its accelerators, which are numbered from 1.
+    /// Its accelerators, by [`DeviceNumber`].
     #[prost(message, repeated, tag = "28")]
     pub devices: Vec<Device>,
     /// If its heap's figures are estimates, the bytes that one sample stands for. Otherwise 0.
@@ -145,37 +159,85 @@ pub struct Thread {
     /// From the top of its stack to the deepest point written.
     #[prost(uint64, tag = "3")]
     pub peak_bytes: u64,
-    /// Whether that was measured before the thread's end, and so may be too low.
+    /// Whether `peak_bytes` was measured before the thread's end, and so may be too low.
     #[prost(bool, tag = "4")]
     pub lower_bound: bool,
     /// The size of its stack, or 0 if that has no limit.
     #[prost(uint64, tag = "5")]
     pub size_bytes: u64,
-    /// The innermost node of its deepest call that was seen, or of the overflow.
+    /// The [`NodeId`] of the stack of its deepest call that was seen, or of the overflow.
     #[prost(uint32, optional, tag = "6")]
-    pub deepest_node: Option<u32>,
-    /// How deep that was.
+    pub(crate) deepest_node: Option<u32>,
+    /// From the top of its stack to that call.
     #[prost(uint64, tag = "7")]
-    pub deepest_bytes: u64,
+    pub(crate) deepest_bytes: u64,
     /// Whether its stack overflowed.
     #[prost(bool, tag = "8")]
     pub overflowed: bool,
 }
 
+impl Thread {
+    /// The stack of its deepest call that was seen, or of the overflow, and how many bytes deep that was.
+    pub fn deepest_call(&self) -> Option<(NodeId, u64)> {
+        self.deepest_node.map(|node| (NodeId(node), self.deepest_bytes))
+    }
+}
+
 impl Image {
-    /// Whether every number in it refers to something, so that following them cannot fail.
+    /// What tells it from every other image.
+    pub fn key(&self) -> ImageKey {
+        ImageKey { host: self.host.clone(), pid: self.pid, started_ns: self.started_ns }
+    }
+
+    /// The sites of every kind.
+    pub fn sites(&self) -> impl Iterator<Item = Site> {
+        self.memory.iter().flat_map(SiteTable::sites)
+    }
+
+    /// The device with `number`, unless that stands for none.
+    pub fn device(&self, number: DeviceNumber) -> Option<&Device> {
+        self.devices.get(number.index().checked_sub(1)?)
+    }
+
+    /// For each [`StackEnd`] but the complete one, how many allocations have a native stack that was cut short so.
+    pub fn cut_allocations(&self) -> [u64; StackEnd::ALL.len()] {
+        let (stacks, mut counts) = (&self.stacks, [0u64; StackEnd::ALL.len()]);
+        // There may be millions of nodes, and usually none of them grows from a cut.
+        let is_cut = |node| node != Stacks::EMPTY && node < Stacks::FIRST_NODE;
+        let mut ends = Vec::new();
+        if stacks.calls().any(|(.., caller)| is_cut(caller)) {
+            ends.extend((0..Stacks::FIRST_NODE.0).map(|root| stacks.end(NodeId(root))));
+            stacks.calls().for_each(|(.., caller)| ends.push(ends[caller.index()]));
+        }
+        for (stack, allocations) in self.memory.iter().flat_map(SiteTable::allocations_by_stack) {
+            let end = match ends.get(stack.index()) {
+                Some(&end) => end,
+                None if is_cut(stack) => stacks.end(stack),
+                None => continue,
+            };
+            if end != StackEnd::Complete {
+                counts[end as usize] = counts[end as usize].saturating_add(allocations);
+            }
+        }
+        counts
+    }
+
+    /// Gives ids to the sites of a profile of version 0.1.0, which knows a site by its kind and its place in that table.
+    pub(crate) fn add_missing_site_ids(&mut self) {
+        if self.memory.iter().any(SiteTable::lacks_ids) {
+            let first_ids = SiteTable::number_all(&mut self.memory);
+            self.observed.timeline.add_site_ids(&first_ids);
+        }
+    }
+
+    /// Whether every id in it refers to something, so that following them cannot fail.
     pub(crate) fn is_sound(&self) -> bool {
+        let exists = |stack: NodeId| stack < self.stacks.next_node();
         self.stacks.is_sound()
-            && self.memory.iter().all(|table| table.is_sound(&self.stacks))
-            && self.observed.timeline.is_sound(&self.memory)
-            && self
-                .threads
-                .iter()
-                .flat_map(|thread| thread.deepest_node)
-                .all(|node| node < self.stacks.next_node())
-            && self.failures.iter().flat_map(Failure::nodes).all(|node| node < self.stacks.next_node())
             && self.regions.is_sound()
-            && self.memory.iter().flat_map(|table| &table.region_paths).all(|&path| self.regions.has(path))
-            && self.failures.iter().all(|failure| self.regions.has(failure.region_path))
+            && self.memory.iter().all(|table| table.is_sound(&self.stacks, &self.regions))
+            && self.threads.iter().flat_map(Thread::deepest_call).all(|(stack, _)| exists(stack))
+            && self.failures.iter().flat_map(Failure::stacks).all(exists)
+            && self.failures.iter().all(|failure| self.regions.has(failure.key().regions))
     }
 }

@@ -2,6 +2,7 @@
 //! a number is never reused or given another meaning.
 
 mod devices;
+mod id_vec;
 mod image;
 mod launcher;
 mod ledger;
@@ -10,11 +11,14 @@ mod observed;
 mod regions;
 mod resident;
 mod run;
+mod site_table;
 mod sites;
 mod stacks;
 mod timeline;
+mod varints;
 
 pub use devices::*;
+pub use id_vec::*;
 pub use image::*;
 pub use launcher::*;
 pub use ledger::*;
@@ -23,6 +27,7 @@ pub use observed::*;
 pub use regions::*;
 pub use resident::*;
 pub use run::*;
+pub use site_table::*;
 pub use sites::*;
 pub use stacks::*;
 pub use timeline::*;

@@ -7,7 +7,7 @@ use super::Module;
 /// What is known about the modules of a profile.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Names {
-    /// One for each module.
+    /// The names in each module.
     #[prost(message, repeated, tag = "1")]
     pub modules: Vec<ModuleNames>,
 }
@@ -16,7 +16,7 @@ pub struct Names {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
 #[repr(i32)]
 pub enum Detail {
-    /// They have not been asked.
+    /// The module's files have not been read.
     NotLookedUp = 0,
     /// No file of that build was found.
     Unavailable = 1,
@@ -42,7 +42,7 @@ pub struct ModuleNames {
     pub notes: Vec<String>,
     /// The frames at each address that has been looked up.
     #[prost(btree_map = "uint64, message", tag = "4")]
-    pub places: BTreeMap<u64, Place>,
+    pub addresses: BTreeMap<u64, InlineFrames>,
     /// Entry points of other allocators that it calls, such as `mallocx`.
     #[prost(string, repeated, tag = "5")]
     pub allocator_imports: Vec<String>,
@@ -62,8 +62,8 @@ pub struct ModuleNames {
 
 /// The frames at one address, innermost first. All but the last are inlined.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Place {
-    /// None if nothing is known.
+pub struct InlineFrames {
+    /// The frames, or none if nothing is known of the address.
     #[prost(message, repeated, tag = "1")]
     pub frames: Vec<SourceFrame>,
     /// Functions that share their machine code with the last frame's.
@@ -97,7 +97,7 @@ pub struct SourceFrame {
     pub return_type: Option<String>,
     /// Identical functions that the compiler may have replaced with this one.
     #[prost(string, repeated, tag = "6")]
-    pub twins: Vec<String>,
+    pub identical: Vec<String>,
 }
 
 /// The functions that ran between a call and the next frame of a stack, and left by tail calls.
@@ -106,10 +106,10 @@ pub struct Link {
     /// The address of the call.
     #[prost(uint64, tag = "1")]
     pub svma: u64,
-    /// Those that certainly did, outermost first.
+    /// The functions that certainly ran in between, outermost first.
     #[prost(message, repeated, tag = "2")]
     pub restored: Vec<TailCalls>,
-    /// Those that may have.
+    /// The functions that may have run in between.
     #[prost(message, repeated, tag = "3")]
     pub possible: Vec<TailCalls>,
     /// Whether a pointer may have been followed on the way.
@@ -123,13 +123,13 @@ pub struct Link {
 /// Jumps in one module. In [`Link::restored`] they are those of one function, which took one of them.
 #[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
 pub struct TailCalls {
-    /// The [`Module::key`] of their module.
+    /// The [`Module::key`] of the module that holds the jumps.
     #[prost(fixed64, tag = "1")]
     pub module: u64,
-    /// Their addresses, each of which has a [`Place`].
+    /// The addresses of the jumps, each of which has its [`InlineFrames`].
     #[prost(uint64, repeated, tag = "2")]
     pub svmas: Vec<u64>,
-    /// Which of several folded functions theirs was called as.
+    /// Which of several folded functions the jumps' function was called as.
     #[prost(message, optional, tag = "3")]
     pub called_as: Option<CalledAs>,
 }
@@ -176,8 +176,8 @@ impl ModuleNames {
         if other.detail >= self.detail {
             std::mem::swap(self, &mut other);
         }
-        for (svma, place) in other.places {
-            self.places.entry(svma).or_insert(place);
+        for (svma, frames) in other.addresses {
+            self.addresses.entry(svma).or_insert(frames);
         }
         for (key, link) in other.links {
             self.links.entry(key).or_insert(link);

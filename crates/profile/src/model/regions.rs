@@ -2,10 +2,15 @@
 
 use super::Kind;
 
+crate::ids! {
+    /// A place in [`Regions::paths`], counted from 1. The default, 0, is outside every region.
+    pub RegionPathId;
+}
+
 /// An image's regions.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Regions {
-    /// The nestings of labels, numbered from 1. The number 0 stands for no region.
+    /// The nestings of labels, by [`RegionPathId`].
     #[prost(message, repeated, tag = "1")]
     pub paths: Vec<RegionPath>,
     /// The figures of each label, since the last reset.
@@ -13,7 +18,7 @@ pub struct Regions {
     pub figures: Vec<Region>,
     /// For each thread that was in a region at the end, its path. The main thread's is first.
     #[prost(uint32, repeated, tag = "3")]
-    pub open_paths: Vec<u32>,
+    pub(crate) open_paths: Vec<u32>,
     /// If the program reset the figures: each label's passes and memory in the whole run, with no samples or work.
     #[prost(message, repeated, tag = "4")]
     pub whole_run_figures: Vec<Region>,
@@ -22,12 +27,19 @@ pub struct Regions {
 /// A label inside the regions that were open around it.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct RegionPath {
-    /// The path around it, which has a lower number.
+    /// The [`RegionPathId`] of the path around it, which is lower than its own.
     #[prost(uint32, tag = "1")]
-    pub parent: u32,
+    pub(crate) parent: u32,
     /// The label.
     #[prost(bytes = "vec", tag = "2")]
     pub label: Vec<u8>,
+}
+
+impl RegionPath {
+    /// The regions that were open around the label.
+    pub fn parent(&self) -> RegionPathId {
+        RegionPathId(self.parent)
+    }
 }
 
 /// One label's figures, over all threads and nestings.
@@ -39,13 +51,13 @@ pub struct Region {
     /// Passes that ended, and times that the program recorded.
     #[prost(uint64, tag = "2")]
     pub samples: u64,
-    /// Their sum, without passes inside another of the same label.
+    /// The sum of the samples, without passes inside another of the same label.
     #[prost(double, tag = "3")]
     pub total_seconds: f64,
-    /// The shortest, if there are any.
+    /// The shortest sample, if there are any.
     #[prost(double, tag = "4")]
     pub least_seconds: f64,
-    /// The longest.
+    /// The longest sample, if there are any.
     #[prost(double, tag = "5")]
     pub most_seconds: f64,
     /// Work that the program added.
@@ -68,13 +80,13 @@ pub struct RegionMemory {
     /// Blocks allocated.
     #[prost(uint64, tag = "2")]
     pub allocations: u64,
-    /// Their bytes.
+    /// Bytes allocated.
     #[prost(uint64, tag = "3")]
     pub allocated_bytes: u64,
     /// The greatest rise in the process's live bytes during one pass.
     #[prost(uint64, tag = "4")]
     pub peak_bytes: u64,
-    /// How far the truth may lie from that, either way.
+    /// How far the truth may lie from `peak_bytes`, either way.
     #[prost(uint64, tag = "5")]
     pub peak_error_bytes: u64,
     /// The change in the process's live bytes, summed over the passes that ended.
@@ -83,14 +95,19 @@ pub struct RegionMemory {
 }
 
 impl Regions {
-    /// Whether `path` is the number of one, or 0.
-    pub(super) fn has(&self, path: u32) -> bool {
-        path as usize <= self.paths.len()
+    /// For each thread that was in a region at the end, its path. The main thread's is first.
+    pub fn open_paths(&self) -> impl Iterator<Item = RegionPathId> {
+        self.open_paths.iter().copied().map(RegionPathId)
+    }
+
+    /// Whether `path` is one of these, or is outside every region.
+    pub(super) fn has(&self, path: RegionPathId) -> bool {
+        path.index() <= self.paths.len()
     }
 
     pub(super) fn is_sound(&self) -> bool {
         self.paths.iter().zip(1..).all(|(path, number)| path.parent < number)
-            && self.open_paths.iter().all(|&path| self.has(path))
+            && self.open_paths().all(|path| self.has(path))
     }
 }
 
@@ -100,19 +117,19 @@ pub struct Arena {
     /// The name.
     #[prost(bytes = "vec", tag = "1")]
     pub name: Vec<u8>,
-    /// How many were created.
+    /// How many arenas of that name were created.
     #[prost(uint64, tag = "2")]
     pub count: u64,
     /// The bytes of their live blocks at the end.
     #[prost(uint64, tag = "3")]
     pub used_bytes: u64,
-    /// The most of that.
+    /// The most bytes that their live blocks ever had.
     #[prost(uint64, tag = "4")]
     pub used_peak_bytes: u64,
     /// What they held at the end to make blocks from.
     #[prost(uint64, tag = "5")]
     pub reserved_bytes: u64,
-    /// The most of that.
+    /// The most that they ever held to make blocks from.
     #[prost(uint64, tag = "6")]
     pub reserved_peak_bytes: u64,
 }
@@ -129,7 +146,7 @@ pub struct TracedMemory {
     /// All that was allocated.
     #[prost(uint64, tag = "3")]
     pub allocated_bytes: u64,
-    /// How much of that was freed.
+    /// How much of `allocated_bytes` was freed.
     #[prost(uint64, tag = "4")]
     pub freed_bytes: u64,
 }

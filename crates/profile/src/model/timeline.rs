@@ -5,7 +5,7 @@
 
 use memline_layout::Gauge;
 
-use super::{Kind, SiteTable};
+use super::{Kind, RegionPathId, SiteId};
 
 const MAX_STEPS: u64 = 64;
 const FIRST_STEP_NS: u64 = 1_000_000;
@@ -39,7 +39,7 @@ pub struct Step {
     /// For each kind, the most that is known to have been live since the step before.
     #[prost(uint64, repeated, tag = "2")]
     pub highest_bytes: Vec<u64>,
-    /// The same of RSS.
+    /// The highest RSS that is known since the step before.
     #[prost(uint64, optional, tag = "3")]
     pub highest_rss_bytes: Option<u64>,
     /// Who held memory at one moment in it: of those that were sampled, the one with the most.
@@ -50,7 +50,7 @@ pub struct Step {
 /// The largest sites at one moment, in columns.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Moment {
-    /// When.
+    /// The time since the run began.
     #[prost(uint64, tag = "1")]
     pub at_ns: u64,
     /// For each kind, the live bytes of all its sites.
@@ -59,30 +59,40 @@ pub struct Moment {
     /// For each site, its live bytes.
     #[prost(uint64, repeated, tag = "3")]
     pub site_bytes: Vec<u64>,
-    /// For each site, its kind.
+    /// For each site, its kind. With `site_places`, this is how version 0.1.0 knows a site.
     #[prost(enumeration = "Kind", repeated, tag = "4")]
     pub site_kinds: Vec<i32>,
-    /// For each site, its place in the table of that kind.
+    /// For each site, its place in the table of its kind.
     #[prost(uint32, repeated, tag = "5")]
-    pub site_numbers: Vec<u32>,
-    /// For each site, its fingerprint. These stand in for the two columns before until the image is finished.
+    pub site_places: Vec<u32>,
+    /// For each site, its fingerprint, until the image is finished.
     #[prost(fixed64, repeated, tag = "6")]
     pub fingerprints: Vec<u64>,
-    /// The [number](super::Regions::paths) of the regions that the main thread was in.
+    /// The [`RegionPathId`] of the regions that the main thread was in.
     #[prost(uint32, tag = "7")]
     pub region_path: u32,
-    /// Their fingerprint, which stands in for that until the image is finished.
+    /// The fingerprint of those regions, which stands in for `region_path` until the image is finished.
     #[prost(uint64, tag = "8")]
     pub region_fingerprint: u64,
+    /// For each site, its [`SiteId`]. Profiles of version 0.1.0 have none.
+    #[prost(uint32, repeated, tag = "9")]
+    pub site_ids: Vec<u32>,
 }
 
 impl Moment {
-    /// Each site's kind, place in its table, and live bytes.
-    pub fn sites(&self) -> impl Iterator<Item = (Kind, usize, u64)> {
-        let sites = self.site_kinds.iter().zip(&self.site_numbers).zip(&self.site_bytes);
-        sites.filter_map(|((&kind, &number), &bytes)| {
-            Some((Kind::try_from(kind).ok()?, number as usize, bytes))
-        })
+    /// Each of the largest sites, with its live bytes.
+    pub fn sites(&self) -> impl Iterator<Item = (SiteId, u64)> {
+        self.site_ids.iter().zip(&self.site_bytes).map(|(&id, &bytes)| (SiteId(id), bytes))
+    }
+
+    /// The regions that the main thread was in.
+    pub fn regions(&self) -> RegionPathId {
+        RegionPathId(self.region_path)
+    }
+
+    /// The live bytes of each kind.
+    pub fn live_bytes_by_kind(&self) -> [u64; Kind::ALL.len()] {
+        Kind::ALL.map(|kind| self.live_bytes.get(kind as usize).copied().unwrap_or(0))
     }
 
     fn total_bytes(&self) -> u64 {
@@ -184,7 +194,7 @@ impl Timeline {
     pub(crate) fn finish(
         &mut self,
         peaks: [u64; Kind::ALL.len()],
-        site: impl Fn(u64) -> Option<(Kind, u32)>,
+        site: impl Fn(u64) -> Option<(SiteId, Kind, u32)>,
     ) {
         for step in &mut self.steps {
             step.highest_bytes
@@ -195,21 +205,23 @@ impl Timeline {
             let sites = std::mem::take(&mut moment.fingerprints)
                 .into_iter()
                 .zip(std::mem::take(&mut moment.site_bytes));
-            for ((kind, number), bytes) in
+            for ((id, kind, place), bytes) in
                 sites.filter_map(|(fingerprint, bytes)| Some((site(fingerprint)?, bytes)))
             {
                 moment.site_kinds.push(kind.into());
-                moment.site_numbers.push(number);
+                moment.site_places.push(place);
+                moment.site_ids.push(id.0);
                 moment.site_bytes.push(bytes);
             }
         }
     }
 
-    pub(super) fn is_sound(&self, tables: &[SiteTable]) -> bool {
-        let exists = |(kind, number, _)| {
-            tables.iter().any(|table| table.kind() == kind && number < table.node_steps.len())
-        };
-        self.moments().flat_map(Moment::sites).all(exists)
+    /// Works out the moments' site ids from their kinds and places, given the first id of each kind.
+    pub(super) fn add_site_ids(&mut self, first_ids: &[SiteId; Kind::ALL.len()]) {
+        for moment in self.steps.iter_mut().flat_map(|step| &mut step.moment) {
+            let id = |(kind, &place): (Kind, _)| first_ids[kind as usize].0.wrapping_add(place);
+            moment.site_ids = moment.site_kinds().zip(&moment.site_places).map(id).collect();
+        }
     }
 }
 

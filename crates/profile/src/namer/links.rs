@@ -9,7 +9,8 @@ use rustc_hash::FxHashSet;
 
 use super::module::Files;
 use super::routes::{Goal, Hop, Route, Router, is_allocator};
-use crate::{CalledAs, Link, Node, Stacks, TailCalls};
+use crate::call_edges::CallEdge;
+use crate::{CalledAs, IdVec, Link, ModuleId, Stacks, TailCalls};
 
 /// A file that is on no stack is searched for tail calls only up to this size. Programs load large ones by the dozen.
 const MAX_QUIET_FILE_BYTES: u64 = 512 << 10;
@@ -21,23 +22,23 @@ const MAX_POINTER_JUMPERS: usize = 100;
 /// A module's number in the namer, and an address in it.
 type Code = (usize, u64);
 
-/// Finds the links of `stacks` that have not been looked for. `numbers` are those of its modules.
-pub(super) fn find(mut files: Files, stacks: &Stacks, numbers: &[usize]) {
-    let code =
-        |code: u32| (numbers[stacks.code_modules[code as usize] as usize], stacks.code_svmas[code as usize]);
-    let mut pairs = pairs(stacks);
-    pairs.retain(|pair| {
-        let (module, svma) = code(pair.caller);
-        let next = pair.callee.map(code).map(|(module, svma)| (files.modules[module].key, svma));
+/// Finds the links along those `edges` of `stacks` that have not been looked at. `numbers` are those of its modules.
+pub(super) fn find(mut files: Files, stacks: &Stacks, numbers: &IdVec<ModuleId, usize>, edges: &[CallEdge]) {
+    let code = |frame| stacks.address(frame).map(|(module, svma)| (numbers[module], svma));
+    let codes =
+        |edge: &CallEdge| Some((edge.outer.and_then(code), code(edge.caller)?, edge.callee.and_then(code)));
+    let mut edges: Vec<_> = edges.iter().filter_map(codes).collect();
+    edges.retain(|&(_, (module, svma), callee)| {
+        let next = callee.map(|(module, svma)| (files.modules[module].key, svma));
         let (key, known) = (Link::key(svma, next), &mut files.modules[module]);
         !known.names.links.contains_key(&key) && known.examined.insert(key)
     });
-    if pairs.is_empty() {
+    if edges.is_empty() {
         return;
     }
 
     let on_stacks: FxHashSet<_> =
-        stacks.code_modules.iter().map(|&module| numbers[module as usize]).collect();
+        stacks.map_frames(code).iter().flatten().map(|&(module, _)| module).collect();
     let mut loaded = numbers.to_vec();
     loaded.retain(|&module| !files.modules[module].names.module.is_recorder);
     let mut searched = loaded.clone();
@@ -48,8 +49,8 @@ pub(super) fn find(mut files: Files, stacks: &Stacks, numbers: &[usize]) {
     let executable = loaded.iter().copied().find(|&module| files.modules[module].names.module.is_executable);
     let mut linker = Linker { router: Router::new(files, loaded, searched.clone()), executable };
     searched.into_iter().for_each(|module| linker.note_few_pointer_jumps(module));
-    for Pair { outer, caller, callee } in pairs {
-        linker.link(outer.map(code), code(caller), callee.map(code));
+    for (outer, caller, callee) in edges {
+        linker.link(outer, caller, callee);
     }
 }
 
@@ -59,36 +60,6 @@ fn is_small_and_own(files: &mut Files, module: usize) -> bool {
             .path(module)
             .and_then(|path| path.metadata().ok())
             .is_some_and(|file| file.len() <= MAX_QUIET_FILE_BYTES)
-}
-
-/// Neighbouring code addresses, as reports have them: without the recorder's own.
-struct Pair {
-    /// A caller of `caller`.
-    outer: Option<u32>,
-    caller: u32,
-    /// `None` stands for the allocator, since any frame may be a stack's innermost.
-    callee: Option<u32>,
-}
-
-fn pairs(stacks: &Stacks) -> Vec<Pair> {
-    let is_shown: Vec<_> =
-        stacks.code_modules.iter().map(|&module| !stacks.modules[module as usize].is_recorder).collect();
-    let innermost = |caller| Pair { outer: None, caller, callee: None };
-    let mut pairs: Vec<_> =
-        (0..).zip(&is_shown).filter(|&(_, &shown)| shown).map(|(code, _)| innermost(code)).collect();
-    // There may be millions of nodes, and most repeat the last pair that had their code address.
-    let (mut last_callers, mut seen) = (vec![None; is_shown.len()], FxHashSet::default());
-    for node in Stacks::FIRST_NODE..stacks.next_node() {
-        let Node::Frame { code, caller } = stacks.node(node) else { continue };
-        let mut callers = stacks.codes(caller).filter(|&code| is_shown[code as usize]);
-        if let Some(caller) = callers.next().filter(|_| is_shown[code as usize])
-            && last_callers[code as usize].replace(caller) != Some(caller)
-            && seen.insert((caller, code))
-        {
-            pairs.push(Pair { outer: callers.next(), caller, callee: Some(code) });
-        }
-    }
-    pairs
 }
 
 struct Linker<'n> {

@@ -12,7 +12,8 @@ use prost::{DecodeError, Message};
 use rustc_hash::FxHashMap;
 
 use self::module::{Files, Known};
-use crate::{Link, Module, ModuleNames, Names, Place, Stacks, Status, identity};
+use crate::call_edges::{CallEdge, CallEdges};
+use crate::{InlineFrames, Link, Module, ModuleNames, Names, Stacks, Status, identity};
 
 /// [`Names`], with the frames of each place left as they are stored.
 #[derive(Message)]
@@ -31,7 +32,7 @@ struct PackedModule {
     #[prost(string, repeated, tag = "3")]
     notes: Vec<String>,
     #[prost(message, repeated, tag = "4")]
-    places: Vec<PackedEntry>,
+    addresses: Vec<PackedEntry>,
     #[prost(string, repeated, tag = "5")]
     allocator_imports: Vec<String>,
     #[prost(string, repeated, tag = "6")]
@@ -44,7 +45,7 @@ struct PackedModule {
     lacks_code: bool,
 }
 
-/// An entry of [`ModuleNames::places`] or [`ModuleNames::links`].
+/// An entry of [`ModuleNames::addresses`] or [`ModuleNames::links`].
 #[derive(Message)]
 struct PackedEntry {
     #[prost(uint64, tag = "1")]
@@ -81,8 +82,8 @@ impl<'a> Namer<'a> {
             let known = &mut self.modules[number].names;
             // This way round, the work does not grow with all that the ranks before have added.
             if known.detail == names.detail {
-                known.places.extend(std::mem::take(&mut names.places));
-                names.places = std::mem::take(&mut known.places);
+                known.addresses.extend(std::mem::take(&mut names.addresses));
+                names.addresses = std::mem::take(&mut known.addresses);
                 known.links.extend(std::mem::take(&mut names.links));
                 names.links = std::mem::take(&mut known.links);
             }
@@ -96,7 +97,7 @@ impl<'a> Namer<'a> {
             let known = self.numbers.get(&packed.module).map(|&number| &self.modules[number].names);
             let known = known.filter(|known| known.detail >= packed.detail);
             let names = ModuleNames {
-                places: unpack::<Place>(packed.places, known.map(|known| &known.places))?,
+                addresses: unpack::<InlineFrames>(packed.addresses, known.map(|known| &known.addresses))?,
                 links: unpack::<Link>(packed.links, known.map(|known| &known.links))?,
                 module: packed.module,
                 detail: packed.detail,
@@ -123,16 +124,22 @@ impl<'a> Namer<'a> {
         self.modules.len() - 1
     }
 
-    /// Names the code addresses of `stacks` from number `first_code` on, and finds the tail calls between its frames.
-    pub(crate) fn name(&mut self, stacks: &Stacks, first_code: usize) {
-        let numbers: Vec<_> = stacks.modules.iter().map(|module| self.number_of(module)).collect();
+    /// Names every frame of `stacks`, and finds the tail calls between them.
+    pub(crate) fn name_all(&mut self, stacks: &Stacks) {
+        self.name(stacks, CallEdges::default().find_new(stacks));
+    }
+
+    /// Notes the modules of `stacks`, names the frames of its `edges`, and finds the tail calls along those.
+    pub(crate) fn name(&mut self, stacks: &Stacks, edges: Vec<CallEdge>) {
+        let numbers = stacks.map_modules(|module| self.number_of(module));
         let Some(locator) = &self.locator else { return };
         let mut files =
             Files { locator, status: self.status, modules: &mut self.modules, revision: &mut self.revision };
-        for (&module, &svma) in stacks.code_modules.iter().zip(&stacks.code_svmas).skip(first_code) {
-            files.place(numbers[module as usize], svma);
+        let new_frames = edges.iter().filter(|edge| edge.callee.is_none());
+        for (module, svma) in new_frames.filter_map(|edge| stacks.address(edge.caller)) {
+            files.place(numbers[module], svma);
         }
-        links::find(files, stacks, &numbers);
+        links::find(files, stacks, &numbers, &edges);
     }
 
     fn number_of(&mut self, module: &Module) -> usize {

@@ -6,7 +6,7 @@ use memline_frames::{Calls, DynamicSymbols};
 use memline_symbols::{Locator, Symbols};
 use rustc_hash::FxHashSet;
 
-use crate::{Detail, ModuleNames, Place, SourceFrame, Status, identity};
+use crate::{Detail, InlineFrames, ModuleNames, SourceFrame, Status, identity};
 
 /// The kernel's own module has no file. Its code is on a stack only when a signal interrupts it.
 const VDSO: &[u8] = b"linux-vdso.so.1";
@@ -94,9 +94,9 @@ impl Files<'_> {
     }
 
     /// What is at `svma` in `module`, which is looked up if it has not been.
-    pub fn place(&mut self, module: usize, svma: u64) -> Option<&mut Place> {
+    pub fn place(&mut self, module: usize, svma: u64) -> Option<&mut InlineFrames> {
         let Known { names, is_runtime, .. } = &self.modules[module];
-        if !names.module.is_recorder && !names.places.contains_key(&svma) {
+        if !names.module.is_recorder && !names.addresses.contains_key(&svma) {
             let may_fold = !is_runtime;
             let location = self.symbols(module)?.location_at(svma, may_fold);
             let frames = location.frames.into_iter().map(|(frame, others)| SourceFrame {
@@ -105,18 +105,18 @@ impl Files<'_> {
                 line: frame.line,
                 aliases: others.aliases,
                 return_type: others.return_type,
-                twins: others.twins,
+                identical: others.twins,
             });
-            let place = Place {
+            let place = InlineFrames {
                 frames: frames.collect(),
                 folded: location.folded,
                 lacks_inlined_calls: location.lacks_inlined_calls,
                 allocator: None,
             };
-            self.modules[module].names.places.insert(svma, place);
+            self.modules[module].names.addresses.insert(svma, place);
             *self.revision += 1;
         }
-        self.modules[module].names.places.get_mut(&svma)
+        self.modules[module].names.addresses.get_mut(&svma)
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use memline_analysis::{Analysis, Api, Backing, Cost, OwnerFinder, Totals};
 
-use crate::forest::function_name;
+use crate::pruned_tree::function_name;
 
 const FIGURES: &str = "kind,backing,device,driver,allocations,allocated_bytes,live_blocks,live_bytes,at_peak_bytes,temporaries,at_moment_bytes";
 const PLACES: &str = "function,file,line,module,regions,stack";
@@ -13,16 +13,16 @@ const PLACES: &str = "function,file,line,module,regions,stack";
 pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -> io::Result<()> {
     let (stacks, owners) = (&analysis.stacks, OwnerFinder::new(&analysis.stacks));
     let names_at =
-        |code| stacks.frames_at(code).map(|frame| function_name(&frame)).collect::<Vec<_>>().join(" < ");
-    let names: Vec<_> = (0..stacks.code_count()).map(names_at).collect();
+        |frame| stacks.frames_at(frame).map(|frame| function_name(&frame)).collect::<Vec<_>>().join(" < ");
+    let names = stacks.map_frames(names_at);
     writeln!(out, "{FIGURES},{PLACES}")?;
-    for site in analysis.top_sites(cost, top) {
+    for site in analysis.sites.top(|_| true, cost, top) {
         let Totals {
             allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries, ..
         } = site.totals;
         let (kind, backing) = (site.kind.name(), site.backing.map_or("", Backing::name));
         let device = site.device.map(|device| device.to_string()).unwrap_or_default();
-        write!(out, "{kind},{backing},{device},{},", stacks.driver_of(site).map_or("", Api::name))?;
+        write!(out, "{kind},{backing},{device},{},", stacks.driver_of(&site).map_or("", Api::name))?;
         write!(out, "{allocations},{allocated_bytes},{live_blocks},{live_bytes},")?;
         write!(out, "{at_peak_bytes},{temporaries},")?;
         if cost == Cost::AtMoment {
@@ -38,7 +38,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         )?;
         write_text(&mut out, owner.map_or("", |owner| owner.module()))?;
         write_text(&mut out, &analysis.region_paths.labels(site.regions).join(" > "))?;
-        let stack: Vec<_> = stacks.codes(site.stack).map(|code| names[code as usize].as_str()).collect();
+        let stack: Vec<_> = stacks.frame_ids(site.stack).map(|frame| names[frame].as_str()).collect();
         write_text(&mut out, &stack.join(" < "))?;
         writeln!(out)?;
     }

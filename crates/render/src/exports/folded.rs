@@ -4,14 +4,14 @@ use std::io::{self, Write};
 
 use memline_analysis::{Analysis, Cost};
 
-use crate::forest::Tree;
+use crate::pruned_tree::CostTree;
 use crate::terminal::escape;
 
 /// Writes a line for each path of functions that has some of `cost`, within a `budget` of calls.
 pub fn write(analysis: &Analysis, cost: Cost, budget: usize, mut out: impl Write) -> io::Result<()> {
-    let (forest, tree) = Tree::of_functions(analysis, super::kind(analysis), cost, budget);
+    let (calls, tree) = CostTree::of_functions(analysis, super::kind(analysis), cost, budget);
     // The format has no way to quote its separator.
-    let names: Vec<_> = forest.calls.iter().map(|call| escape(&call.function).replace(';', ":")).collect();
+    let names = calls.map(|call| escape(&call.function).replace(';', ":"));
     let mut path = Vec::new();
     for (depth, branch) in tree.walk() {
         path.truncate(depth.saturating_sub(1));

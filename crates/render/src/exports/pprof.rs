@@ -7,11 +7,11 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use memline_analysis::{Analysis, Cost, Totals};
+use memline_analysis::{Analysis, Cost, FrameId, Totals};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::forest::function_name;
+use crate::pruned_tree::function_name;
 use crate::terminal::escape;
 
 #[derive(Message)]
@@ -131,9 +131,9 @@ impl Tables {
         })
     }
 
-    fn add_location(&mut self, analysis: &Analysis, code: u32) {
-        let mut location = Location { id: u64::from(code) + 1, ..Location::default() };
-        for frame in analysis.stacks.frames_at(code) {
+    fn add_location(&mut self, analysis: &Analysis, id: FrameId) {
+        let mut location = Location { id: location_id(id), ..Location::default() };
+        for frame in analysis.stacks.frames_at(id) {
             let [name, file, module] = [&function_name(&frame), frame.file.unwrap_or(""), frame.module_path]
                 .map(|text| self.string(text));
             let Profile { functions, mappings, .. } = &mut self.profile;
@@ -152,6 +152,11 @@ impl Tables {
     }
 }
 
+/// pprof keeps the id 0 for none.
+fn location_id(frame: FrameId) -> u64 {
+    u64::from(frame.0) + 1
+}
+
 /// Writes the `top` sites that rank highest by `cost`, which becomes the default value.
 pub fn write(analysis: &Analysis, cost: Cost, top: usize, out: impl Write) -> io::Result<()> {
     let (kind, mut tables) = (super::kind(analysis), Tables::default());
@@ -167,23 +172,21 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, out: impl Write) -> io
     let title = format!("memline: {} of {}", kind.name(), super::command(&analysis.command));
     let comments = [&title].into_iter().chain(analysis.warnings.iter().map(|warning| &warning.message));
     tables.profile.comments = comments.map(|comment| tables.string(comment)).collect();
-    (0..analysis.stacks.code_count()).for_each(|code| tables.add_location(analysis, code));
+    analysis.stacks.all_frames().for_each(|frame| tables.add_location(analysis, frame));
     // pprof takes the first mapping for the executable.
     let Profile { mappings, strings, .. } = &mut tables.profile;
     mappings.sort_by_key(|mapping| strings[mapping.file as usize].contains(".so"));
 
     let mut out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    for site in
-        analysis.top_sites(cost, usize::MAX).into_iter().filter(|site| kind.includes(site.kind)).take(top)
-    {
+    for site in analysis.sites.top(|other| kind.includes(other), cost, top) {
         let regions = analysis.region_paths.labels(site.regions).into_iter().map(|label| ("region", label));
         let device = site.device.map(|device| device.to_string());
         let labels = regions
             .chain(site.backing.map(|backing| ("backing", backing.name())))
             .chain(device.as_deref().map(|device| ("device", device)))
-            .chain(analysis.stacks.driver_of(site).map(|api| ("driver", api.name())));
+            .chain(analysis.stacks.driver_of(&site).map(|api| ("driver", api.name())));
         let sample = Sample {
-            locations: analysis.stacks.codes(site.stack).map(|code| u64::from(code) + 1).collect(),
+            locations: analysis.stacks.frame_ids(site.stack).map(location_id).collect(),
             values: values
                 .iter()
                 .map(|(_, _, of, _)| of(&site.totals).try_into().unwrap_or(i64::MAX))

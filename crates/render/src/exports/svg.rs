@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use memline_analysis::{Analysis, Cost};
 use rustc_hash::FxBuildHasher;
 
-use crate::forest::{Call, Role, Tree};
+use crate::pruned_tree::{Call, CostTree, Role};
 use crate::terminal::{cut_end, escape};
 use crate::units::{bytes, count, percent};
 
@@ -21,8 +21,8 @@ const MIN_WIDTH: f64 = 0.5;
 /// Writes the flame graph of `cost`, within a `budget` of calls.
 pub fn write(analysis: &Analysis, cost: Cost, budget: usize, mut out: impl Write) -> io::Result<()> {
     let kind = super::kind(analysis);
-    let (forest, tree) = Tree::of_functions(analysis, kind, cost, budget);
-    let whole = tree.0[0].total;
+    let (calls, tree) = CostTree::of_functions(analysis, kind, cost, budget);
+    let whole = tree.root().total;
     let scale = (WIDTH - 2.0 * MARGIN) / whole.max(1) as f64;
     let (subject, show): (_, fn(u64) -> String) = match cost {
         Cost::AtPeak => ("at the peak", bytes),
@@ -55,7 +55,7 @@ pub fn write(analysis: &Analysis, cost: Cost, budget: usize, mut out: impl Write
         let (x, y, width) = (lefts[depth], TOP + depth * ROW, branch.total as f64 * scale);
         lefts.truncate(depth);
         lefts.extend([x + width, x]);
-        let call = &forest.calls[branch.call];
+        let call = &calls[branch.call];
         let (name, figure, share) =
             (text(&escape(&call.function)), show(branch.total), text(&percent(branch.total, whole)));
         write!(

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::DEFAULT_BUDGET;
 use super::data::COSTS;
-use crate::forest::{Forest, Planter};
 use crate::gate::{function, largest_frames, location, nameless_functions, part_name};
+use crate::pruned_tree::{Builder, PrunedCallTree};
 use crate::units::counted;
 
 /// An owner is listed with the first of these that changed.
@@ -102,10 +102,10 @@ impl Change {
     }
 }
 
-/// Plants the old profile's sites and then the new one's, and returns how many leaves are the old one's.
+/// Adds the old profile's sites and then the new one's, and returns how many leaves are the old one's.
 ///
 /// An old site that is still there takes its new stack and the same folds, so that only real changes show.
-pub(super) fn plant(old: &Subject, new: &Subject, forest: &mut Forest) -> usize {
+pub(super) fn add_sites(old: &Subject, new: &Subject, pruned: &mut PrunedCallTree) -> usize {
     let (mut gone, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
     for MatchedStack { kind, old, new } in matched_stacks(old, new) {
         let site = |(stack, totals): (StackId, Totals)| Site {
@@ -123,12 +123,16 @@ pub(super) fn plant(old: &Subject, new: &Subject, forest: &mut Forest) -> usize 
         }
     }
     let costs = COSTS.map(|(_, cost)| cost);
-    let mut planter = Planter::new(old.analysis, forest);
-    planter.plant(&gone, &costs, &planter.heavy_parts(&gone, &costs, DEFAULT_BUDGET));
-    let mut planter = Planter::new(new.analysis, forest);
-    let heavy_parts = planter.heavy_parts(&[&before[..], &after].concat(), &costs, DEFAULT_BUDGET);
-    planter.plant(&before, &costs, &heavy_parts);
-    let old_leaves = planter.leaf_count();
-    planter.plant(&after, &costs, &heavy_parts);
+    let mut builder = Builder::new(old.analysis, pruned);
+    builder.add_sites(
+        gone.iter().copied(),
+        &costs,
+        &builder.heavy_parts(gone.iter().copied(), &costs, DEFAULT_BUDGET),
+    );
+    let mut builder = Builder::new(new.analysis, pruned);
+    let heavy_parts = builder.heavy_parts(before.iter().chain(&after).copied(), &costs, DEFAULT_BUDGET);
+    builder.add_sites(before, &costs, &heavy_parts);
+    let old_leaves = builder.leaf_count();
+    builder.add_sites(after, &costs, &heavy_parts);
     old_leaves
 }

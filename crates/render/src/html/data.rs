@@ -15,8 +15,8 @@ use super::Options;
 use super::comparison::{self, Comparison};
 use super::sources::{self, Sources};
 use crate::endings;
-use crate::forest::{Call, Forest, Leaf, Planter};
 use crate::json::seconds;
+use crate::pruned_tree::{Builder, Call, CallId, Leaf, LeafId, PrunedCallTree, PrunedNodeId, RegionLabelsId};
 use crate::terminal::command_line;
 
 /// The figures of a site, by their names in the page.
@@ -39,8 +39,8 @@ pub(super) struct Data {
     kind: &'static str,
     cost: &'static str,
     calls: Vec<Call>,
-    parents: Vec<u32>,
-    node_calls: Vec<u32>,
+    parents: Vec<PrunedNodeId>,
+    node_calls: Vec<CallId>,
     leaves: Leaves,
     tags: Vec<String>,
     region_paths: Vec<Vec<String>>,
@@ -56,12 +56,12 @@ pub(super) struct Data {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Leaves {
-    node: Vec<u32>,
-    owner: Vec<u32>,
+    node: Vec<PrunedNodeId>,
+    owner: Vec<CallId>,
     kind: Vec<&'static str>,
     /// Places in [`Data::tags`].
     tag: Vec<usize>,
-    regions: Vec<u32>,
+    regions: Vec<RegionLabelsId>,
     site_count: Vec<u64>,
     #[serde(flatten)]
     figures: BTreeMap<&'static str, Vec<u64>>,
@@ -81,16 +81,16 @@ struct Run {
     kill: Option<String>,
     processes: Vec<ProcessExtra>,
     /// The leaves of the report's first growing sites, with their processes.
-    growth: Vec<(usize, usize)>,
-    /// Its first failures.
+    growth: Vec<(LeafId, usize)>,
+    /// The report's first failures.
     failures: Vec<Refusal>,
 }
 
 #[derive(Serialize)]
 struct Refusal {
-    leaf: usize,
+    leaf: LeafId,
     /// The leaves that held an accelerator's memory then, and their bytes.
-    holders: Vec<(usize, u64)>,
+    holders: Vec<(LeafId, u64)>,
 }
 
 /// What the page needs of a process beyond the JSON report.
@@ -107,17 +107,17 @@ struct ProcessExtra {
 struct Moment {
     seconds: f64,
     live: BTreeMap<&'static str, u64>,
-    regions: u32,
+    regions: RegionLabelsId,
     /// Leaves, and their bytes.
-    held: Vec<(usize, u64)>,
+    held: Vec<(LeafId, u64)>,
 }
 
 impl Data {
-    fn new(title: String, kind: Kind, forest: Forest) -> Self {
+    fn new(title: String, kind: Kind, pruned: PrunedCallTree) -> Self {
         fn column<T>(leaves: &[Leaf], cell: impl FnMut(&Leaf) -> T) -> Vec<T> {
             leaves.iter().map(cell).collect()
         }
-        let Forest { calls, parents, node_calls, leaves, region_paths, folded_sites, .. } = forest;
+        let PrunedCallTree { calls, parents, node_calls, leaves, region_paths, folded_sites, .. } = pruned;
         let (mut tags, mut places) = (Vec::new(), FxHashMap::default());
         let tag_place = |leaf: &Leaf| {
             *places.entry(leaf.tag).or_insert_with(|| {
@@ -138,12 +138,12 @@ impl Data {
             title,
             kind: kind.name(),
             cost: COSTS[0].0,
-            calls,
-            parents,
-            node_calls,
+            calls: calls.into_vec(),
+            parents: parents.into_vec(),
+            node_calls: node_calls.into_vec(),
             leaves,
             tags,
-            region_paths,
+            region_paths: region_paths.into_vec(),
             folded_sites,
             old_leaves: 0,
             sources: None,
@@ -153,18 +153,18 @@ impl Data {
     }
 
     pub(super) fn of_profile(analysis: &Analysis, options: Options) -> io::Result<Self> {
-        let mut forest = Forest::new();
+        let mut pruned = PrunedCallTree::new();
         let run = {
-            let mut planter = Planter::new(analysis, &mut forest);
-            planter.plant_all(&COSTS.map(|(_, cost)| cost), options.budget);
-            Run::new(analysis, &mut planter)?
+            let mut builder = Builder::new(analysis, &mut pruned);
+            builder.add_all_sites(&COSTS.map(|(_, cost)| cost), options.budget);
+            Run::new(analysis, &mut builder)?
         };
         let title = command_line(analysis.command.iter().map(String::as_str));
         Ok(Self {
             cost: COSTS.iter().find(|&&(_, cost)| cost == options.cost).unwrap_or(&COSTS[0]).0,
-            sources: options.read_source.map(|read| sources::gather(&forest.calls, read)),
+            sources: options.read_source.map(|read| sources::gather(&pruned.calls, read)),
             run: Some(run),
-            ..Self::new(title, analysis.query.kind.unwrap_or_else(|| analysis.largest_kind()), forest)
+            ..Self::new(title, analysis.query.kind.unwrap_or_else(|| analysis.largest_kind()), pruned)
         })
     }
 
@@ -173,15 +173,15 @@ impl Data {
         comparison: Comparison,
         profiles: Option<[&Subject; 2]>,
     ) -> Self {
-        let mut forest = Forest::new();
-        let old_leaves = profiles.map_or(0, |[old, new]| comparison::plant(old, new, &mut forest));
+        let mut pruned = PrunedCallTree::new();
+        let old_leaves = profiles.map_or(0, |[old, new]| comparison::add_sites(old, new, &mut pruned));
         let kind = profiles.map_or(Kind::Heap, |[_, new]| new.analysis.largest_kind());
-        Self { old_leaves, comparison: Some(comparison), ..Self::new(names.join(" → "), kind, forest) }
+        Self { old_leaves, comparison: Some(comparison), ..Self::new(names.join(" → "), kind, pruned) }
     }
 }
 
 impl Run {
-    fn new(analysis: &Analysis, planter: &mut Planter) -> io::Result<Self> {
+    fn new(analysis: &Analysis, builder: &mut Builder) -> io::Result<Self> {
         let mut report = Vec::new();
         crate::json::write(analysis, Cost::AtPeak, 0, &mut report)?;
         let processes = &analysis.processes;
@@ -199,7 +199,7 @@ impl Run {
             ending: endings::ending(process.ending),
             is_abnormal: process.ending.is_abnormal(),
             start: seconds(process.timeline_start_ns),
-            moments: if told.contains(&place) { moments(process, planter) } else { Vec::new() },
+            moments: if told.contains(&place) { moments(process, builder) } else { Vec::new() },
         };
         let extras = processes.iter().enumerate().map(extra).collect();
         let failures = analysis.failures.iter().take(MAX_FINDINGS).map(|failure| {
@@ -207,10 +207,10 @@ impl Run {
             let site = Site { kind, backing: None, device, stack, regions, totals: Totals::default() };
             let holders = holders.iter().flat_map(|holders| holders.largest());
             let holder = |(stack, bytes)| {
-                (planter.landmark(&Site { stack, regions: RegionPath::default(), ..site }), bytes)
+                (builder.add_stack(&Site { stack, regions: RegionPath::default(), ..site }), bytes)
             };
             let holders = holders.map(holder).collect();
-            Refusal { leaf: planter.landmark(&site), holders }
+            Refusal { leaf: builder.add_stack(&site), holders }
         });
         Ok(Self {
             report: serde_json::from_slice(&report)?,
@@ -221,17 +221,17 @@ impl Run {
             kill: analysis.kill.map(|kill| endings::headline(analysis, kill)),
             processes: extras,
             failures: failures.collect(),
-            growth: growth().map(|growth| (planter.landmark(&growth.site), growth.process)).collect(),
+            growth: growth().map(|growth| (builder.add_stack(&growth.site), growth.process)).collect(),
         })
     }
 }
 
-fn moments(process: &Process, planter: &mut Planter) -> Vec<Moment> {
-    let leaves: Vec<_> = process.history.sites.iter().map(|site| planter.landmark(site)).collect();
+fn moments(process: &Process, builder: &mut Builder) -> Vec<Moment> {
+    let leaves: Vec<_> = process.history.sites.iter().map(|site| builder.add_stack(site)).collect();
     let moments = process.history.moments.iter().map(|moment| Moment {
         seconds: seconds(moment.at_ns),
         live: process.memory.keys().map(|&kind| (kind.name(), moment.live_bytes[kind as usize])).collect(),
-        regions: planter.regions(moment.regions),
+        regions: builder.regions(moment.regions),
         held: moment.held.iter().map(|&(site, bytes)| (leaves[site], bytes)).collect(),
     });
     moments.collect()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ReadSource;
-use crate::forest::{Call, Role};
+use crate::pruned_tree::{Call, Role};
 
 const CONTEXT_LINES: u32 = 3;
 const MAX_LINE_CHARACTERS: usize = 200;

@@ -9,7 +9,7 @@ mod stack;
 use std::io::{self, Write};
 
 use memline_analysis::{Analysis, Api, Backing, Cost, Sampling, Totals};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use self::devices::{DeviceName, HoldersEntry};
 use self::job::{JobEntry, KillEntry, NodeEntry};
@@ -22,11 +22,11 @@ const SCHEMA: u32 = 1;
 /// Writes `analysis` with the `top` sites that rank highest by `cost`.
 pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -> io::Result<()> {
     let stack = |id| Stack::new(&analysis.stacks, id);
-    let site = |site: &memline_analysis::Site| Site {
+    let site = |site: memline_analysis::Site| Site {
         kind: site.kind.name(),
         backing: site.backing.map(Backing::name),
         device: site.device.map(Into::into),
-        driver: analysis.stacks.driver_of(site).map(Api::name),
+        driver: analysis.stacks.driver_of(&site).map(Api::name),
         regions: analysis.region_paths.labels(site.regions),
         figures: site.totals.into(),
         margins: analysis.sampling_of(site.kind).map(|sampling| Margins::new(sampling, &site.totals)),
@@ -52,7 +52,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         seconds: seconds(growth.duration_ns),
         stack: stack(growth.site.stack),
     };
-    let sites: Vec<_> = analysis.top_sites(cost, top).into_iter().map(site).collect();
+    let sites = analysis.sites.top(|_| true, cost, top).map(site);
     let report = Report {
         schema: SCHEMA,
         complete: analysis.is_complete(),
@@ -65,7 +65,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
             .collect(),
         processes: analysis.processes.iter().map(|process| ProcessEntry::new(process, analysis)).collect(),
         omitted_sites: analysis.sites.len() - sites.len(),
-        sites,
+        sites: Streamed(sites),
         failed_allocations: analysis.failures.iter().map(failure).collect(),
         growing_sites: analysis.growth.iter().map(growth).collect(),
         nodes: analysis.nodes.iter().map(NodeEntry::new).collect(),
@@ -83,15 +83,24 @@ pub(crate) fn seconds(nanoseconds: u64) -> f64 {
     (nanoseconds / 1000) as f64 / 1e6
 }
 
+/// A list whose entries are made as they are written: those of a large profile would not fit in memory.
+struct Streamed<Entries>(Entries);
+
+impl<Entries: Iterator<Item: Serialize> + Clone> Serialize for Streamed<Entries> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
+}
+
 #[derive(Serialize)]
-struct Report<'a> {
+struct Report<'a, Sites> {
     schema: u32,
     complete: bool,
     sampled: bool,
     sample_bytes: Option<u64>,
     warnings: Vec<Warning<'a>>,
     processes: Vec<ProcessEntry<'a>>,
-    sites: Vec<Site<'a>>,
+    sites: Sites,
     omitted_sites: usize,
     failed_allocations: Vec<Failure<'a>>,
     growing_sites: Vec<Growth<'a>>,

@@ -1,6 +1,8 @@
 //! The lists of owners, sites and failed allocations.
 
-use memline_analysis::{Analysis, Cost, Frame, Kind, Owner, RegionPath, Site, StackEnd, StackId, Totals};
+use memline_analysis::{
+    Analysis, Cost, Kind, NamedFrame, Owner, RegionPath, Site, StackEnd, StackId, Totals,
+};
 use memline_symbols::spelling::shorten;
 
 use super::overview::live_label;
@@ -47,13 +49,12 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         format!("{shown:>11} {:>4}  {margin}", percent(amount, whole))
     };
     let (shown, more, rest) = if listing.full {
-        let mut sites = analysis.top_sites(cost, usize::MAX);
-        sites.retain(|site| site.kind == kind && cost.of(&site.totals) != 0);
-        let rest = sites.split_off(listing.count.min(sites.len()));
-        for site in &sites {
-            write_site(page, analysis, &figure(&site.totals), site);
+        let (sites, more, rest) = analysis.sites.top_and_rest(kind, cost, listing.count);
+        let shown = sites.len();
+        for site in sites {
+            write_site(page, analysis, &figure(&site.totals), &site);
         }
-        (sites.len(), counted(rest.len() as u64, "smaller site"), rest.iter().map(|site| site.totals).sum())
+        (shown, counted(more as u64, "smaller site"), rest)
     } else {
         let (owners, more, rest) = analysis.owners(kind, cost, listing.count);
         for owner in &owners {
@@ -67,10 +68,9 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         (owners.len(), counted(more as u64, "smaller owner"), rest)
     };
     // A moment keeps only its largest sites.
-    let listed =
-        cost.of(&analysis.sites.iter().filter(|site| site.kind == kind).map(|site| site.totals).sum());
     let unlisted = if cost == Cost::AtMoment && !analysis.query.filters_stacks() {
-        whole.saturating_sub(listed)
+        let listed = analysis.sites.with_cost(|other| other == kind, cost).map(|site| site.totals).sum();
+        whole.saturating_sub(cost.of(&listed))
     } else {
         0
     };
@@ -174,9 +174,9 @@ pub(super) fn write_owner(
     }
 
     // Recursion would fill the list with one function.
-    let mut distinct: Vec<&Frame> = Vec::new();
+    let mut distinct: Vec<&NamedFrame> = Vec::new();
     for caller in &owner.callers {
-        let is_new = |other: &&Frame| {
+        let is_new = |other: &&NamedFrame| {
             (other.function, other.line) != (caller.function, caller.line) || caller.function.is_none()
         };
         if distinct.len() < callers && distinct.iter().all(is_new) && is_new(&frame) {
@@ -200,14 +200,14 @@ pub(super) fn write_regions(page: &mut Page, analysis: &Analysis, path: RegionPa
 }
 
 /// Writes a frame of an owner's stack, under the owner.
-fn write_neighbour(page: &mut Page, relation: &str, frame: &Frame, note: &str) {
+fn write_neighbour(page: &mut Page, relation: &str, frame: &NamedFrame, note: &str) {
     let (function, place, _) = fit(frame, page.columns() - FIGURE_COLUMNS - relation.len() - 3 - width(note));
     let (relation, note) = (styled(FAINT, relation), styled(FAINT, note));
     page.line(format_args!("{:FIGURE_COLUMNS$}  {relation} {function}{place}{note}", ""));
 }
 
 /// A frame's function and styled place in at most `room` columns, and how many they take.
-fn fit(frame: &Frame, room: usize) -> (String, String, usize) {
+fn fit(frame: &NamedFrame, room: usize) -> (String, String, usize) {
     let Some(function) = frame.function else {
         let address = cut_start(&escape(&format!("{}+{:#x}", frame.module(), frame.offset)), room);
         return (address.clone(), String::new(), width(&address));
@@ -219,12 +219,12 @@ fn fit(frame: &Frame, room: usize) -> (String, String, usize) {
 }
 
 /// A frame's file and line, or else its module, in short.
-pub(super) fn place(frame: &Frame) -> String {
+pub(super) fn place(frame: &NamedFrame) -> String {
     source_line(frame, frame.file.and_then(|file| file.rsplit('/').next()))
         .unwrap_or_else(|| frame.module().split_inclusive(".so").next().unwrap_or_default().to_owned())
 }
 
-fn source_line(frame: &Frame, file: Option<&str>) -> Option<String> {
+fn source_line(frame: &NamedFrame, file: Option<&str>) -> Option<String> {
     file.map(|file| frame.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
 }
 

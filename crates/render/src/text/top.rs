@@ -11,7 +11,7 @@ use super::Screen;
 use super::page::{ALERT, FAINT, PLACE, STRONG, styled};
 use super::sites::place;
 use crate::endings::ending;
-use crate::forest::function_name;
+use crate::pruned_tree::function_name;
 use crate::terminal::{command_line, cut_end, escape, width};
 use crate::units::{bytes, counted};
 
@@ -41,7 +41,7 @@ impl Top {
     pub fn add(&mut self, analysis: &Analysis, at: Duration) {
         let mut held = BTreeMap::new();
         for kind in Kind::ALL.into_iter().filter(|&kind| kind != Kind::Gpu) {
-            if !analysis.sites.iter().any(|site| site.kind == kind) {
+            if analysis.sites.of_kinds(|other| other == kind).next().is_none() {
                 continue;
             }
             for owner in analysis.owners(kind, Cost::Live, MAX_OWNERS).0 {

@@ -122,7 +122,7 @@ impl Summary {
 ///
 /// A library that was only loaded has no named addresses. With `no_symbols` none has, and loading must do.
 fn uses_mpi(names: &Names, no_symbols: bool) -> bool {
-    let used = names.modules.iter().filter(|names| no_symbols || !names.places.is_empty());
+    let used = names.modules.iter().filter(|names| no_symbols || !names.addresses.is_empty());
     let mut file_names = used.filter_map(|names| names.module.path.rsplit(|&byte| byte == b'/').next());
     file_names.any(|name| name.starts_with(b"libmpi"))
 }

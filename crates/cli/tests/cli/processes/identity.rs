@@ -40,7 +40,7 @@ fn an_image_lists_the_libraries_that_are_on_no_stack_and_none_is_missed_for_its_
         memline_profile::read(&store, &|_| {}, &mut |image| {
             let has = |name| {
                 let path = scratch.path(name).canonicalize().unwrap().into_os_string().into_encoded_bytes();
-                image.stacks.modules.iter().any(|module| module.path == path)
+                image.stacks.modules().iter().any(|module| module.path == path)
             };
             loaded.push((image.forked, libraries.map(has)));
         })

@@ -4,20 +4,38 @@
 //! middle frames become one mark. It keeps its heavy callers, its owner and its innermost frame, so no total of
 //! theirs changes.
 
-mod planter;
-mod tree;
+mod builder;
+mod cost_tree;
 mod weights;
 
-use memline_analysis::{Api, Backing, CallTree, DeviceId, Frame, Kind, Site, Totals};
+use memline_analysis::{Api, Backing, CallTree, DeviceId, IdVec, Kind, NamedFrame, Site, Totals};
 use memline_symbols::spelling::shorten;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-pub(crate) use self::planter::Planter;
-pub(crate) use self::tree::Tree;
+pub(crate) use self::builder::Builder;
+pub(crate) use self::cost_tree::CostTree;
+
+memline_analysis::ids! {
+    /// A call in [`PrunedCallTree::calls`].
+    #[derive(Serialize)]
+    pub(crate) CallId;
+    /// A node of a [`PrunedCallTree`]: a call together with all of its callers.
+    #[derive(Serialize)]
+    pub(crate) PrunedNodeId;
+    /// A leaf in [`PrunedCallTree::leaves`].
+    #[derive(Serialize)]
+    pub(crate) LeafId;
+    /// A nesting of regions in [`PrunedCallTree::region_paths`].
+    #[derive(Serialize)]
+    pub(crate) RegionLabelsId;
+}
 
 /// The node outside every stack.
-pub(crate) const ROOT: u32 = 0;
+const ROOT: PrunedNodeId = PrunedNodeId(0);
+
+/// The mark outside a stack that was cut short.
+const OUTER_FRAMES_MISSING: &str = "(outer frames missing)";
 
 /// What sort of code a call is in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -34,7 +52,7 @@ pub(crate) enum Role {
 pub(crate) struct Call {
     /// The function's whole name, or the address of one that has none.
     pub(crate) function: String,
-    /// The same, shortened.
+    /// `function`, shortened.
     pub(crate) name: String,
     pub(crate) file: Option<String>,
     pub(crate) line: Option<u32>,
@@ -43,7 +61,7 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    fn new(frame: &Frame) -> Self {
+    fn new(frame: &NamedFrame) -> Self {
         let function = function_name(frame);
         Self {
             name: shorten(&function),
@@ -62,7 +80,7 @@ impl Call {
 }
 
 /// The name of a frame's function, or its address if it has none.
-pub(crate) fn function_name(frame: &Frame) -> String {
+pub(crate) fn function_name(frame: &NamedFrame) -> String {
     frame.function.map_or_else(|| format!("{}+{:#x}", frame.module(), frame.offset), str::to_owned)
 }
 
@@ -93,65 +111,60 @@ impl Tag {
 /// A site, or several that were folded together.
 pub(crate) struct Leaf {
     /// Its innermost node.
-    pub(crate) node: u32,
+    pub(crate) node: PrunedNodeId,
     /// The call that is answerable for it.
-    pub(crate) owner: u32,
+    pub(crate) owner: CallId,
     pub(crate) kind: Kind,
     pub(crate) tag: Tag,
-    /// Its place in [`Forest::region_paths`].
-    pub(crate) regions: u32,
+    pub(crate) regions: RegionLabelsId,
     pub(crate) site_count: u64,
     pub(crate) totals: Totals,
 }
 
 /// The stacks of one or more analyses. A node has a higher number than its parent.
-pub(crate) struct Forest {
-    pub(crate) calls: Vec<Call>,
-    /// For each node, its caller's.
-    pub(crate) parents: Vec<u32>,
-    /// For each node, its place in `calls`.
-    pub(crate) node_calls: Vec<u32>,
-    pub(crate) leaves: Vec<Leaf>,
+pub(crate) struct PrunedCallTree {
+    pub(crate) calls: IdVec<CallId, Call>,
+    /// For each node, the node of its caller.
+    pub(crate) parents: IdVec<PrunedNodeId, PrunedNodeId>,
+    /// For each node, its innermost call.
+    pub(crate) node_calls: IdVec<PrunedNodeId, CallId>,
+    pub(crate) leaves: IdVec<LeafId, Leaf>,
     /// Nestings of regions, outermost first.
-    pub(crate) region_paths: Vec<Vec<String>>,
+    pub(crate) region_paths: IdVec<RegionLabelsId, Vec<String>>,
     /// How many sites were folded.
     pub(crate) folded_sites: u64,
-    call_numbers: FxHashMap<Call, u32>,
-    children: FxHashMap<(u32, u32), u32>,
+    call_ids: FxHashMap<Call, CallId>,
+    children: FxHashMap<(PrunedNodeId, CallId), PrunedNodeId>,
 }
 
-impl Forest {
+impl PrunedCallTree {
     pub(crate) fn new() -> Self {
         Self {
-            calls: vec![Call::mark("all")],
-            parents: vec![ROOT],
-            node_calls: vec![0],
-            leaves: Vec::new(),
-            region_paths: Vec::new(),
+            calls: vec![Call::mark("all")].into(),
+            parents: vec![ROOT].into(),
+            node_calls: vec![CallId(0)].into(),
+            leaves: IdVec::default(),
+            region_paths: IdVec::default(),
             folded_sites: 0,
-            call_numbers: FxHashMap::default(),
+            call_ids: FxHashMap::default(),
             children: FxHashMap::default(),
         }
     }
 
-    fn call(&mut self, call: Call) -> u32 {
-        *self.call_numbers.entry(call).or_insert_with_key(|call| {
-            self.calls.push(call.clone());
-            self.calls.len() as u32 - 1
-        })
+    fn call(&mut self, call: Call) -> CallId {
+        *self.call_ids.entry(call).or_insert_with_key(|call| self.calls.push(call.clone()))
     }
 
-    fn child(&mut self, parent: u32, call: u32) -> u32 {
+    fn child(&mut self, parent: PrunedNodeId, call: CallId) -> PrunedNodeId {
         *self.children.entry((parent, call)).or_insert_with(|| {
             self.parents.push(parent);
-            self.node_calls.push(call);
-            self.parents.len() as u32 - 1
+            self.node_calls.push(call)
         })
     }
 
     /// The calls of `node`, from the innermost outward.
-    pub(crate) fn path(&self, node: u32) -> impl Iterator<Item = u32> {
-        let nodes = std::iter::successors(Some(node), |&node| Some(self.parents[node as usize]));
-        nodes.take_while(|&node| node != ROOT).map(|node| self.node_calls[node as usize])
+    pub(crate) fn path(&self, node: PrunedNodeId) -> impl Iterator<Item = CallId> {
+        let nodes = std::iter::successors(Some(node), |&node| Some(self.parents[node]));
+        nodes.take_while(|&node| node != ROOT).map(|node| self.node_calls[node])
     }
 }

@@ -1,13 +1,13 @@
-//! The frames at one code address, and how far their names can be trusted.
+//! The names at one recorded frame, and how far they can be trusted.
 
-use memline_profile::{CalledAs, Place, SourceFrame};
+use memline_profile::{CalledAs, InlineFrames, InterpretedFrame, SourceFrame};
 
-use super::Frame;
+use super::NamedFrame;
 
-/// What is known of one code address.
+/// What is known of one recorded frame.
 #[derive(Clone)]
-pub(super) struct Code {
-    /// Innermost first. There is always one.
+pub(super) struct FrameInfo {
+    /// The calls at this frame, innermost first. There is always one.
     pub frames: Vec<SourceFrame>,
     /// Functions that share this machine code, and are not shown.
     pub folded: Vec<SourceFrame>,
@@ -15,31 +15,45 @@ pub(super) struct Code {
     pub lacks_inlined_calls: bool,
     pub allocator: Option<String>,
     pub is_tail_call: bool,
+    pub is_interpreted: bool,
 }
 
 /// Whether the frames that are shown are the ones that ran.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Identity {
-    /// They are.
+    /// The shown frames ran.
     Own,
-    /// It is they, or one of the folded functions.
+    /// Either the shown frames ran, or one of the folded functions.
     Unknown,
-    /// They are, and the debug information at this address describes another function.
+    /// The shown frames ran, and the debug information at this address describes another function.
     Renamed,
 }
 
-impl Code {
-    pub fn new(place: Option<&Place>) -> Self {
-        let Place { mut frames, folded, lacks_inlined_calls, allocator } = place.cloned().unwrap_or_default();
+impl FrameInfo {
+    /// Of a native frame at which `names` were found.
+    pub fn native(names: Option<&InlineFrames>) -> Self {
+        let InlineFrames { mut frames, folded, lacks_inlined_calls, allocator } =
+            names.cloned().unwrap_or_default();
         frames.resize(frames.len().max(1), SourceFrame::default());
         Self {
             frames,
             identity: if folded.is_empty() { Identity::Own } else { Identity::Unknown },
-            folded: folded.into_iter().map(named).collect(),
+            folded: folded.into_iter().map(function_only).collect(),
             lacks_inlined_calls,
             allocator,
             is_tail_call: false,
+            is_interpreted: false,
         }
+    }
+
+    pub fn interpreted(InterpretedFrame { function, file, line, .. }: &InterpretedFrame) -> Self {
+        let source = SourceFrame { file: Some(file.clone()), line: *line, ..function_only(function.clone()) };
+        Self { frames: vec![source], is_interpreted: true, ..Self::native(None) }
+    }
+
+    /// The function that is not inlined.
+    pub fn function(&self) -> Option<&str> {
+        self.frames.last()?.function.as_deref()
     }
 
     pub fn is_own_source(&self) -> bool {
@@ -48,31 +62,34 @@ impl Code {
 
     /// The same code, entered by a call that names one of its functions.
     pub fn called_as(&self, called: &CalledAs) -> Self {
-        let mut code = self.clone();
+        let mut info = self.clone();
         let outermost = &self.frames[self.frames.len() - 1];
         let is_shown = outermost.function.as_ref() == Some(&called.function);
         // A name that is only known as a symbol may be an alias, and so the others may still be its function's.
         if called.is_defined || outermost.file.is_some() {
-            code.folded.clear();
+            info.folded.clear();
         }
-        code.identity = if is_shown { Identity::Own } else { Identity::Renamed };
+        info.identity = if is_shown { Identity::Own } else { Identity::Renamed };
         if !is_shown {
-            let mut described = std::mem::replace(&mut code.frames, vec![named(called.function.clone())]);
+            let mut described =
+                std::mem::replace(&mut info.frames, vec![function_only(called.function.clone())]);
             // Identical code is likely to have inlined the same functions.
             described.truncate(described.len() - usize::from(called.is_defined));
-            code.folded.extend(described.into_iter().chain(called.inlined.iter().cloned().map(named)));
+            info.folded
+                .extend(described.into_iter().chain(called.inlined.iter().cloned().map(function_only)));
         }
-        code
+        info
     }
 
     /// `source`, which is one of this code's frames or folded functions, at `offset` in the file at `module_path`.
-    pub fn frame<'a>(&self, source: &'a SourceFrame, module_path: &'a str, offset: u64) -> Frame<'a> {
+    pub fn named<'a>(&self, source: &'a SourceFrame, module_path: &'a str, offset: u64) -> NamedFrame<'a> {
         let inlined =
             self.frames[..self.frames.len() - 1].as_ptr_range().contains(&std::ptr::from_ref(source));
-        Frame {
+        NamedFrame {
             function: source.function.as_deref(),
             file: source.file.as_deref(),
             line: source.line,
+            interpreted: self.is_interpreted,
             module_path,
             offset,
             inlined,
@@ -83,6 +100,6 @@ impl Code {
     }
 }
 
-fn named(function: String) -> SourceFrame {
+fn function_only(function: String) -> SourceFrame {
     SourceFrame { function: Some(function), ..SourceFrame::default() }
 }

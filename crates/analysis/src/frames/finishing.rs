@@ -1,0 +1,70 @@
+//! Turns recorded stacks into those that reports show.
+
+use memline_profile::{FrameId, IdVec, Names, Node, NodeId, Stacks};
+
+use super::splicing::Splicer;
+use super::{CallTree, FrameInfo, StackId};
+
+/// Makes the [`CallTree`] of some merged stacks. Each of those must go through [`StackFinisher::finish`] exactly once.
+pub(crate) struct StackFinisher {
+    tree: CallTree,
+    /// For each merged node, the same stack with its tail calls restored. Empty if none were.
+    restored: IdVec<NodeId, NodeId>,
+    is_allocator: IdVec<FrameId, bool>,
+    splicer: Option<Splicer>,
+}
+
+impl StackFinisher {
+    pub(crate) fn new(stacks: Stacks, names: &Names) -> Self {
+        let mut tree = CallTree::new(stacks, names);
+        let restored = tree.restore(names);
+        tree.drop_inlined_allocators();
+        let is_allocator = tree.infos.map(|info| info.function().is_some_and(is_allocator));
+        Self { splicer: Splicer::new(&tree), tree, restored, is_allocator }
+    }
+
+    /// `stack` with its tail calls restored, its interpreted frames in their places, and without the allocator's frames,
+    /// such as `operator new`.
+    pub(crate) fn finish(&mut self, stack: StackId) -> StackId {
+        let mut node = self.restored.get(stack.node()).copied().unwrap_or(stack.node());
+        while let Node::Call { frame, caller } = self.tree.stacks.node(node)
+            && self.is_allocator[frame]
+        {
+            node = caller;
+        }
+        StackId::of(self.splicer.as_mut().map_or(node, |splicer| splicer.splice(&mut self.tree.stacks, node)))
+    }
+
+    pub(crate) fn into_tree(self) -> CallTree {
+        self.tree
+    }
+}
+
+impl CallTree {
+    /// Removes the frames of `operator new` that were inlined into their callers, and notes who calls which.
+    fn drop_inlined_allocators(&mut self) {
+        let allocators =
+            self.infos.map(|info| info.function().filter(|name| is_allocator(name)).map(str::to_owned));
+        for (_, frame, caller) in self.stacks.calls() {
+            if let Some(name) = &allocators[frame]
+                && let Some(caller) = self.stacks.frame_ids(caller).next()
+            {
+                self.infos[caller].allocator.get_or_insert_with(|| name.clone());
+            }
+        }
+        for FrameInfo { frames, allocator, .. } in self.infos.iter_mut() {
+            let inlined = frames[..frames.len() - 1].iter();
+            let count =
+                inlined.take_while(|frame| frame.function.as_deref().is_some_and(is_allocator)).count();
+            *allocator =
+                frames.drain(..count).next_back().and_then(|frame| frame.function).or(allocator.take());
+        }
+    }
+}
+
+fn is_allocator(function: &str) -> bool {
+    let is_operator = function
+        .strip_prefix("operator new")
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', '[', ' ']));
+    is_operator || function == "reallocarray"
+}

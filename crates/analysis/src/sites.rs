@@ -1,0 +1,297 @@
+//! The sites of an analysis, merged over its processes.
+
+use std::cmp::Ordering;
+
+use memline_profile::{Column, IdVec};
+use rustc_hash::FxHashMap;
+
+use crate::{Backing, Cost, DeviceId, Kind, RegionPath, StackId, Totals};
+
+/// A kind of memory, a whole call stack and the open regions, with its figures summed over the processes.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    /// The kind of memory.
+    pub kind: Kind,
+    /// For a mapping, what backs it.
+    pub backing: Option<Backing>,
+    /// For accelerator memory, its device.
+    pub device: Option<DeviceId>,
+    /// The stack, from the allocator's caller outward.
+    pub stack: StackId,
+    /// The regions that were open.
+    pub regions: RegionPath,
+    /// The figures.
+    pub totals: Totals,
+}
+
+memline_profile::ids! {
+    /// A site in [`Sites`].
+    MergedSiteId;
+    /// A [`Class`] in [`Sites`].
+    ClassId;
+}
+
+/// What tells sites with the same stack apart. A profile has only a few.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Class {
+    kind: Kind,
+    backing: Option<Backing>,
+    device: Option<DeviceId>,
+    regions: RegionPath,
+}
+
+impl Class {
+    fn of(&Site { kind, backing, device, regions, .. }: &Site) -> Self {
+        Self { kind, backing, device, regions }
+    }
+}
+
+/// The class of heap blocks outside every region, of which there may be millions of sites.
+const PLAIN_HEAP: ClassId = ClassId(0);
+
+/// A list of sites. It has them in narrow columns, since there may be millions.
+pub struct Sites {
+    classes: IdVec<ClassId, Class>,
+    class_ids: FxHashMap<Class, ClassId>,
+    site_classes: Column,
+    stacks: IdVec<MergedSiteId, StackId>,
+    /// A column for each [`Cost`], by its number.
+    costs: [Column; Cost::ALL.len()],
+    live_blocks: Column,
+}
+
+impl Default for Sites {
+    fn default() -> Self {
+        let (class_ids, site_classes, stacks, costs, live_blocks) = Default::default();
+        Self { classes: vec![Class::default()].into(), class_ids, site_classes, stacks, costs, live_blocks }
+    }
+}
+
+impl Sites {
+    /// How many sites there are.
+    pub fn len(&self) -> usize {
+        self.stacks.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.stacks.is_empty()
+    }
+
+    /// The sites, in the order in which they were first met.
+    pub fn iter(&self) -> impl Iterator<Item = Site> + Clone {
+        self.stacks.ids().map(|id| self.get(id))
+    }
+
+    /// The sites whose kind `is_wanted` and that have some of `cost`, in the order in which they were first met.
+    pub fn with_cost(
+        &self,
+        is_wanted: impl Fn(Kind) -> bool + Clone,
+        cost: Cost,
+    ) -> impl Iterator<Item = Site> + Clone {
+        self.ids_with_cost(is_wanted, cost).map(|id| self.get(id))
+    }
+
+    /// The sites whose kind `is_wanted`, in the order in which they were first met.
+    pub fn of_kinds(&self, is_wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = Site> {
+        self.ids_of_kinds(is_wanted).map(|id| self.get(id))
+    }
+
+    /// Of the sites whose kind `is_wanted`, the `count` that rank highest by `cost`, in order.
+    pub fn top(
+        &self,
+        is_wanted: impl Fn(Kind) -> bool,
+        cost: Cost,
+        count: usize,
+    ) -> impl ExactSizeIterator<Item = Site> + Clone {
+        let mut ids: Vec<_> = self.ids_of_kinds(is_wanted).collect();
+        self.rank(&mut ids, cost, count);
+        ids.truncate(count);
+        ids.into_iter().map(|id| self.get(id))
+    }
+
+    /// Of the sites of `kind` that have some of `cost`: the `count` that rank highest, in order; then how many more there
+    /// are, and their sum.
+    pub fn top_and_rest(
+        &self,
+        kind: Kind,
+        cost: Cost,
+        count: usize,
+    ) -> (impl ExactSizeIterator<Item = Site>, usize, Totals) {
+        let mut ids: Vec<_> = self.ids_with_cost(|other| other == kind, cost).collect();
+        self.rank(&mut ids, cost, count);
+        let rest = ids.drain(count.min(ids.len())..);
+        let (more, sum) = (rest.len(), rest.map(|id| self.get(id).totals).sum());
+        (ids.into_iter().map(|id| self.get(id)), more, sum)
+    }
+
+    /// Moves the `count` of `ids` that rank highest by `cost` to the front, in order.
+    fn rank(&self, ids: &mut [MergedSiteId], cost: Cost, count: usize) {
+        let columns = cost.with_tie_breakers().map(|cost| &self.costs[cost as usize]);
+        let key = |id| {
+            let Class { kind, backing, device, regions } = self.class(id);
+            (kind, self.stacks[id], backing, regions, device)
+        };
+        let order = |&a: &MergedSiteId, &b: &MergedSiteId| {
+            let mut figures = columns.iter().map(|column| column.get(b.index()).cmp(&column.get(a.index())));
+            figures.find(|&order| order != Ordering::Equal).unwrap_or_else(|| key(a).cmp(&key(b)))
+        };
+        let count = count.min(ids.len());
+        if (1..ids.len()).contains(&count) {
+            ids.select_nth_unstable_by(count, order);
+        }
+        ids[..count].sort_unstable_by(order);
+    }
+
+    fn ids_of_kinds(&self, is_wanted: impl Fn(Kind) -> bool) -> impl Iterator<Item = MergedSiteId> {
+        self.stacks.ids().filter(move |&id| is_wanted(self.class(id).kind))
+    }
+
+    fn ids_with_cost(
+        &self,
+        is_wanted: impl Fn(Kind) -> bool + Clone,
+        cost: Cost,
+    ) -> impl Iterator<Item = MergedSiteId> + Clone {
+        let ids = self.costs[cost as usize].nonzero().map(|(index, _)| MergedSiteId(index as u32));
+        ids.filter(move |&id| is_wanted(self.class(id).kind))
+    }
+
+    #[inline]
+    fn class(&self, id: MergedSiteId) -> Class {
+        self.classes[ClassId(self.site_classes.get(id.index()) as u32)]
+    }
+
+    #[inline]
+    fn get(&self, id: MergedSiteId) -> Site {
+        let Class { kind, backing, device, regions } = self.class(id);
+        let figure = |cost: Cost| self.costs[cost as usize].get(id.index());
+        let totals = Totals {
+            allocations: figure(Cost::Allocations),
+            allocated_bytes: figure(Cost::Bytes),
+            live_blocks: self.live_blocks.get(id.index()),
+            live_bytes: figure(Cost::Live),
+            at_peak_bytes: figure(Cost::AtPeak),
+            temporaries: figure(Cost::Temporaries),
+            at_moment_bytes: figure(Cost::AtMoment),
+        };
+        Site { kind, backing, device, stack: self.stacks[id], regions, totals }
+    }
+
+    /// Appends `site`, whether or not it has an equal.
+    pub(crate) fn push(&mut self, site: Site) {
+        let class = self.class_id(&site);
+        let id = self.push_key(class, site.stack);
+        self.add_totals(id, &site.totals);
+    }
+
+    fn class_id(&mut self, site: &Site) -> ClassId {
+        match Class::of(site) {
+            class if class == self.classes[PLAIN_HEAP] => PLAIN_HEAP,
+            class => *self.class_ids.entry(class).or_insert_with(|| self.classes.push(class)),
+        }
+    }
+
+    fn push_key(&mut self, class: ClassId, stack: StackId) -> MergedSiteId {
+        let id = self.stacks.push(stack);
+        self.site_classes.set(id.index(), class.0.into());
+        id
+    }
+
+    fn add_totals(&mut self, id: MergedSiteId, totals: &Totals) {
+        let add = |column: &mut Column, amount: u64| {
+            if amount != 0 {
+                column.update(id.index(), |sum| sum.saturating_add(amount));
+            }
+        };
+        Cost::ALL.into_iter().for_each(|cost| add(&mut self.costs[cost as usize], cost.of(totals)));
+        add(&mut self.live_blocks, totals.live_blocks);
+    }
+}
+
+impl FromIterator<Site> for Sites {
+    fn from_iter<Each: IntoIterator<Item = Site>>(each: Each) -> Self {
+        let mut sites = Self::default();
+        each.into_iter().for_each(|site| sites.push(site));
+        sites
+    }
+}
+
+/// Makes [`Sites`] in which those that differ only in their figures are one.
+#[derive(Default)]
+pub(crate) struct SiteMerger {
+    sites: Sites,
+    /// For each stack, the id plus one of its site of the class [`PLAIN_HEAP`], or 0.
+    plain_heap_ids: IdVec<StackId, u32>,
+    other_ids: FxHashMap<(ClassId, StackId), u32>,
+}
+
+impl SiteMerger {
+    pub(crate) fn add(&mut self, site: Site) {
+        let class = self.sites.class_id(&site);
+        let id_plus_one = match class {
+            PLAIN_HEAP => self.plain_heap_ids.entry(site.stack),
+            _ => self.other_ids.entry((class, site.stack)).or_default(),
+        };
+        if *id_plus_one == 0 {
+            *id_plus_one = self.sites.push_key(class, site.stack).0 + 1;
+        }
+        self.sites.add_totals(MergedSiteId(*id_plus_one - 1), &site.totals);
+    }
+
+    /// Gives each site the stack that `change` makes of its own. Those that become equal are merged.
+    pub(crate) fn change_stacks(self, mut change: impl FnMut(StackId) -> StackId) -> Self {
+        let (sites, mut changed) = (self.finish(), Self::default());
+        sites.iter().for_each(|site| changed.add(Site { stack: change(site.stack), ..site }));
+        changed
+    }
+
+    pub(crate) fn finish(self) -> Sites {
+        self.sites
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn site(kind: Kind, stack: u32, live_bytes: u64, allocations: u64) -> Site {
+        let totals = Totals { live_bytes, allocations, ..Totals::default() };
+        Site {
+            kind,
+            backing: None,
+            device: None,
+            stack: StackId(stack),
+            regions: RegionPath::default(),
+            totals,
+        }
+    }
+
+    fn merged() -> Sites {
+        let mut merger = SiteMerger::default();
+        let heap = [(9, 100, 1), (10, 0, 7), (9, 1 << 40, 1), (11, 100, 1), (12, 100, 2)];
+        heap.into_iter().for_each(|(stack, bytes, count)| merger.add(site(Kind::Heap, stack, bytes, count)));
+        merger.add(site(Kind::Mapped, 9, 4096, 1));
+        merger.finish()
+    }
+
+    fn stacks(sites: impl Iterator<Item = Site>) -> Vec<u32> {
+        sites.map(|site| site.stack.0).collect()
+    }
+
+    #[test]
+    fn sites_merge_only_if_their_stack_and_kind_are_the_same() {
+        let figures = |site: Site| (site.kind, site.totals.live_bytes, site.totals.allocations);
+        assert_eq!(
+            Vec::from_iter(merged().iter().filter(|site| site.stack == StackId(9)).map(figures)),
+            [(Kind::Heap, (1 << 40) + 100, 2), (Kind::Mapped, 4096, 1)]
+        );
+    }
+
+    #[test]
+    fn sites_rank_by_the_cost_and_then_by_the_other_figures() {
+        let sites = merged();
+        assert_eq!(stacks(sites.top(|_| true, Cost::Live, usize::MAX)), [9, 9, 12, 11, 10]);
+        let (top, more, rest) = sites.top_and_rest(Kind::Heap, Cost::Live, 1);
+        assert_eq!((stacks(top), more, rest.live_bytes), (vec![9], 2, 200));
+    }
+}

@@ -1,0 +1,90 @@
+//! Encodes an image's file. The call tree is most of a large one, and is compressed while the program still runs.
+
+use std::io;
+
+use crate::container::StreamEncoder;
+use crate::{Image, NodeBatch, NodeId, Stacks};
+
+/// How many nodes are encoded at a time.
+const BATCH_NODES: u32 = 1 << 16;
+
+/// An [`Image`] message with nothing but some of its nodes.
+#[derive(prost::Message)]
+struct ImageNodes {
+    #[prost(message, required, tag = "15")]
+    stacks: NodeBatch,
+}
+
+/// The start of an image's file.
+#[derive(Default)]
+pub(crate) struct ImageEncoder {
+    /// The stream, and the first node that it lacks. An image has none until it has a whole batch of nodes.
+    begun: Option<(StreamEncoder, NodeId)>,
+}
+
+impl ImageEncoder {
+    /// Encodes the whole batches of nodes that `stacks` has gained.
+    pub(crate) fn catch_up(&mut self, stacks: &Stacks) {
+        // After a failure the encoder is empty, so `finish` starts over, and reports it if it fails again.
+        if self.begun.is_some() || stacks.next_node().0 >= Stacks::FIRST_NODE.0 + BATCH_NODES {
+            self.begun = self.take_with_nodes(stacks, BATCH_NODES).ok();
+        }
+    }
+
+    /// The bytes of the file for `image`, whose stacks have only grown since the last `catch_up`. It is left as it was.
+    pub(crate) fn finish(mut self, image: &mut Image) -> io::Result<Vec<u8>> {
+        let (mut stream, _) = self.take_with_nodes(&image.stacks, 1)?;
+        let nodes = image.stacks.take_nodes();
+        let appended = stream.append(image);
+        image.stacks.put_nodes(nodes);
+        appended.and_then(|()| stream.finish())
+    }
+
+    /// Takes the stream, and adds nodes to it for as long as `stacks` has at least `least_count` more.
+    fn take_with_nodes(&mut self, stacks: &Stacks, least_count: u32) -> io::Result<(StreamEncoder, NodeId)> {
+        let (mut stream, mut next) = match self.begun.take() {
+            Some(begun) => begun,
+            None => (StreamEncoder::new()?, Stacks::FIRST_NODE),
+        };
+        while let count = BATCH_NODES.min(stacks.next_node().0 - next.0)
+            && count >= least_count
+        {
+            let end = NodeId(next.0 + count);
+            stream.append(&ImageNodes { stacks: stacks.batch(next..end) })?;
+            next = end;
+        }
+        Ok((stream, next))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::{Frame, InterpretedFrame, Module, container};
+
+    #[test]
+    fn an_image_that_was_encoded_as_it_grew_reads_back_whole() {
+        let (mut image, mut encoder) = (Image { pid: 7, ..Image::default() }, ImageEncoder::default());
+        let module = image.stacks.add_module(Module::default());
+        let script =
+            InterpretedFrame { function: "main".into(), line: Some(3), ..InterpretedFrame::default() };
+        let frames = [Frame::Native { module, svma: 0x1234 }, Frame::Interpreted(&script)]
+            .map(|frame| image.stacks.add_frame(frame));
+        for count in 0..BATCH_NODES * 5 / 2 {
+            image.stacks.push(frames[count as usize % 2], NodeId(count / 3));
+            if count % 50_000 == 0 {
+                encoder.catch_up(&image.stacks);
+            }
+        }
+        assert_eq!(
+            encoder.begun.as_ref().map(|(_, next)| next.0),
+            Some(Stacks::FIRST_NODE.0 + 2 * BATCH_NODES)
+        );
+        let bytes = encoder.finish(&mut image).unwrap();
+        let read: Image = container::decode(&bytes, Path::new("a")).unwrap();
+        assert!(read == image && read.is_sound());
+        assert_eq!(read.stacks.frame(frames[1]), Frame::Interpreted(&script));
+    }
+}

@@ -1,0 +1,257 @@
+//! The sites of one kind of memory, in columns of varints.
+
+use prost::bytes::Bytes;
+
+use super::varints::{self, Trimmed};
+use super::{
+    Backing, DeviceNumber, Kind, NodeId, RegionPathId, Regions, Site, SiteId, SiteKey, Stacks, Totals,
+};
+
+/// The sites of one kind, in the order of their ids.
+///
+/// Each column is a packed repeated field with a number for each site, which stays in its wire form.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SiteTable {
+    /// The kind of memory.
+    #[prost(enumeration = "Kind", tag = "1")]
+    pub kind: i32,
+    /// How much higher the true peak may be than the sum of the sites' bytes at the peak.
+    #[prost(uint64, tag = "2")]
+    pub peak_error_bytes: u64,
+    /// The [`NodeId`] of each native stack less that of the site before, as `sint32`.
+    #[prost(bytes = "bytes", tag = "3")]
+    native_steps: Bytes,
+    /// Each [`Totals::allocations`].
+    #[prost(bytes = "bytes", tag = "4")]
+    allocations: Bytes,
+    /// Each [`Totals::allocated_bytes`].
+    #[prost(bytes = "bytes", tag = "5")]
+    allocated_bytes: Bytes,
+    /// Each [`Totals::live_blocks`].
+    #[prost(bytes = "bytes", tag = "6")]
+    live_blocks: Bytes,
+    /// Each [`Totals::live_bytes`].
+    #[prost(bytes = "bytes", tag = "7")]
+    live_bytes: Bytes,
+    /// Each [`Totals::at_peak_bytes`].
+    #[prost(bytes = "bytes", tag = "8")]
+    at_peak_bytes: Bytes,
+    /// Each [`Totals::temporaries`].
+    #[prost(bytes = "bytes", tag = "9")]
+    temporaries: Bytes,
+    /// Each [`Backing`], if the sites are mappings.
+    #[prost(bytes = "bytes", tag = "10")]
+    backings: Bytes,
+    /// Each [`RegionPathId`]. Zeros at the end are left out.
+    #[prost(bytes = "bytes", tag = "11")]
+    region_paths: Bytes,
+    /// Each [`DeviceNumber`], if the sites are an accelerator's.
+    #[prost(bytes = "bytes", tag = "12")]
+    devices: Bytes,
+    /// The [`SiteId`] of the first site. Profiles of version 0.1.0 have none.
+    #[prost(uint32, optional, tag = "13")]
+    first_id: Option<u32>,
+    /// How many ids lie between each site and the one before. Zeros at the end are left out.
+    #[prost(bytes = "bytes", tag = "14")]
+    skipped_ids: Bytes,
+    /// The [`NodeId`] of each interpreted stack. Zeros at the end are left out.
+    #[prost(bytes = "bytes", tag = "15")]
+    interpreted_stacks: Bytes,
+}
+
+impl SiteTable {
+    /// The sites, in the order of their ids.
+    pub fn sites(&self) -> impl Iterator<Item = Site> {
+        let (kind, mut next_id, mut native) = (self.kind(), self.first_id.unwrap_or(0), 0u32);
+        let mut figures = self.figures().map(|column| &column[..]);
+        let [mut steps, mut backings, mut regions, mut devices, mut skipped, mut interpreted] = [
+            &self.native_steps,
+            &self.backings,
+            &self.region_paths,
+            &self.devices,
+            &self.skipped_ids,
+            &self.interpreted_stacks,
+        ]
+        .map(|column| &column[..]);
+        std::iter::from_fn(move || {
+            if steps.is_empty() {
+                return None;
+            }
+            let id = next_id.wrapping_add(varints::take(&mut skipped) as u32);
+            next_id = id.wrapping_add(1);
+            native = native.wrapping_add_signed(varints::unzigzag(varints::take(&mut steps)));
+            let backing = (!backings.is_empty()).then(|| varints::take(&mut backings) as i32);
+            let key = SiteKey {
+                kind,
+                backing: backing.and_then(|number| Backing::try_from(number).ok()),
+                device: DeviceNumber(varints::take(&mut devices) as u32),
+                native: NodeId(native),
+                interpreted: NodeId(varints::take(&mut interpreted) as u32),
+                regions: RegionPathId(varints::take(&mut regions) as u32),
+            };
+            let [allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries] =
+                &mut figures;
+            let totals = Totals {
+                allocations: varints::take(allocations),
+                allocated_bytes: varints::take(allocated_bytes),
+                live_blocks: varints::take(live_blocks),
+                live_bytes: varints::take(live_bytes),
+                at_peak_bytes: varints::take(at_peak_bytes),
+                temporaries: varints::take(temporaries),
+                at_moment_bytes: 0,
+            };
+            Some(Site { id: SiteId(id), key, totals })
+        })
+    }
+
+    /// The sum of the sites' figures.
+    pub fn totals(&self) -> Totals {
+        Totals::from_stored(self.figures().map(|column| varints::sum(column)))
+    }
+
+    /// The native stack and the count of allocations of each site.
+    pub(super) fn allocations_by_stack(&self) -> impl Iterator<Item = (NodeId, u64)> {
+        let stacks = varints::unpack(&self.native_steps).scan(0u32, |node, step| {
+            *node = node.wrapping_add_signed(varints::unzigzag(step));
+            Some(NodeId(*node))
+        });
+        stacks.zip(varints::unpack(&self.allocations))
+    }
+
+    /// The columns of figures, in the order of [`Totals::stored`].
+    fn figures(&self) -> [&Bytes; 6] {
+        let Self {
+            allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries, ..
+        } = self;
+        [allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries]
+    }
+
+    pub(super) fn lacks_ids(&self) -> bool {
+        self.first_id.is_none()
+    }
+
+    /// Numbers the sites of `tables` from 0, and returns the first id of each kind.
+    pub(super) fn number_all(tables: &mut [Self]) -> [SiteId; Kind::ALL.len()] {
+        let (mut first_ids, mut next_id) = ([SiteId::default(); Kind::ALL.len()], 0u32);
+        for table in tables {
+            (first_ids[table.kind() as usize], table.first_id) = (SiteId(next_id), Some(next_id));
+            next_id = next_id.wrapping_add(varints::count(&table.native_steps) as u32);
+        }
+        first_ids
+    }
+
+    pub(super) fn is_sound(&self, stacks: &Stacks, regions: &Regions) -> bool {
+        let count = varints::count(&self.native_steps);
+        let exists = |stack| stack < stacks.next_node();
+        Kind::try_from(self.kind).is_ok()
+            && self.native_steps.last().is_none_or(|&byte| byte < 0x80)
+            && self.figures().iter().all(|column| varints::count(column) == count)
+            && self.allocations_by_stack().all(|(stack, _)| exists(stack))
+            && varints::unpack(&self.interpreted_stacks).all(|stack| exists(NodeId(stack as u32)))
+            && varints::unpack(&self.region_paths).all(|path| regions.has(RegionPathId(path as u32)))
+    }
+}
+
+/// Makes a [`SiteTable`], a site at a time.
+#[derive(Default)]
+pub struct SiteTableBuilder {
+    count: usize,
+    first: Option<Site>,
+    last_id: SiteId,
+    last_native: NodeId,
+    native_steps: Vec<u8>,
+    figures: [Vec<u8>; 6],
+    backings: Vec<u8>,
+    devices: Vec<u8>,
+    region_paths: Trimmed,
+    skipped_ids: Trimmed,
+    interpreted_stacks: Trimmed,
+}
+
+impl SiteTableBuilder {
+    /// Adds `site`, which has the kind of the sites before it and a higher id. Returns its place in the table.
+    #[inline]
+    pub fn push(&mut self, site: &Site) -> usize {
+        let (Site { id, key, totals }, place) = (site, self.count);
+        match &self.first {
+            Some(first) => {
+                debug_assert!(first.key.kind == key.kind && *id > self.last_id);
+                self.skipped_ids.set(place, (id.0 - self.last_id.0 - 1).into());
+            }
+            None => self.first = Some(*site),
+        }
+        let step = key.native.0.wrapping_sub(self.last_native.0) as i32;
+        (self.count, self.last_id, self.last_native) = (place + 1, *id, key.native);
+        varints::push(&mut self.native_steps, varints::zigzag(step));
+        for (column, figure) in self.figures.iter_mut().zip(totals.stored()) {
+            varints::push(column, figure);
+        }
+        if let Some(backing) = key.backing {
+            varints::push(&mut self.backings, backing as u64);
+        }
+        if key.kind.is_part_of_gpu() {
+            varints::push(&mut self.devices, key.device.0.into());
+        }
+        self.region_paths.set(place, key.regions.0.into());
+        self.interpreted_stacks.set(place, key.interpreted.0.into());
+        place
+    }
+
+    /// The table, unless it has no sites.
+    pub fn finish(self) -> Option<SiteTable> {
+        let first = self.first?;
+        let [allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries] =
+            self.figures.map(Bytes::from);
+        Some(SiteTable {
+            kind: first.key.kind.into(),
+            peak_error_bytes: 0,
+            native_steps: self.native_steps.into(),
+            allocations,
+            allocated_bytes,
+            live_blocks,
+            live_bytes,
+            at_peak_bytes,
+            temporaries,
+            backings: self.backings.into(),
+            region_paths: self.region_paths.bytes.into(),
+            devices: self.devices.into(),
+            first_id: Some(first.id.0),
+            skipped_ids: self.skipped_ids.bytes.into(),
+            interpreted_stacks: self.interpreted_stacks.bytes.into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn sites_read_back_with_their_ids_keys_and_figures() {
+        let site = |id, native, interpreted, regions, bytes| Site {
+            id: SiteId(id),
+            key: SiteKey {
+                kind: Kind::Mapped,
+                backing: Some(if bytes > 100 { Backing::Shared } else { Backing::Anonymous }),
+                native: NodeId(native),
+                interpreted: NodeId(interpreted),
+                regions: RegionPathId(regions),
+                ..SiteKey::default()
+            },
+            totals: Totals::from_stored([1, bytes, 2, 3, 4, 5]),
+        };
+        let sites = [
+            site(3, 900, 0, 0, 7),
+            site(4, 12, 0, 2, 1 << 40),
+            site(700, 13, 300, 0, 9),
+            site(701, 0, 0, 0, 1),
+        ];
+        let mut builder = SiteTableBuilder::default();
+        assert_eq!(sites.each_ref().map(|site| builder.push(site)), [0, 1, 2, 3]);
+        let table = SiteTable::decode(&builder.finish().unwrap().encode_to_vec()[..]).unwrap();
+        assert_eq!(Vec::from_iter(table.sites()), sites);
+        assert_eq!(table.totals().stored(), [4, (1 << 40) + 17, 8, 12, 16, 20]);
+    }
+}
