@@ -1,12 +1,9 @@
-//! The figures against a model, an independent unwinder and Valgrind.
-
-use std::collections::BTreeMap;
+//! The figures against a model and Valgrind.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use serde_json::Value;
 
-use crate::support::{Scratch, list, number, source};
+use crate::support::{Scratch, number};
 
 const SITES: usize = 5;
 const THREADS: usize = 4;
@@ -125,59 +122,8 @@ fn a_peak_after_the_contention_is_exact_again() {
     );
 }
 
-/// Every call of `command` has the stack that libunwind finds for it, in the same run.
-fn stacks_equal_libunwinds(command: &str, least_sites: usize) {
-    let scratch = Scratch::new();
-    scratch
-        .compile(&source("programs/unwind_oracle.c"), &["-shared", "-fPIC", "-o", "oracle.so", "-lunwind"]);
-    scratch.profile(&format!("env LD_PRELOAD=./oracle.so PYTHONMALLOC=malloc {command}")).succeeded();
-
-    let mut expected = BTreeMap::<String, [u64; 2]>::new();
-    for line in std::fs::read_to_string(scratch.path("stacks")).unwrap().lines() {
-        let (size, stack) = line.split_once(' ').unwrap();
-        let totals = expected.entry(stack.to_owned()).or_default();
-        *totals = [totals[0] + 1, totals[1] + size.parse::<u64>().unwrap()];
-    }
-    // With no names, no frame is known to be the allocator's, so the stacks are as they were recorded.
-    scratch.sh("rm profile/*.names").succeeded();
-    let report = scratch.report_with(&format!("--top all --command {}", command.split(' ').next().unwrap()));
-    let frame = |frame: &Value| {
-        let module = frame["module"].as_str().filter(|module| module.contains(".so")).unwrap_or("");
-        format!("{module}+{}", frame["offset"])
-    };
-    let site = |site: &&Value| {
-        let stack: Vec<_> = list(&site["frames"]).iter().map(frame).collect();
-        (stack.join(" "), [number(&site["allocations"]), number(&site["allocated_bytes"])])
-    };
-    let found: BTreeMap<_, _> = report.sites("heap").iter().map(site).collect();
-    assert!(found.len() >= least_sites, "only {} sites", found.len());
-    assert_eq!(found.iter().find(|&(stack, totals)| expected.get(stack) != Some(totals)), None);
-    assert_eq!(found.len(), expected.len());
-}
-
-const QUERY: &str = "'CREATE TABLE t AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000) \
+pub const QUERY: &str = "'CREATE TABLE t AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000) \
     SELECT i, hex(i * 7919) AS name FROM n; CREATE INDEX by_name ON t(name); SELECT count(DISTINCT upper(name)) FROM t'";
-
-#[test]
-fn sqlites_stacks_equal_libunwinds() {
-    stacks_equal_libunwinds(&format!("sqlite3 :memory: {QUERY}"), 200);
-}
-
-#[test]
-fn pythons_stacks_equal_libunwinds() {
-    stacks_equal_libunwinds(
-        "/usr/bin/python3 -Sc 'import _json, _thread; compile(\"[(x, y) for x in y]\", \"\", \"eval\")'",
-        2000,
-    );
-}
-
-#[test]
-fn perls_stacks_equal_libunwinds() {
-    stacks_equal_libunwinds(
-        "perl -MPOSIX -e 'my %h = map { $_ => [sort { $a <=> $b } 1 .. 9] } 1 .. 500'",
-        1000,
-    );
-}
 
 #[test]
 fn sqlites_peak_and_block_count_are_within_a_thousandth_of_dhats() {

@@ -26,3 +26,4 @@ mod sdk;
 mod stacks;
 mod support;
 mod testkit;
+mod unwinding;
