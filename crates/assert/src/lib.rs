@@ -20,7 +20,8 @@ use std::fmt;
 use std::hint::black_box;
 use std::sync::LazyLock;
 
-use self::library::Assertion;
+pub use self::library::Verdict;
+use self::library::{Assertion, RawLimit};
 
 /// What a [`Limit`] bounds. Only blocks that were allocated inside the assertion count, and any thread may free them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +29,11 @@ use self::library::Assertion;
 pub enum Metric {
     /// Blocks allocated. A `realloc` is one.
     Allocations = 0,
-    /// Their bytes.
+    /// The bytes of all blocks allocated.
     AllocatedBytes = 1,
-    /// The most of those that were live at once.
+    /// The most bytes that were live at once.
     PeakBytes = 2,
-    /// Those that are live at the end, with any that the code returns.
+    /// The bytes that are live at the end, with any that the code returns.
     LeakedBytes = 3,
     /// How far the code went down the calling thread's stack.
     StackBytes = 4,
@@ -54,7 +55,7 @@ pub enum Kind {
     Managed = 4,
     /// The program's own memory, registered with an accelerator.
     Registered = 5,
-    /// The four before together.
+    /// Device, pinned, managed and registered memory together.
     Gpu = 6,
     /// Blocks that C or C++ code reports from an allocator of its own.
     Arena = 7,
@@ -75,17 +76,6 @@ pub struct Limit {
     kind: Kind,
     all_threads: bool,
     most: u64,
-}
-
-/// Whether code kept to its limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// It did.
-    Within,
-    /// It did not.
-    Over,
-    /// That could not be measured.
-    CouldNotTell,
 }
 
 /// What came of running some code under a limit. It displays as a message with the offending call stacks.
@@ -120,6 +110,11 @@ impl fmt::Display for Measured {
 }
 
 impl Limit {
+    fn raw(self) -> RawLimit {
+        let Self { metric, kind, all_threads, most } = self;
+        RawLimit { metric: metric as _, kind: kind as _, all_threads: all_threads.into(), most }
+    }
+
     /// A limit on the calling thread's heap or stack.
     pub const fn at_most(metric: Metric, most: u64) -> Self {
         Self { metric, kind: Kind::Heap, all_threads: false, most }
@@ -163,7 +158,7 @@ impl Limit {
         fn call<T>(code: impl FnOnce() -> T) -> T {
             black_box(code())
         }
-        let assertion = Assertion::begin(self);
+        let assertion = Assertion::begin(self.raw());
         let result = call(code);
         let verdict = assertion.end();
         let message = (verdict != Verdict::Within).then(|| assertion.message());

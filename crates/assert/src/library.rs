@@ -2,15 +2,24 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use crate::{Limit, Verdict};
+/// Whether code kept to its limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The figure is within the limit.
+    Within,
+    /// The figure is over the limit.
+    Over,
+    /// The figure could not be measured.
+    CouldNotTell,
+}
 
 /// `memline_limit`.
 #[repr(C)]
-struct RawLimit {
-    metric: c_int,
-    kind: c_int,
-    all_threads: c_int,
-    most: u64,
+pub(crate) struct RawLimit {
+    pub(crate) metric: c_int,
+    pub(crate) kind: c_int,
+    pub(crate) all_threads: c_int,
+    pub(crate) most: u64,
 }
 
 unsafe extern "C" {
@@ -26,9 +35,7 @@ pub(crate) struct Assertion(*mut c_void);
 
 impl Assertion {
     #[inline(always)]
-    pub(crate) fn begin(Limit { metric, kind, all_threads, most }: Limit) -> Self {
-        let limit =
-            RawLimit { metric: metric as c_int, kind: kind as c_int, all_threads: all_threads.into(), most };
+    pub(crate) fn begin(limit: RawLimit) -> Self {
         // SAFETY: the limit is only read, and only the stack below this frame is changed.
         Self(unsafe { memline_assertion_begin(&limit, std::ptr::null()) })
     }

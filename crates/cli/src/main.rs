@@ -14,9 +14,17 @@ mod os;
 mod output;
 mod values;
 
+use std::ffi::{c_char, c_int};
+
 use clap::Parser;
 
 use crate::commands::CommandLine;
+
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C" fn main(_count: c_int, _arguments: *const *const c_char) -> c_int {
+    start().into()
+}
 
 fn start() -> u8 {
     let mut words = std::env::args_os();

@@ -1,6 +1,6 @@
 //! The operating system's calls that have no safe wrapper. All of this crate's `unsafe` is here.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::os::fd::IntoRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -8,11 +8,6 @@ use std::{io, mem, ptr};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Pid, Resource, Rlimit};
-
-#[unsafe(no_mangle)]
-extern "C" fn main(_count: c_int, _arguments: *const *const c_char) -> c_int {
-    crate::start().into()
-}
 
 /// Keeps a file that we open from becoming a standard stream that was closed. A program still finds it closed.
 pub fn reserve_standard_streams() {

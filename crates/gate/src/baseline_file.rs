@@ -91,10 +91,11 @@ impl Snapshot<'_> {
         let table = file.toml()?;
         let version =
             table.get(VERSION_KEY).ok_or_else(|| file.mistake(0..0, "this is not a saved baseline"))?;
-        file.scalar(version, |text| match memline_input::count(text)? {
-            VERSION => Ok(()),
-            other => Err(format!("this baseline has format version {other}, which needs a newer memline")),
-        })?;
+        let number = file.scalar(version, memline_input::count)?;
+        if number != VERSION {
+            let message = format!("this baseline has format version {number}, which needs a newer memline");
+            return Err(file.mistake(version.span(), message));
+        }
         let mut programs = BTreeMap::new();
         for (key, value) in &table {
             match &**key.get_ref() {
@@ -121,7 +122,7 @@ fn read_program<'a>(file: &Document, table: &Value) -> Result<(String, Program<'
             "name" => name = value.get_ref().as_str(),
             "abridged" => {
                 program.is_abridged =
-                    file.scalar(value, |text| text.parse().map_err(|_| "expected true or false".into()))?
+                    file.scalar(value, |text| text.parse().map_err(|_| "expected true or false"))?
             }
             "incomplete" => {
                 for name in Document::items(value) {
@@ -152,7 +153,7 @@ fn read_program<'a>(file: &Document, table: &Value) -> Result<(String, Program<'
 }
 
 fn read_row<'a>(file: &Document, row: &Value) -> Result<((Kind, String), Line<'a>), Mistake> {
-    let misshapen = || file.mistake(row.span(), &format!("expected [{ROW}]"));
+    let misshapen = || file.mistake(row.span(), format!("expected [{ROW}]"));
     let [kind, function, caller, at_peak, live, allocations, allocated] = Document::items(row) else {
         return Err(misshapen());
     };

@@ -1,20 +1,13 @@
-//! What a profile is held to: limits with their scopes, and how far it may stray from a baseline.
+//! What a profile is held to: limits, with their scopes.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use memline_analysis::{Kind, Process, Query, rank_list};
+use memline_input::NumberError;
 
-use crate::subject::{command_of, program_name};
-use crate::{Aspect, Metric, Name, Suppressions};
+use crate::processes::{command_of, program_name};
+use crate::{Aspect, Metric, Name, Suppressions, Tolerances, UnknownMetric};
 
-/// A tolerance is kept in millionths, so that a limit is the same whole number everywhere.
-const MILLION: u64 = 1_000_000;
-
-/// RSS varies with the machine and its libraries, and with where pages fall. It may rise by this share of itself
-/// and by this much, unless it is given a tolerance of its own.
-const RSS_MILLIONTHS: u64 = MILLION / 5;
-const RSS_LEAST_BYTES: u64 = 8 << 20;
 /// How many stretches of ranks a scope's text lists.
 const MAX_STRETCHES: usize = 4;
 
@@ -57,6 +50,17 @@ pub struct Scope {
     pub ranks: Option<Ranks>,
     /// Processes of exactly this program, as a baseline names it.
     pub(crate) program: Option<String>,
+}
+
+/// Why a metric has no meaning in a scope. A key is one of a budget file's, such as `thread`.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ScopeError {
+    #[error("a function or module has no peak of its own; `{}.at_peak` is what it held when its process peaked", .0.name())]
+    NoOwnPeak(Kind),
+    #[error("a node's `{metric}` cannot be divided by `{key}`")]
+    DividedNode { metric: Metric, key: &'static str },
+    #[error("`{metric}` is not measured by `{key}`; give it a [[budget]] of its own")]
+    NotMeasuredBy { metric: Metric, key: &'static str },
 }
 
 impl Scope {
@@ -108,13 +112,10 @@ impl Scope {
     }
 
     /// Refuses a `metric` that has no meaning in this scope.
-    pub(crate) fn admit(&self, metric: Metric) -> Result<(), String> {
+    pub(crate) fn admit(&self, metric: Metric) -> Result<(), ScopeError> {
         let allowed: &[&str] = match metric {
             Metric::Memory(kind, Aspect::Peak) if self.selects_by_stack() => {
-                return Err(format!(
-                    "a function or module has no peak of its own; `{}.at_peak` is what it held when its process peaked",
-                    kind.name()
-                ));
+                return Err(ScopeError::NoOwnPeak(kind));
             }
             Metric::Memory(_, Aspect::Peak) | Metric::RssPeak if self.per_node => &["per"],
             Metric::Memory(_, Aspect::Peak) => &["command", "region"],
@@ -125,12 +126,8 @@ impl Scope {
             Metric::StackFrame | Metric::StackWorstCase => &["command", "module", "function"],
         };
         match self.parts().into_iter().find(|(key, _)| !allowed.contains(key)) {
-            Some((key, _)) if allowed == ["per"] => {
-                Err(format!("a node's `{metric}` cannot be divided by `{key}`"))
-            }
-            Some((key, _)) => {
-                Err(format!("`{metric}` is not measured by `{key}`; give it a [[budget]] of its own"))
-            }
+            Some((key, _)) if allowed == ["per"] => Err(ScopeError::DividedNode { metric, key }),
+            Some((key, _)) => Err(ScopeError::NotMeasuredBy { metric, key }),
             None => Ok(()),
         }
     }
@@ -139,9 +136,9 @@ impl Scope {
 /// The most that a figure may be.
 #[derive(Clone, Debug)]
 pub struct Limit {
-    /// The figure.
+    /// What is limited.
     pub metric: Metric,
-    /// Whose figure.
+    /// The processes, threads or sites whose figure is limited.
     pub scope: Scope,
     /// A figure equal to this passes.
     pub most: u64,
@@ -149,105 +146,35 @@ pub struct Limit {
     pub origin: String,
 }
 
+/// Why some text is not a limit.
+#[derive(Debug, thiserror::Error)]
+pub enum LimitError {
+    /// It has no `=`.
+    #[error("expected METRIC=VALUE, such as heap.peak=200MiB")]
+    NoValue,
+    /// The name before the `=` is wrong.
+    #[error(transparent)]
+    Metric(#[from] UnknownMetric),
+    /// The value after the `=` is wrong.
+    #[error(transparent)]
+    Value(#[from] NumberError),
+}
+
 /// Reads the `METRIC=VALUE` of `--max`.
 impl FromStr for Limit {
-    type Err = String;
+    type Err = LimitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (name, value) = text.split_once('=').ok_or("expected METRIC=VALUE, such as heap.peak=200MiB")?;
+    fn from_str(text: &str) -> Result<Self, LimitError> {
+        let (name, value) = text.split_once('=').ok_or(LimitError::NoValue)?;
         let metric: Metric = name.trim().parse()?;
         Ok(Self { metric, scope: Scope::default(), most: metric.value(value)?, origin: "--max".into() })
-    }
-}
-
-/// How far a figure may rise above a baseline's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tolerance {
-    /// This many millionths of the baseline's figure.
-    Millionths(u64),
-    /// This many bytes or blocks.
-    Amount(u64),
-    /// The larger of a share in millionths and an amount.
-    Either(u64, u64),
-}
-
-impl Tolerance {
-    /// The tolerance where none is set.
-    pub const DEFAULT: Self = Self::Millionths(MILLION / 20);
-
-    /// Reads `5%`, or a size with its unit. A bare number could be either, unless it is 0 or `metric` is a count.
-    pub(crate) fn parse(text: &str, metric: Option<Metric>) -> Result<Self, String> {
-        let text = text.trim();
-        let expected =
-            || "expected a share such as \"5%\" or \"0.5%\", or a size such as \"64 KiB\"".to_owned();
-        if let Some(number) = text.strip_suffix('%') {
-            let percent = number.trim().parse().ok().filter(|percent: &f64| (0.0..1e9).contains(percent));
-            return Ok(Self::Millionths(
-                (percent.ok_or_else(expected)? * (MILLION / 100) as f64).round() as u64
-            ));
-        }
-        match metric.filter(|metric| metric.is_count()) {
-            Some(metric) => metric.value(text).map(Self::Amount),
-            None if text == "0" || text.ends_with(char::is_alphabetic) => {
-                memline_input::size(text).map(Self::Amount)
-            }
-            None => Err(expected()),
-        }
-    }
-
-    pub(crate) fn limit(self, baseline: u64) -> u64 {
-        baseline.saturating_add(match self {
-            Self::Millionths(share) => (u128::from(baseline) * u128::from(share) / u128::from(MILLION))
-                .try_into()
-                .unwrap_or(u64::MAX),
-            Self::Amount(amount) => amount,
-            Self::Either(share, amount) => (Self::Millionths(share).limit(baseline) - baseline).max(amount),
-        })
-    }
-
-    /// The tolerance of RSS, where this is that of the other figures.
-    fn for_rss(self) -> Self {
-        match self {
-            Self::Millionths(share) => Self::Either(share.max(RSS_MILLIONTHS), RSS_LEAST_BYTES),
-            Self::Amount(amount) => Self::Either(RSS_MILLIONTHS, amount.max(RSS_LEAST_BYTES)),
-            either => either,
-        }
-    }
-}
-
-/// The metrics that are held to a baseline.
-#[derive(Clone, Debug)]
-pub struct Tolerances {
-    pub(crate) metrics: BTreeMap<Metric, Tolerance>,
-    /// Whether the user named the metrics. A baseline that lacks one of those cannot pass.
-    pub(crate) are_named: bool,
-}
-
-impl Tolerances {
-    /// Each kind's peak and leaks, and the peak of RSS.
-    pub(crate) fn usual(tolerance: Tolerance) -> Self {
-        let of_kind =
-            |kind| [Aspect::Peak, Aspect::Leaked].map(|aspect| (Metric::Memory(kind, aspect), tolerance));
-        let metrics = Kind::ALL.into_iter().flat_map(of_kind).chain([(Metric::RssPeak, tolerance.for_rss())]);
-        Self { metrics: metrics.collect(), are_named: false }
-    }
-
-    /// The metrics.
-    pub fn metrics(&self) -> Vec<Metric> {
-        self.metrics.keys().copied().collect()
-    }
-}
-
-impl Default for Tolerances {
-    fn default() -> Self {
-        Self::usual(Tolerance::DEFAULT)
     }
 }
 
 /// All that a budget file says. Its paths are as it has them, and so relative to it.
 #[derive(Clone, Default)]
 pub struct Budget {
-    /// In the order of the file.
+    /// The limits, in the order of the file.
     pub limits: Vec<Limit>,
     /// Whether the file and its baseline serve programs that are profiled apart, so that a run may lack some.
     pub has_separate_runs: bool,
@@ -257,9 +184,9 @@ pub struct Budget {
     pub tolerances: Option<Tolerances>,
     /// The baseline, unless the command names another.
     pub baseline_file: Option<String>,
-    /// What is no leak.
+    /// The blocks that are left at exit and do not count as leaked.
     pub suppressions: Suppressions,
-    /// Files with more of that, in LeakSanitizer's form.
+    /// Files of further suppressions, in LeakSanitizer's form.
     pub suppression_files: Vec<String>,
     /// The facts for `stack.frame` and `stack.worst_case` that the code cannot show.
     pub assume_file: Option<String>,

@@ -137,7 +137,7 @@ fn misplaced(file: &Document, key: &Key) -> Option<Mistake> {
         (&["separate_runs"], "at the top of the file, above any table"),
     ];
     let (_, home) = homes.into_iter().find(|(keys, _)| keys.contains(&&**key.get_ref()))?;
-    Some(file.mistake(key.span(), &format!("`{}` belongs {home}", key.get_ref())))
+    Some(file.mistake(key.span(), format!("`{}` belongs {home}", key.get_ref())))
 }
 
 fn unknown_key(file: &Document, key: &Key, known: &[&str]) -> Mistake {
@@ -154,7 +154,7 @@ fn limits(file: &Document, table: &Value) -> Result<Vec<Limit>, Mistake> {
             }
             _ => Name::new(file.string(value)?)
                 .map(Some)
-                .map_err(|problem| file.mistake(value.span(), &problem)),
+                .map_err(|problem| file.mistake(value.span(), problem)),
         };
         match &**key.get_ref() {
             "command" => scope.command = name()?,
@@ -163,10 +163,10 @@ fn limits(file: &Document, table: &Value) -> Result<Vec<Limit>, Mistake> {
             "function" => scope.function = name()?,
             "region" => scope.region = name()?,
             "per" => {
-                scope.per_node = file.scalar(value, |text| match text {
-                    "node" | "process" => Ok(text == "node"),
-                    _ => Err("expected \"node\" or \"process\"".into()),
-                })?;
+                scope.per_node = match value.get_ref().as_str() {
+                    Some(unit @ ("node" | "process")) => unit == "node",
+                    _ => return Err(file.mistake(value.span(), "expected \"node\" or \"process\"")),
+                };
             }
             _ => found.extend(settings(file, key, value, &SCOPE_KEYS)?),
         }
@@ -178,9 +178,9 @@ fn limits(file: &Document, table: &Value) -> Result<Vec<Limit>, Mistake> {
     }
     found.sort_by_key(|(_, span, _)| span.start);
     let limit = |(metric, span, value): Setting| {
-        scope.admit(metric).map_err(|problem| file.mistake(span.clone(), &problem))?;
+        scope.admit(metric).map_err(|problem| file.mistake(span.clone(), problem))?;
         let most = file.scalar(value, |text| metric.value(text))?;
-        Ok(Limit { metric, scope: scope.clone(), most, origin: file.place(span) })
+        Ok(Limit { metric, scope: scope.clone(), most, origin: file.file_and_line(span) })
     };
     found.into_iter().map(limit).collect()
 }
@@ -197,13 +197,13 @@ pub(crate) fn settings<'v, 'a>(
         Err(_) if misplaced(file, key).is_some() || memline_input::nearest(name, others).is_some() => {
             Err(unknown_key(file, key, others))
         }
-        Err(problem) if name.contains('.') || problem.ends_with('?') => Err(file.mistake(span, &problem)),
+        Err(problem) if name.contains('.') || problem.nearest.is_some() => Err(file.mistake(span, problem)),
         Err(_) => {
             let message = format!(
                 "unknown key `{name}`; expected a metric such as heap.peak, or one of {}",
                 others.join(", ")
             );
-            Err(file.mistake(span, &message))
+            Err(file.mistake(span, message))
         }
     };
     if value.get_ref().as_table().is_none_or(|table| table.is_empty()) {
@@ -222,9 +222,8 @@ pub(crate) fn settings<'v, 'a>(
 mod tests {
     use super::*;
 
-    fn parse(text: &str) -> Result<Budget, String> {
+    fn parse(text: &str) -> Result<Budget, Mistake> {
         Budget::parse(&Document::new("memline.toml".into(), text.as_bytes()))
-            .map_err(|error| error.to_string())
     }
 
     #[test]
@@ -279,7 +278,7 @@ mod tests {
             ("[baseline]\nmetrics = ['heap.pea']", "did you mean `heap.peak`?"),
             ("[leaks]\nsupress = ['a']", "did you mean `suppress`?"),
         ] {
-            let message = parse(lines).err().unwrap_or_else(|| panic!("{lines} was accepted"));
+            let message = parse(lines).err().unwrap_or_else(|| panic!("{lines} was accepted")).to_string();
             let last = format!("{} | {}", lines.lines().count(), lines.lines().last().unwrap());
             assert!(message.contains(remedy) && message.contains(&last), "{message}");
         }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use memline_analysis::{Cost, Kind};
+use memline_input::NumberError;
 
 /// One figure of a kind of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,12 +17,12 @@ pub enum Aspect {
     Leaked,
     /// Blocks allocated.
     Allocations,
-    /// Their bytes.
+    /// The bytes of all blocks allocated.
     Allocated,
 }
 
 impl Aspect {
-    /// Those that a whole process has.
+    /// The aspects that a whole process has.
     pub const OF_PROCESS: [Self; 4] = [Self::Peak, Self::Leaked, Self::Allocations, Self::Allocated];
 
     /// The figure of a site that adds up to it.
@@ -50,7 +51,7 @@ impl Aspect {
 pub enum Metric {
     /// A figure of a kind, such as `heap.peak`.
     Memory(Kind, Aspect),
-    /// `rss.peak`.
+    /// `rss.peak`: the most resident memory.
     RssPeak,
     /// `stack.peak`: each thread's mark.
     StackPeak,
@@ -81,7 +82,7 @@ impl Metric {
     }
 
     /// Reads a value of this metric.
-    pub fn value(self, text: &str) -> Result<u64, String> {
+    pub fn value(self, text: &str) -> Result<u64, NumberError> {
         if self.is_count() { memline_input::count(text) } else { memline_input::size(text) }
     }
 }
@@ -98,19 +99,28 @@ impl fmt::Display for Metric {
     }
 }
 
-impl FromStr for Metric {
-    type Err = String;
+/// A name that is no metric's.
+#[derive(Debug, thiserror::Error)]
+#[error("unknown metric `{name}`; {}", match nearest {
+    Some(metric) => format!("did you mean `{metric}`?"),
+    None => "expected one such as heap.peak, heap.leaked, heap.allocations, gpu.peak, rss.peak, stack.peak or stack.frame".into(),
+})]
+pub struct UnknownMetric {
+    name: String,
+    /// The metric that was probably meant.
+    pub(crate) nearest: Option<String>,
+}
 
-    fn from_str(name: &str) -> Result<Self, String> {
+impl FromStr for Metric {
+    type Err = UnknownMetric;
+
+    fn from_str(name: &str) -> Result<Self, UnknownMetric> {
         Self::all().find(|metric| metric.to_string() == name).ok_or_else(|| {
             let names = || Self::all().map(|metric| metric.to_string());
-            let completed = || names().find(|known| known.split('.').next() == Some(name));
-            match completed().or_else(|| memline_input::nearest(name, names())) {
-                Some(known) => format!("unknown metric `{name}`; did you mean `{known}`?"),
-                None => format!(
-                    "unknown metric `{name}`; expected one such as heap.peak, heap.leaked, heap.allocations, \
-                     gpu.peak, rss.peak, stack.peak or stack.frame"
-                ),
+            let completed = names().find(|known| known.split('.').next() == Some(name));
+            UnknownMetric {
+                name: name.to_owned(),
+                nearest: completed.or_else(|| memline_input::nearest(name, names())),
             }
         })
     }

@@ -8,11 +8,11 @@ pub struct Name(Patterns);
 
 impl Name {
     /// The name or glob in `text`.
-    pub fn new(text: &str) -> Result<Self, String> {
-        Patterns::new(vec![text.to_owned()]).map(Self).map_err(|error| error.to_string())
+    pub fn new(text: &str) -> Result<Self, globset::Error> {
+        Patterns::new(vec![text.to_owned()]).map(Self)
     }
 
-    /// As it was written.
+    /// The name or glob as it was written.
     pub fn text(&self) -> &str {
         &self.0.texts()[0]
     }

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use memline_analysis::Kind;
 
 use crate::measure::{is_narrow, measure, select};
-use crate::snapshot::never_exits;
-use crate::subject::left_by_dismissed;
-use crate::{Aspect, Code, Doubt, Metric, Name, Scope, Subject};
+use crate::processes::{left_by_dismissed, never_exits};
+use crate::{Aspect, Doubt, MachineCode, Metric, Name, Scope, Subject};
 
 const KIB: u64 = 1 << 10;
 /// A profile with more regions that allocate nothing gets budgets for only this many.
@@ -15,11 +14,11 @@ const MAX_REGIONS: usize = 8;
 
 /// A limit, and the figure that it leaves room above.
 pub struct ProposedLimit {
-    /// The metric.
+    /// What is limited.
     pub metric: Metric,
     /// The highest figure in the profile.
     pub figure: u64,
-    /// The limit.
+    /// The proposed limit, which is the figure with room to grow.
     pub most: u64,
     /// Whether it should hold from the start. Others are only suggested.
     pub is_active: bool,
@@ -29,16 +28,16 @@ pub struct ProposedLimit {
 
 /// One `[[budget]]`.
 pub struct Proposal {
-    /// Its scope.
+    /// What the limits apply to.
     pub scope: Scope,
-    /// Its limits.
+    /// A limit for each metric that has a figure in the scope.
     pub limits: Vec<ProposedLimit>,
 }
 
 /// Budgets that `subject` is within: one for each program, one for any program that a later run may add, and
 /// one for each region that allocates nothing.
-pub fn propose(subject: &Subject, code: &mut Code) -> Result<Vec<Proposal>, Doubt> {
-    if let Some(doubt) = subject.mishap() {
+pub fn propose(subject: &Subject, code: &mut MachineCode) -> Result<Vec<Proposal>, Doubt> {
+    if let Some(doubt) = subject.why_atypical() {
         return Err(doubt);
     }
     let (programs, mut proposals) = (subject.programs(), Vec::new());
@@ -81,7 +80,7 @@ pub fn propose(subject: &Subject, code: &mut Code) -> Result<Vec<Proposal>, Doub
     Ok(proposals)
 }
 
-fn limit(subject: &Subject, code: &mut Code, metric: Metric, scope: &Scope) -> Option<ProposedLimit> {
+fn limit(subject: &Subject, code: &mut MachineCode, metric: Metric, scope: &Scope) -> Option<ProposedLimit> {
     let readings = measure(subject, code, metric, scope).ok()?;
     let mut figure = readings.iter().filter_map(|reading| reading.figure).max()?;
     if let Metric::Memory(kind, Aspect::Leaked) = metric {

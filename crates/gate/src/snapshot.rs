@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_analysis::{Cost, Ending, Kind, Ledger, NamedFrame, Process, Site, Totals};
+use memline_analysis::{Cost, Kind, Ledger, Process, Site, Totals};
 use rustc_hash::FxHashMap;
 
+use crate::location::stable_name;
 use crate::measure::{Concern, Holder, Reading, is_narrow, measure};
-use crate::subject::left_by_dismissed;
-use crate::{Aspect, Code, Doubt, Metric, Part, Scope, Subject, Tolerances};
+use crate::processes::{left_by_dismissed, never_exits};
+use crate::{Aspect, Doubt, MachineCode, Metric, Reason, Scope, Subject, Tolerances};
 
 /// An owner is minor if it has less than one in so many of each of its kind's figures.
 const MINOR_SHARE: u64 = 1000;
@@ -25,14 +26,34 @@ pub struct Snapshot<'a> {
     pub(crate) programs: BTreeMap<String, Program<'a>>,
 }
 
+/// A figure of a program.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    /// A metric of its processes.
+    Process(Metric),
+    /// A metric of the region with this label.
+    Region(String, Metric),
+    /// The stack mark of the threads with this name.
+    Thread(String),
+    /// This row of the RSS ledger.
+    Ledger(&'static str),
+}
+
+impl Part {
+    /// Whether it counts blocks. All others are bytes.
+    pub fn is_count(&self) -> bool {
+        matches!(self, Self::Process(metric) | Self::Region(_, metric) if metric.is_count())
+    }
+}
+
 /// All processes of one program.
 #[derive(Default)]
 pub(crate) struct Program<'a> {
-    /// The highest of any process, if that is known. A kind that was not used has none.
+    /// Each metric in the process where it is highest, if that is known. A kind that was not used has none.
     pub(crate) figures: BTreeMap<Metric, Option<u64>>,
     /// The metrics of which memline could see only a part, or nothing.
     pub(crate) incomplete: BTreeSet<Metric>,
-    /// The same of regions, threads and the ledger. A saved baseline has none.
+    /// The highest figure of each region, thread and row of the ledger. A saved baseline has none.
     pub(crate) parts: Option<BTreeMap<Part, u64>>,
     /// The lines of each function that owns sites, in the order of the source.
     pub(crate) owners: BTreeMap<(Kind, String), Vec<Line<'a>>>,
@@ -43,26 +64,26 @@ pub(crate) struct Program<'a> {
 /// One line that owns sites.
 #[derive(Default)]
 pub(crate) struct Line<'a> {
-    /// Summed over the processes.
+    /// The totals of its sites, over all processes.
     pub(crate) totals: Totals,
     /// The function that calls it in its largest site.
     pub(crate) caller: String,
-    /// A saved baseline has none.
+    /// Its sites. A saved baseline has none.
     pub(crate) sites: Vec<&'a Site>,
 }
 
 impl<'a> Snapshot<'a> {
     /// The figures of each kind in `subject`, its owners, and `others` of its metrics.
-    pub fn new(subject: &'a Subject<'a>, code: &mut Code, others: &[Metric]) -> Self {
+    pub fn new(subject: &'a Subject<'a>, code: &mut MachineCode, others: &[Metric]) -> Self {
         let estimates = || {
             Doubt::new(
-                "sampled",
+                Reason::Sampled,
                 "the figures are estimates, since calls were sampled; `memline report` has their margins"
                     .into(),
             )
         };
         let estimates = subject.analysis.sampling.is_some().then(estimates);
-        let flaw = subject.mishap().or(estimates.clone());
+        let flaw = subject.why_atypical().or(estimates.clone());
         let mut doubts: Vec<_> = subject.analysis.blind_spots().map(Doubt::from).chain(estimates).collect();
         doubts.extend(flaw.clone().filter(|flaw| !doubts.contains(flaw)));
         let mut snapshot = Self { subject: Some(subject), doubts, flaw, programs: BTreeMap::new() };
@@ -133,22 +154,6 @@ fn highest(subject: &Subject, processes: &[&Process], readings: &[Reading], metr
     }
 }
 
-/// Whether every one of `processes` became another program.
-pub(crate) fn never_exits(processes: &[&Process]) -> bool {
-    processes.iter().all(|process| process.ending == Ending::Exec)
-}
-
-/// The name of a frame that lasts from one build to the next.
-pub(crate) fn lasting_name(frame: &NamedFrame) -> String {
-    match frame.bare_function() {
-        Some(name) => name.to_owned(),
-        None => match frame.module().split_once(".so") {
-            Some((stem, _)) => format!("({stem}.so)"),
-            None => "(the executable)".into(),
-        },
-    }
-}
-
 impl<'a> Program<'a> {
     /// The owners of `processes`, and nothing else.
     pub(crate) fn with_owners(subject: &Subject<'a>, processes: &[&'a Process]) -> Self {
@@ -162,8 +167,8 @@ impl<'a> Program<'a> {
             .filter_map(|((kind, _), line)| {
                 let describe = |site: &&Site| {
                     let owner = subject.owners.describe(**site);
-                    let name = owner.frame.as_ref().map_or_else(|| "(no stack)".into(), lasting_name);
-                    let caller = owner.callers.iter().map(lasting_name).find(|caller| *caller != name);
+                    let name = owner.frame.as_ref().map_or_else(|| "(no stack)".into(), stable_name);
+                    let caller = owner.callers.iter().map(stable_name).find(|caller| *caller != name);
                     (
                         caller.unwrap_or_default(),
                         name,

@@ -3,59 +3,29 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use memline_analysis::{Analysis, Ending, Kind, NamedFrame, OwnerFinder, Process, Sampling, Site, Warning};
+use memline_analysis::{Analysis, Ending, OwnerFinder, Process, Sampling, Site, Warning};
 
-use crate::leaks::Settlement;
-use crate::{Doubt, Metric, Suppressions, diff};
+use crate::leaks::AppliedSuppressions;
+use crate::processes::{command_of, program_name};
+use crate::stack_hashes::StackHashes;
+use crate::{Doubt, Location, Metric, Suppressions};
 
 /// How many callers are kept with an owner.
 const MAX_CALLERS: usize = 8;
-/// Cargo ends the names of test programs with a hash of this many digits, which changes with the toolchain.
-const CARGO_HASH_DIGITS: usize = 16;
-
-/// A function, and where it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Place {
-    /// The function, or `FILE+0xADDRESS` if it has no name.
-    pub function: String,
-    /// The source file.
-    pub file: Option<String>,
-    /// The line.
-    pub line: Option<u32>,
-    /// The name of the ELF file.
-    pub module: Option<String>,
-}
-
-impl Place {
-    pub(crate) fn named(function: &str) -> Self {
-        Self { function: function.to_owned(), ..Self::default() }
-    }
-
-    pub(crate) fn of(frame: &NamedFrame) -> Self {
-        let address = || format!("{}+{:#x}", frame.module(), frame.offset);
-        Self {
-            function: frame.function.map_or_else(address, str::to_owned),
-            file: frame.file.map(str::to_owned),
-            line: frame.line,
-            module: Some(frame.module().to_owned()),
-        }
-    }
-}
-
 /// An analysis whose processes have their own sites, in which only leaks are still live.
 pub struct Subject<'a> {
-    /// The analysis.
+    /// The merged profile.
     pub analysis: &'a Analysis,
-    pub(crate) leaks: Settlement,
+    pub(crate) leaks: AppliedSuppressions,
     pub(crate) owners: OwnerFinder<'a>,
-    paths: OnceLock<diff::Paths>,
+    stack_hashes: OnceLock<StackHashes>,
 }
 
 impl<'a> Subject<'a> {
     /// Applies `suppressions` to an analysis that was made with [`Budget::query`](crate::Budget::query).
     pub fn new(analysis: &'a mut Analysis, suppressions: &Suppressions) -> Self {
-        let leaks = suppressions.settle(analysis);
-        Self { analysis, leaks, owners: OwnerFinder::new(&analysis.stacks), paths: OnceLock::new() }
+        let leaks = suppressions.apply(analysis);
+        Self { analysis, leaks, owners: OwnerFinder::new(&analysis.stacks), stack_hashes: OnceLock::new() }
     }
 
     /// The program that was run, as it was named. Its arguments may be private, so the gate shows none.
@@ -81,7 +51,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Why this is not a typical run, from which a budget or a baseline could be made.
-    pub(crate) fn mishap(&self) -> Option<Doubt> {
+    pub(crate) fn why_atypical(&self) -> Option<Doubt> {
         let notice = self.analysis.blind_spots().find(|notice| !notice.warning.is_inherent());
         notice.map(Doubt::from).or_else(|| self.analysis.processes.iter().find_map(Doubt::about_ending))
     }
@@ -103,56 +73,20 @@ impl<'a> Subject<'a> {
     }
 
     /// The owner of `site`, and then its callers.
-    pub(crate) fn places(&self, site: &Site) -> Vec<Place> {
+    pub(crate) fn locations(&self, site: &Site) -> Vec<Location> {
         let owner = self.owners.describe(*site);
-        let Some(frame) = &owner.frame else { return vec![Place::named("(no stack)")] };
-        let mut places = vec![Place::of(frame)];
-        for place in owner.callers.iter().map(Place::of) {
+        let Some(frame) = &owner.frame else { return vec![Location::named("(no stack)")] };
+        let mut locations = vec![Location::of(frame)];
+        for location in owner.callers.iter().map(Location::of) {
             // Recursion would fill the list with one function.
-            if places.len() <= MAX_CALLERS && !places.contains(&place) {
-                places.push(place);
+            if locations.len() <= MAX_CALLERS && !locations.contains(&location) {
+                locations.push(location);
             }
         }
-        places
+        locations
     }
 
-    pub(crate) fn paths(&self) -> &diff::Paths {
-        self.paths.get_or_init(|| diff::Paths::new(&self.analysis.stacks))
-    }
-}
-
-/// Whether what `process` left counts as leaked. An exec frees everything, and a worker that its program ends with a
-/// signal is given no chance to.
-pub(crate) fn can_leak(process: &Process) -> bool {
-    process.ending != Ending::Exec && !process.is_dismissed
-}
-
-/// The most of `kind` that any dismissed worker among `processes` held at its end. In another run it may exit first, and
-/// that then counts as leaked, so a limit that is made from this run must have room for it.
-pub(crate) fn left_by_dismissed(processes: &[&Process], kind: Kind) -> u64 {
-    let left = |process: &&Process| {
-        let sites = process.sites.iter().filter(|site| kind.includes(site.kind));
-        sites.map(|site| site.totals.live_bytes).fold(0, u64::saturating_add)
-    };
-    processes.iter().filter(|process| process.is_dismissed).map(left).max().unwrap_or(0)
-}
-
-pub(crate) fn command_of(process: &Process) -> &str {
-    process.started_as().unwrap_or_default()
-}
-
-/// The name of the program at `path` that lasts from one build to the next.
-pub(crate) fn program_name(path: &str) -> &str {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let is_hash =
-        |part: &str| part.len() == CARGO_HASH_DIGITS && part.bytes().all(|byte| byte.is_ascii_hexdigit());
-    name.rsplit_once('-').filter(|&(_, end)| is_hash(end)).map_or(name, |(stem, _)| stem)
-}
-
-/// `process`, as a message names it.
-pub(crate) fn title(process: &Process) -> String {
-    match process.rank {
-        Some(rank) => format!("{} (rank {rank})", process.program()),
-        None => format!("{} (pid {})", process.program(), process.pid),
+    pub(crate) fn stack_hashes(&self) -> &StackHashes {
+        self.stack_hashes.get_or_init(|| StackHashes::new(&self.analysis.stacks))
     }
 }

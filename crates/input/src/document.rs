@@ -1,6 +1,7 @@
 //! A text file, which can point at the line of anything that is wrong in it.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
@@ -38,15 +39,18 @@ impl Document {
     }
 
     /// The start of `span`, as `FILE:LINE`.
-    pub fn place(&self, span: Range<usize>) -> String {
+    pub fn file_and_line(&self, span: Range<usize>) -> String {
         format!("{}:{}", self.name, self.text[..span.start].matches('\n').count() + 1)
     }
 
     /// A mistake in `span`.
-    pub fn mistake(&self, span: Range<usize>, message: &str) -> Mistake {
+    pub fn mistake(&self, span: Range<usize>, message: impl Display) -> Mistake {
         let line =
             Snippet::source(&self.text).path(&self.name).annotation(AnnotationKind::Primary.span(span));
-        Mistake(Renderer::plain().render(&[Level::ERROR.no_name().primary_title(message).element(line)]))
+        Mistake(
+            Renderer::plain()
+                .render(&[Level::ERROR.no_name().primary_title(message.to_string()).element(line)]),
+        )
     }
 
     /// The mistake of a `key` that is none of `known`.
@@ -55,7 +59,7 @@ impl Document {
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("expected one of {}", known.join(", ")),
         };
-        self.mistake(key.span(), &format!("unknown key `{}`; {hint}", key.get_ref()))
+        self.mistake(key.span(), format!("unknown key `{}`; {hint}", key.get_ref()))
     }
 
     /// Its text as TOML.
@@ -64,13 +68,15 @@ impl Document {
             let (span, message) = (error.span().unwrap_or(0..0), error.message());
             let message = match self.unquoted_figure(span.start) {
                 _ if message.contains("duplicate") => message.to_owned(),
-                Some(figure) => (size(figure).err().filter(|_| figure.contains(',')))
-                    .unwrap_or_else(|| format!("in TOML, such values go in quotes: \"{figure}\"")),
+                Some(figure) => (size(figure).err().filter(|_| figure.contains(','))).map_or_else(
+                    || format!("in TOML, such values go in quotes: \"{figure}\""),
+                    |error| error.to_string(),
+                ),
                 None => {
                     format!("{message}; in TOML, a size with a unit and a name with punctuation go in quotes")
                 }
             };
-            self.mistake(span, &message)
+            self.mistake(span, message)
         })
     }
 
@@ -83,13 +89,17 @@ impl Document {
     }
 
     /// What `read` makes of a string, or of a number as it was written.
-    pub fn scalar<T>(&self, value: &Value, read: impl Fn(&str) -> Result<T, String>) -> Result<T, Mistake> {
+    pub fn scalar<T, E: Display>(
+        &self,
+        value: &Value,
+        read: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<T, Mistake> {
         let read = match (value.get_ref(), whole_number(value.get_ref())) {
             (Content::String(text), _) => read(text),
             (_, Some(number)) => read(&number.to_string()),
             _ => read(&self.text[value.span()]),
         };
-        read.map_err(|problem| self.mistake(value.span(), &problem))
+        read.map_err(|problem| self.mistake(value.span(), problem))
     }
 
     /// A string that is not empty.

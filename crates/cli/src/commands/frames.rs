@@ -92,7 +92,7 @@ pub(super) fn analyse(
     });
     analysis.map_err(|error| match (&error, &file) {
         (FramesError::NoMatch { span: Some(span), .. }, Some(file)) => {
-            file.mistake(span.clone(), &error.to_string()).into()
+            file.mistake(span.clone(), error.to_string()).into()
         }
         _ => error.into(),
     })

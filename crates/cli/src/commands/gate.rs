@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use memline_analysis::{Analysis, Merger, Query};
 use memline_frames::StackAnalysis;
-use memline_gate::{Budget, Code, CodeReader, Limit, Metric, Modules, Outcome, Snapshot, Subject};
+use memline_gate::{Budget, CodeError, CodeReader, Limit, MachineCode, Metric, Outcome, Snapshot, Subject};
 use memline_input::Document;
 use memline_profile::{Module, Status, Store, identity};
 use memline_symbols::Locator;
@@ -87,10 +87,10 @@ impl Gate {
         let (mut old, mut new) = Progress::during(|status| {
             both(|| self.load(baseline, status), || analyse(store, self.budget.query(true), status))
         })?;
-        let subject = Subject::new(&mut new.0, &self.budget.suppressions);
-        let side = self.settle(&mut old);
+        let subject = Subject::new(&mut new, &self.budget.suppressions);
+        let side = self.suppress_leaks(&mut old);
         let baseline = self.snapshot(&side, &self.baseline_metrics())?;
-        Ok(memline_gate::check(&subject, &mut Code::new(&new.1, self), &self.budget, Some(&baseline)))
+        Ok(memline_gate::check(&subject, &mut MachineCode::new(self), &self.budget, Some(&baseline)))
     }
 
     /// Reads the profile in `store`, and gives it to `work` with its machine code. A snapshot needs `all_sites`.
@@ -98,12 +98,11 @@ impl Gate {
         &self,
         store: &Store,
         all_sites: bool,
-        work: impl for<'s> FnOnce(&'s Subject<'s>, &mut Code) -> T,
+        work: impl for<'s> FnOnce(&'s Subject<'s>, &mut MachineCode) -> T,
     ) -> anyhow::Result<T> {
-        let (mut analysis, modules) =
-            Progress::during(|status| analyse(store, self.budget.query(all_sites), status))?;
+        let mut analysis = Progress::during(|status| analyse(store, self.budget.query(all_sites), status))?;
         let subject = Subject::new(&mut analysis, &self.budget.suppressions);
-        Ok(work(&subject, &mut Code::new(&modules, self)))
+        Ok(work(&subject, &mut MachineCode::new(self)))
     }
 
     /// Gives `work` the snapshots of `sources`. That of a profile has `metrics`, besides those of the kinds.
@@ -116,37 +115,29 @@ impl Gate {
         let (mut old, mut new) = Progress::during(|status| {
             both(|| self.load(sources[0], status), || self.load(sources[1], status))
         })?;
-        let (old, new) = (self.settle(&mut old), self.settle(&mut new));
+        let (old, new) = (self.suppress_leaks(&mut old), self.suppress_leaks(&mut new));
         let (old, new) = both(|| self.snapshot(&old, metrics), || self.snapshot(&new, metrics))?;
         Ok(work(&old, &new))
     }
 
-    fn load<'s>(&self, source: &'s Source, status: Status) -> anyhow::Result<Side<'s, (Analysis, Modules)>> {
+    fn load<'s>(&self, source: &'s Source, status: Status) -> anyhow::Result<Side<'s, Analysis>> {
         Ok(match source {
             Source::Saved(file) => Side::Saved(file),
             Source::Profile(store) => Side::Profile(analyse(store, self.budget.query(true), status)?),
         })
     }
 
-    fn settle<'s>(&self, side: &'s mut Side<(Analysis, Modules)>) -> Side<'s, (Subject<'s>, &'s Modules)> {
+    fn suppress_leaks<'s>(&self, side: &'s mut Side<Analysis>) -> Side<'s, Subject<'s>> {
         match side {
             Side::Saved(file) => Side::Saved(file),
-            Side::Profile((analysis, modules)) => {
-                Side::Profile((Subject::new(analysis, &self.budget.suppressions), modules))
-            }
+            Side::Profile(analysis) => Side::Profile(Subject::new(analysis, &self.budget.suppressions)),
         }
     }
 
-    fn snapshot<'s>(
-        &self,
-        side: &'s Side<(Subject<'s>, &Modules)>,
-        metrics: &[Metric],
-    ) -> anyhow::Result<Snapshot<'s>> {
+    fn snapshot<'s>(&self, side: &'s Side<Subject<'s>>, metrics: &[Metric]) -> anyhow::Result<Snapshot<'s>> {
         Ok(match side {
             Side::Saved(file) => Snapshot::open(file)?,
-            Side::Profile((subject, modules)) => {
-                Snapshot::new(subject, &mut Code::new(modules, self), metrics)
-            }
+            Side::Profile(subject) => Snapshot::new(subject, &mut MachineCode::new(self), metrics),
         })
     }
 }
@@ -170,35 +161,28 @@ fn both<A: Send, B>(
     })
 }
 
-fn analyse(store: &Store, query: Query, status: Status) -> anyhow::Result<(Analysis, Modules)> {
-    let (mut merger, mut modules) = (Merger::new(query).ignoring_resets(), Modules::default());
-    let contents = memline_profile::read(store, status, &mut |image| {
-        merger.add(image);
-        modules.add(image);
-    })?;
+fn analyse(store: &Store, query: Query, status: Status) -> anyhow::Result<Analysis> {
+    let mut merger = Merger::new(query).ignoring_resets();
+    let contents = memline_profile::read(store, status, &mut |image| merger.add(image))?;
     status("merging the sites");
-    Ok((merger.finish(&contents), modules))
+    Ok(merger.finish(&contents))
 }
 
 impl CodeReader for Gate {
-    fn analyse(&self, modules: &[Module]) -> Result<StackAnalysis, String> {
+    fn analyse(&self, modules: &[Module]) -> Result<StackAnalysis, CodeError> {
         let path = |module: &Module| {
             let identity = identity(module);
-            self.locator.binary_path(&identity).map_err(|problem| {
-                format!(
-                    "frames are read from the build that was profiled; at {}, {problem}",
-                    identity.path.display()
-                )
-            })
+            self.locator
+                .binary_path(&identity)
+                .map_err(|cause| CodeError::BuildMissing { path: identity.path, cause })
         };
         let paths = modules.iter().map(path).collect::<Result<Vec<_>, _>>()?;
         let assume = self.budget.assume_file.as_ref().map(|name| self.folder.join(name));
-        let analysis = super::frames::analyse(&paths, assume.as_deref(), &self.locator).map_err(|error| {
-            format!("{error:#}").lines().take(2).map(str::trim).collect::<Vec<_>>().join(" ")
-        })?;
+        let analysis = super::frames::analyse(&paths, assume.as_deref(), &self.locator)
+            .map_err(|error| CodeError::Analysis(error.into()))?;
         match analysis.files().len() == modules.len() {
             true => Ok(analysis),
-            false => Err("one file was loaded under two paths; give the budget a `command`".into()),
+            false => Err(CodeError::LoadedTwice),
         }
     }
 

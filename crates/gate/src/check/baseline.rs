@@ -1,21 +1,25 @@
 //! Turns a baseline into limits, one for each program and metric, and blames what grew.
 
-use memline_analysis::{Cost, Kind};
+use std::collections::BTreeMap;
+
+use memline_analysis::{Cost, Kind, Process};
 
 use super::culprits::MAX_CULPRITS;
 use super::{Check, Culprit, Verdict, notes};
 use crate::diff::{self, Comparison};
 use crate::measure::Concern;
-use crate::snapshot::{Program, never_exits};
-use crate::{Aspect, Budget, Code, Doubt, Limit, Metric, Scope, Snapshot, Subject};
+use crate::processes::never_exits;
+use crate::snapshot::Program;
+use crate::{Aspect, Budget, Doubt, Limit, MachineCode, Metric, Reason, Scope, Snapshot, Subject, Tolerance};
 
 const REMEDY: &str = "`memline baseline PROFILE` saves a new one";
 
 /// A program's name in the baseline and in the profile, where they have it.
 pub(super) type Names<'n> = (Option<&'n str>, Option<&'n str>);
 
-/// What came of holding a profile to a baseline.
-pub(super) struct Held {
+/// What came of checking a profile against a baseline.
+#[derive(Default)]
+pub(super) struct BaselineOutcome {
     pub(super) checks: Vec<Check>,
     /// Why the baseline may not be fit to compare with.
     pub(super) doubts: Vec<Doubt>,
@@ -23,7 +27,7 @@ pub(super) struct Held {
 }
 
 fn unfit(problem: String) -> Doubt {
-    Doubt::new("bad_baseline", format!("{problem}; {REMEDY}"))
+    Doubt::new(Reason::BadBaseline, format!("{problem}; {REMEDY}"))
 }
 
 /// Matches the programs. Among separate runs, another name is another program, and one that is absent ran apart.
@@ -38,120 +42,175 @@ fn pair<'n>(
     }
 }
 
-/// Holds each program to its figures in `baseline`.
+/// One program of the profile, beside its figures in the baseline.
+struct ProgramPair<'p> {
+    subject: &'p Subject<'p>,
+    baseline: &'p Snapshot<'p>,
+    name: &'p str,
+    processes: &'p [&'p Process],
+    old: &'p Program<'p>,
+    scope: Scope,
+    /// Whether the user named the metrics that are held to the baseline.
+    are_metrics_named: bool,
+}
+
+/// What came of one metric of one program.
+enum MetricOutcome {
+    Checked(Box<Check>),
+    /// The program has no such figure, as when it uses no memory of that kind.
+    Inapplicable,
+    /// The baseline has no figure.
+    Absent,
+    /// memline sees only a part of the figure, and the limit on RSS answers for the whole.
+    CoveredByRss,
+}
+
+/// Checks each program against its figures in `baseline`.
 ///
 /// One of the `limits` of the budget that the baseline was within is blamed on what grew too.
-pub(super) fn hold(
+pub(super) fn check_programs(
     subject: &Subject,
-    code: &mut Code,
+    code: &mut MachineCode,
     baseline: &Snapshot,
     budget: &Budget,
     limits: &mut [Check],
-) -> Held {
+) -> BaselineOutcome {
     let tolerances = budget.tolerances.clone().unwrap_or_default();
-    let flawed = |doubt: &Doubt| Doubt::new("bad_baseline", format!("in the baseline, {}", doubt.message));
-    let mut doubts: Vec<_> = baseline.flaw.iter().map(flawed).collect();
-    let (mut checks, mut notes) = (Vec::new(), Vec::new());
+    let flawed =
+        |doubt: &Doubt| Doubt::new(Reason::BadBaseline, format!("in the baseline, {}", doubt.message));
+    let mut outcome =
+        BaselineOutcome { doubts: baseline.flaw.iter().map(flawed).collect(), ..BaselineOutcome::default() };
     let mut programs = subject.programs();
     if let Some(ranks) = &budget.ranks {
         programs.values_mut().for_each(|processes| processes.retain(|process| ranks.has(process)));
         programs.retain(|_, processes| !processes.is_empty());
     }
-    for names in pair(programs.keys().copied(), baseline, budget.has_separate_runs || budget.ranks.is_some())
-    {
-        let (old, name) = match names {
-            (Some(old), Some(name)) => (&baseline.programs[old], name),
-            (Some(name), None) => {
-                doubts.push(unfit(format!("`{name}` is in the baseline and did not run")));
-                continue;
-            }
-            (None, name) => {
-                doubts.push(unfit(format!("`{}` ran and is not in the baseline", name.unwrap_or_default())));
-                continue;
-            }
+    let are_separate = budget.has_separate_runs || budget.ranks.is_some();
+    for names in pair(programs.keys().copied(), baseline, are_separate) {
+        let (Some(old_name), Some(name)) = names else {
+            outcome.doubts.push(unfit(match names {
+                (Some(name), _) => format!("`{name}` is in the baseline and did not run"),
+                (_, name) => format!("`{}` ran and is not in the baseline", name.unwrap_or_default()),
+            }));
+            continue;
         };
-        notes.extend(notes::on_renaming(&names));
-        let (processes, first) = (&programs[name], checks.len());
-        let scope = Scope { ranks: budget.ranks.clone(), ..Scope::of_program(name) };
-        let (mut absent, mut partial) = (Vec::new(), Vec::new());
-        for (&metric, tolerance) in &tolerances.metrics {
-            let is_partial = old.incomplete.contains(&metric);
-            let figure = match (old.figures.get(&metric), metric) {
-                (_, Metric::Memory(_, Aspect::Leaked)) if never_exits(processes) => continue,
-                (Some(&Some(figure)), _) => Some(figure),
-                (None, Metric::Memory(kind, _)) if !old.uses(kind) && !is_partial && kind != Kind::Heap => {
-                    if !processes.iter().any(|process| process.memory.contains_key(&kind)) {
-                        continue;
-                    }
-                    Some(0)
+        outcome.notes.extend(notes::on_renaming(&names));
+        let program = ProgramPair {
+            subject,
+            baseline,
+            name,
+            processes: &programs[name],
+            old: &baseline.programs[old_name],
+            scope: Scope { ranks: budget.ranks.clone(), ..Scope::of_program(name) },
+            are_metrics_named: tolerances.are_named,
+        };
+        let first = outcome.checks.len();
+        program.check_metrics(code, &tolerances.metrics, &mut outcome);
+        program.blame_growth(limits, &mut outcome.checks[first..]);
+    }
+    if outcome.checks.is_empty() && outcome.doubts.is_empty() {
+        let message = "neither the profile nor the baseline has a metric that is held to it";
+        outcome.doubts.push(Doubt::new(Reason::NoMatch, message.into()));
+    }
+    outcome
+}
+
+impl ProgramPair<'_> {
+    /// Adds a check, a doubt or a note to `outcome` for each of `metrics` that the program has.
+    fn check_metrics(
+        &self,
+        code: &mut MachineCode,
+        metrics: &BTreeMap<Metric, Tolerance>,
+        outcome: &mut BaselineOutcome,
+    ) {
+        let (name, mut absent, mut covered) = (self.name, Vec::new(), Vec::new());
+        for (&metric, &tolerance) in metrics {
+            match self.check_metric(code, metric, tolerance, outcome.doubts.first()) {
+                MetricOutcome::Checked(check) => outcome.checks.push(*check),
+                MetricOutcome::Inapplicable => {}
+                MetricOutcome::Absent if self.are_metrics_named => {
+                    outcome.doubts.push(unfit(format!("the baseline has no {metric} for `{name}`")));
                 }
-                _ => None,
-            };
-            if tolerances.are_named && figure.is_none() {
-                doubts.push(unfit(format!("the baseline has no {metric} for `{name}`")));
-                continue;
+                MetricOutcome::Absent => absent.push(metric.to_string()),
+                MetricOutcome::CoveredByRss => covered.push(metric.to_string()),
             }
-            let Some(figure) = figure else {
-                if is_partial { &mut partial } else { &mut absent }.push(metric);
-                continue;
-            };
-            let limit = Limit {
-                metric,
-                scope: scope.clone(),
-                most: tolerance.limit(figure),
-                origin: "baseline".into(),
-            };
-            let mut check = Check { baseline: Some(figure), ..super::hold(subject, code, limit) };
-            // Where both runs hide the same part, growth in the rest still fails, and RSS answers for the whole.
-            let concern = Concern::new(metric, &scope);
-            let hides = processes
-                .iter()
-                .flat_map(|process| concern.caveats(process))
-                .any(|caveat| caveat.warning.is_inherent());
-            let is_rss_held =
-                matches!(old.figures.get(&Metric::RssPeak), Some(Some(_))) && !tolerances.are_named;
-            if is_partial && hides && is_rss_held && check.verdict == Verdict::Unknown {
-                partial.push(metric);
-                continue;
-            }
-            // The figure of a flawed baseline may be too low.
-            if baseline.flaw.is_some() || (is_partial && !hides && check.verdict == Verdict::Over) {
-                let doubt = || unfit(format!("the baseline has only a part of the {metric} of `{name}`"));
-                check.doubt = doubts.first().cloned().or_else(|| Some(doubt()));
-                (check.verdict, check.over_count, check.omitted_culprits) = (Verdict::Unknown, 0, 0);
-                check.culprits.clear();
-            }
-            checks.push(check);
         }
-        let list = |metrics: Vec<Metric>| Vec::from_iter(metrics.iter().map(Metric::to_string)).join(", ");
-        notes.extend((!absent.is_empty()).then(|| {
-            format!("not held, since the baseline has no figure: {} of `{name}`; {REMEDY}", list(absent))
-        }));
-        notes.extend((!partial.is_empty()).then(|| {
-            format!(
-                "held through rss.peak, since memline cannot see all of it: {} of `{name}`",
-                list(partial)
-            )
-        }));
-        let was_within = |check: &&mut Check| {
-            let figure = old.figures.get(&check.limit.metric).copied().flatten();
-            check.program.as_deref() == Some(name) && figure.is_some_and(|figure| figure <= check.limit.most)
+        if !absent.is_empty() {
+            let list = absent.join(", ");
+            outcome
+                .notes
+                .push(format!("not held, since the baseline has no figure: {list} of `{name}`; {REMEDY}"));
+        }
+        if !covered.is_empty() {
+            let list = covered.join(", ");
+            outcome.notes.push(format!(
+                "held through rss.peak, since memline cannot see all of it: {list} of `{name}`"
+            ));
+        }
+    }
+
+    /// `first_doubt` is what is already known to be wrong with the baseline.
+    fn check_metric(
+        &self,
+        code: &mut MachineCode,
+        metric: Metric,
+        tolerance: Tolerance,
+        first_doubt: Option<&Doubt>,
+    ) -> MetricOutcome {
+        let Self { name, processes, old, scope, .. } = self;
+        let is_partial = old.incomplete.contains(&metric);
+        let figure = match (old.figures.get(&metric), metric) {
+            (_, Metric::Memory(_, Aspect::Leaked)) if never_exits(processes) => {
+                return MetricOutcome::Inapplicable;
+            }
+            (Some(&Some(figure)), _) => figure,
+            (None, Metric::Memory(kind, _)) if !old.uses(kind) && !is_partial && kind != Kind::Heap => {
+                if !processes.iter().any(|process| process.memory.contains_key(&kind)) {
+                    return MetricOutcome::Inapplicable;
+                }
+                0
+            }
+            _ if is_partial && !self.are_metrics_named => return MetricOutcome::CoveredByRss,
+            _ => return MetricOutcome::Absent,
         };
-        let candidates = limits.iter_mut().filter(was_within).chain(&mut checks[first..]);
+        let limit =
+            Limit { metric, scope: scope.clone(), most: tolerance.limit(figure), origin: "baseline".into() };
+        let mut check = Check { baseline: Some(figure), ..super::check_limit(self.subject, code, limit) };
+        // Where both runs hide the same part, growth in the rest still fails, and RSS answers for the whole.
+        let concern = Concern::new(metric, scope);
+        let mut caveats = processes.iter().flat_map(|process| concern.caveats(process));
+        let hides = caveats.any(|caveat| caveat.warning.is_inherent());
+        let is_rss_held =
+            matches!(old.figures.get(&Metric::RssPeak), Some(Some(_))) && !self.are_metrics_named;
+        if is_partial && hides && is_rss_held && check.verdict == Verdict::Unknown {
+            return MetricOutcome::CoveredByRss;
+        }
+        // The figure of a flawed baseline may be too low.
+        if self.baseline.flaw.is_some() || (is_partial && !hides && check.verdict == Verdict::Over) {
+            let doubt = || unfit(format!("the baseline has only a part of the {metric} of `{name}`"));
+            check.doubt = Some(first_doubt.cloned().unwrap_or_else(doubt));
+            (check.verdict, check.over_count, check.omitted_culprits) = (Verdict::Unknown, 0, 0);
+            check.culprits.clear();
+        }
+        MetricOutcome::Checked(Box::new(check))
+    }
+
+    /// Blames what grew for each failure among the program's `own` checks, and among those of the budget's `limits`
+    /// that the baseline was within.
+    fn blame_growth(&self, limits: &mut [Check], own: &mut [Check]) {
+        let was_within = |check: &&mut Check| {
+            let figure = self.old.figures.get(&check.limit.metric).copied().flatten();
+            check.program.as_deref() == Some(self.name)
+                && figure.is_some_and(|figure| figure <= check.limit.most)
+        };
+        let candidates = limits.iter_mut().filter(was_within).chain(own);
         let over: Vec<_> = candidates.filter(|check| check.verdict == Verdict::Over).collect();
-        if !over.is_empty() && baseline.flaw.is_none() {
-            let new = Program::with_owners(subject, processes);
-            let comparison = Comparison::new((baseline.subject, old), (Some(subject), &new));
+        if !over.is_empty() && self.baseline.flaw.is_none() {
+            let new = Program::with_owners(self.subject, self.processes);
+            let comparison = Comparison::new((self.baseline.subject, self.old), (Some(self.subject), &new));
             over.into_iter().for_each(|check| blame(check, &comparison));
         }
     }
-    if checks.is_empty() && doubts.is_empty() {
-        doubts.push(Doubt::new(
-            "no_match",
-            "neither the profile nor the baseline has a metric that is held to it".into(),
-        ));
-    }
-    Held { checks, doubts, notes }
 }
 
 /// Replaces the owners of the figure with those of its growth, if any grew.
@@ -167,7 +226,7 @@ fn blame(check: &mut Check, comparison: &Comparison) {
         let culprit = |pair: &diff::Pair| Culprit {
             amount: cost.of(&pair.new_totals()),
             baseline: Some(cost.of(&pair.old_totals())),
-            places: comparison.places(pair, cost),
+            locations: comparison.locations(pair, cost),
         };
         check.culprits = grown.into_iter().take(MAX_CULPRITS).map(culprit).collect();
     }

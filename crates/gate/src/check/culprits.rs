@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::Culprit;
 use crate::measure::{Holder, Reading, SiteFilter};
-use crate::subject::title;
-use crate::{Code, Limit, Metric, Name, Place, Scope, Subject};
+use crate::processes::title;
+use crate::{Limit, Location, MachineCode, Metric, Name, Scope, Subject};
 
 /// How many culprits a check keeps.
 pub(super) const MAX_CULPRITS: usize = 10;
@@ -24,13 +24,18 @@ pub(super) fn name(holder: &Holder) -> String {
 }
 
 /// The culprits of the readings that are `over`, of which the first is the worst; and how many more there are.
-pub(super) fn find(subject: &Subject, code: &Code, limit: &Limit, over: &[Reading]) -> (Vec<Culprit>, usize) {
-    let culprit = |amount, places| Culprit { amount, baseline: None, places };
+pub(super) fn find(
+    subject: &Subject,
+    code: &MachineCode,
+    limit: &Limit,
+    over: &[Reading],
+) -> (Vec<Culprit>, usize) {
+    let culprit = |amount, locations| Culprit { amount, baseline: None, locations };
     match (&over[0].holder, limit.metric) {
         (Holder::Function(..), Metric::StackFrame) => {
             let frames = over.iter().take(MAX_CULPRITS).filter_map(|reading| {
                 let Holder::Function(files, number) = &reading.holder else { return None };
-                Some(culprit(reading.least, vec![code.place(files, &files.analysis.functions()[*number])]))
+                Some(culprit(reading.least, vec![code.location(files, &files.analysis.functions()[*number])]))
             });
             (frames.collect(), over.len().saturating_sub(MAX_CULPRITS))
         }
@@ -38,10 +43,10 @@ pub(super) fn find(subject: &Subject, code: &Code, limit: &Limit, over: &[Readin
             let mut steps = files.analysis.path(&files.analysis.functions()[*number]);
             steps.sort_by_key(|step| Reverse(step.bytes));
             let largest = steps.iter().take(MAX_CULPRITS).map(|step| {
-                let place = step
+                let location = step
                     .function
-                    .map_or_else(|| Place::named(step.name), |function| code.place(files, function));
-                culprit(step.bytes, vec![place])
+                    .map_or_else(|| Location::named(step.name), |function| code.location(files, function));
+                culprit(step.bytes, vec![location])
             });
             (largest.collect(), steps.len().saturating_sub(MAX_CULPRITS))
         }
@@ -50,7 +55,7 @@ pub(super) fn find(subject: &Subject, code: &Code, limit: &Limit, over: &[Readin
             let call = thread.deepest_call.filter(|&(_, depth)| depth > thread.peak_bytes / 2).map(
                 |(stack, depth)| {
                     let site = subject.analysis.owners_of([stack])[0].main_site;
-                    culprit(depth, subject.places(&site))
+                    culprit(depth, subject.locations(&site))
                 },
             );
             (Vec::from_iter(call), 0)
@@ -101,6 +106,6 @@ fn owners(
     lines.sort_unstable_by_key(|&(sum, site)| (Reverse(sum), site.stack));
     let largest = lines.iter().take(MAX_CULPRITS);
     let culprits =
-        largest.map(|&(amount, site)| Culprit { amount, baseline: None, places: subject.places(site) });
+        largest.map(|&(amount, site)| Culprit { amount, baseline: None, locations: subject.locations(site) });
     (culprits.collect(), lines.len().saturating_sub(MAX_CULPRITS))
 }

@@ -9,40 +9,42 @@ use memline_analysis::{Kind, Notice};
 pub use memline_frames::Verdict;
 
 use crate::measure::{self, Concern, Holder, Reading};
-use crate::subject::{command_of, program_name};
-use crate::{Aspect, Budget, Code, Doubt, Limit, Metric, Place, Snapshot, Subject, Suppressed};
+use crate::processes::{command_of, program_name};
+use crate::{
+    Aspect, Budget, Doubt, Limit, Location, MachineCode, Metric, Reason, Snapshot, Subject, Suppressed,
+};
 
 /// Code that has a part in a figure.
 #[derive(Clone, Debug)]
 pub struct Culprit {
-    /// Its part, in the unit of the metric.
+    /// Its share of the figure, in the unit of the metric.
     pub amount: u64,
-    /// Its part in the baseline, if it is blamed for its growth.
+    /// Its share in the baseline, if it is blamed for its growth.
     pub baseline: Option<u64>,
     /// The line that is answerable, and then its callers.
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
 }
 
 /// One limit, and what was found.
 #[derive(Clone, Debug)]
 pub struct Check {
-    /// The limit.
+    /// The limit that was checked.
     pub limit: Limit,
     /// The baseline's figure, if the limit comes from one.
     pub baseline: Option<u64>,
-    /// The verdict.
+    /// Whether the figure is within the limit.
     pub verdict: Verdict,
     /// The worst figure in the scope, if one is known.
     pub figure: Option<u64>,
-    /// Whose that is: a process, region, thread, machine or function.
+    /// What has the worst figure: a process, region, thread, machine or function.
     pub holder: Option<String>,
-    /// How many of those are over the limit.
+    /// How many holders are over the limit.
     pub over_count: usize,
     /// The cause of [`Verdict::Unknown`].
     pub doubt: Option<Doubt>,
     /// For [`Verdict::Over`], the largest parts of the figure, or of its growth.
     pub culprits: Vec<Culprit>,
-    /// How many more there are.
+    /// How many further culprits are left out.
     pub omitted_culprits: usize,
     /// The holder's program, if the figure is of a whole process, as a baseline's are.
     program: Option<String>,
@@ -59,7 +61,7 @@ impl Check {
 pub struct Outcome {
     /// The name of the program that was run, without its arguments.
     pub program: String,
-    /// Those of the budget in its order, and then those of the baseline.
+    /// The budget's checks in its order, and then the baseline's.
     pub checks: Vec<Check>,
     /// What keeps every limit from passing.
     pub doubts: Vec<Doubt>,
@@ -89,23 +91,29 @@ impl Outcome {
 }
 
 /// Holds `subject` to `budget`, and to `baseline` if there is one.
-pub fn check(subject: &Subject, code: &mut Code, budget: &Budget, baseline: Option<&Snapshot>) -> Outcome {
+pub fn check(
+    subject: &Subject,
+    code: &mut MachineCode,
+    budget: &Budget,
+    baseline: Option<&Snapshot>,
+) -> Outcome {
     let mut doubts = Vec::new();
     let ran_apart =
         |limit: &&Limit| budget.has_separate_runs && measure::select(subject, &limit.scope).is_err();
     let (absent, limits): (Vec<_>, Vec<_>) = budget.limits.iter().partition(ran_apart);
-    let mut checks: Vec<_> = limits.into_iter().map(|limit| hold(subject, code, limit.clone())).collect();
+    let mut checks: Vec<_> =
+        limits.into_iter().map(|limit| check_limit(subject, code, limit.clone())).collect();
     let mut notes =
         Vec::from_iter(notes::on_absent(&absent).into_iter().chain(notes::on_scope(subject, &checks)));
     match (baseline, &budget.tolerances) {
         (Some(baseline), _) => {
-            let held = baseline::hold(subject, code, baseline, budget, &mut checks);
-            notes.extend(held.notes);
-            checks.extend(held.checks);
-            doubts.extend(held.doubts);
+            let outcome = baseline::check_programs(subject, code, baseline, budget, &mut checks);
+            notes.extend(outcome.notes);
+            checks.extend(outcome.checks);
+            doubts.extend(outcome.doubts);
         }
         (None, _) if checks.is_empty() => doubts.push(Doubt::new(
-            "no_budget",
+            Reason::NoBudget,
             "there is neither a budget nor a baseline; write a memline.toml with `memline init PROFILE`, \
              or give --max or --baseline"
                 .into(),
@@ -148,7 +156,7 @@ fn common_doubts(subject: &Subject, checks: &[Check]) -> Vec<Doubt> {
     subject.analysis.blind_spots().filter(is_common).map(Doubt::from).chain(subject.cut_short()).collect()
 }
 
-fn hold(subject: &Subject, code: &mut Code, limit: Limit) -> Check {
+fn check_limit(subject: &Subject, code: &mut MachineCode, limit: Limit) -> Check {
     let readings = measure::measure(subject, code, limit.metric, &limit.scope);
     let mut check = Check {
         limit,
@@ -218,15 +226,16 @@ fn judge(least: u64, most: Option<u64>, limit: &Limit, is_sampled: bool) -> Verd
 fn why_unsure(reading: &Reading, is_sampled: bool) -> Doubt {
     match (reading.least, reading.most) {
         _ if is_sampled => Doubt::new(
-            "sampled",
+            Reason::Sampled,
             "the heap was sampled, and its estimate cannot settle this limit; run without --sample-bytes"
                 .into(),
         ),
-        (least, None) => {
-            Doubt::new("peak_error", format!("the peak was at least {least} bytes, and has no upper bound"))
-        }
+        (least, None) => Doubt::new(
+            Reason::PeakError,
+            format!("the peak was at least {least} bytes, and has no upper bound"),
+        ),
         (least, Some(most)) => Doubt::new(
-            "peak_error",
+            Reason::PeakError,
             format!("the limit lies inside the peak's error: the truth is between {least} and {most} bytes"),
         ),
     }
@@ -242,7 +251,7 @@ fn unseen_accelerator(subject: &Subject, limit: &Limit) -> Option<Doubt> {
             "no `{}` memory was seen, so the program may have run without its accelerator; a limit of 0 says that none is expected",
             kind.name()
         );
-        Doubt::new("kind_not_seen", message)
+        Doubt::new(Reason::KindNotSeen, message)
     })
 }
 

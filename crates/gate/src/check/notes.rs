@@ -7,8 +7,7 @@ use memline_analysis::Ending;
 use super::baseline::Names;
 use super::{Check, Verdict};
 use crate::measure::select;
-use crate::snapshot::never_exits;
-use crate::subject::title;
+use crate::processes::{never_exits, title};
 use crate::{Aspect, Limit, Metric, Subject};
 
 /// The `limits` that were left out, because their programs are profiled apart.

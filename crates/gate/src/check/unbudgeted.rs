@@ -6,8 +6,8 @@ use memline_analysis::{Kind, Process};
 
 use super::{Check, Verdict};
 use crate::measure::select;
-use crate::subject::title;
-use crate::{Aspect, Doubt, Limit, Metric, Subject};
+use crate::processes::title;
+use crate::{Aspect, Doubt, Limit, Metric, Reason, Subject};
 
 /// Whether `limit` is on the peak of `kind` in whole processes.
 fn is_on_whole_peak(limit: &Limit, kind: Kind) -> bool {
@@ -52,7 +52,8 @@ pub(super) fn apply(subject: &Subject, checks: &mut [Check]) {
                 title(process),
                 bytes >> 20
             );
-            (check.verdict, check.doubt) = (Verdict::Unknown, Some(Doubt::new("unbudgeted_memory", message)));
+            (check.verdict, check.doubt) =
+                (Verdict::Unknown, Some(Doubt::new(Reason::UnbudgetedMemory, message)));
         }
     }
 }

@@ -10,14 +10,13 @@ use memline_analysis::{Kind, Totals};
 
 pub use self::frames::{FrameChange, FrameDiff};
 pub(crate) use self::owners::{Comparison, Pair};
-pub(crate) use self::stacks::Paths;
 pub use self::stacks::{MatchedStack, matched_stacks};
 use crate::snapshot::Program;
-use crate::{Doubt, Metric, Place, Snapshot};
+use crate::{Doubt, Location, Metric, Part, Snapshot};
 
 /// RSS varies between runs of one program, with where its pages fall. A change below this is taken for that.
 const RSS_NOISE_BYTES: u64 = 512 << 10;
-/// So is a change of less than one part in this many.
+/// A change in RSS of less than one part in this many is noise too.
 const RSS_NOISE_SHARE: u64 = 50;
 /// The kernel starts the main thread up to this much lower, at random.
 const MAIN_STACK_NOISE_BYTES: u64 = 8 << 10;
@@ -47,7 +46,7 @@ impl Change {
         }
     }
 
-    /// The word for it.
+    /// Its name in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::Came => "came",
@@ -58,25 +57,7 @@ impl Change {
     }
 }
 
-/// A figure of a program.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
-    /// A metric of its processes.
-    Process(Metric),
-    /// A metric of the region with this label.
-    Region(String, Metric),
-    /// The stack mark of the threads with this name.
-    Thread(String),
-    /// This row of the RSS ledger.
-    Ledger(&'static str),
-}
-
 impl Part {
-    /// Whether it counts blocks. All others are bytes.
-    pub fn is_count(&self) -> bool {
-        matches!(self, Self::Process(metric) | Self::Region(_, metric) if metric.is_count())
-    }
-
     /// The largest change from `old` that two runs of one build may show.
     fn noise(&self, old: u64) -> u64 {
         match self {
@@ -92,11 +73,11 @@ impl Part {
 /// A figure that changed. It is the highest of any of the program's processes.
 #[derive(Clone, Debug)]
 pub struct FigureChange {
-    /// The figure.
+    /// Which figure it is.
     pub part: Part,
-    /// Before, unless there was no such region, thread or program.
+    /// The old figure, unless there was no such region, thread or program.
     pub old: Option<u64>,
-    /// After, likewise.
+    /// The new figure, unless there is no such region, thread or program.
     pub new: Option<u64>,
 }
 
@@ -114,12 +95,12 @@ pub struct OwnerChange {
     pub kind: Kind,
     /// What became of it.
     pub change: Change,
-    /// Before. Its live bytes are less suppressions.
+    /// Its old totals. The live bytes are less suppressions.
     pub old: Totals,
-    /// After.
+    /// Its new totals.
     pub new: Totals,
     /// Its line that changed most, and then the callers by which that changed most, as far as they are known.
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
 }
 
 /// What changed in one program.
@@ -172,7 +153,7 @@ impl Diff {
             |diff: &ProgramDiff| diff.figures.len() + diff.owners.len() + diff.omitted_owners != 0;
         let doubts = [("old", old), ("new", new)].into_iter().flat_map(|(side, snapshot)| {
             let told = move |doubt: &Doubt| {
-                Doubt::new(doubt.code, format!("in the {side} profile, {}", doubt.message))
+                Doubt::new(doubt.reason, format!("in the {side} profile, {}", doubt.message))
             };
             snapshot.doubts.iter().map(told)
         });

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Change, OwnerChange};
 use crate::snapshot::{Line, Program, sum};
-use crate::{Place, Subject};
+use crate::{Location, Subject};
 
 /// The figures that are compared, the weightiest first.
 const COSTS: [Cost; 4] = [Cost::Live, Cost::AtPeak, Cost::Bytes, Cost::Allocations];
@@ -151,13 +151,13 @@ impl<'c> Comparison<'c> {
             },
             old: pair.old_totals(),
             new: pair.new_totals(),
-            places: self.places(pair, pair.weight().0),
+            locations: self.locations(pair, pair.weight().0),
         };
         (pairs.into_iter().map(change).collect(), omitted)
     }
 
     /// The line of `pair` whose `cost` changed most, and the callers by which it did, as far as they are known.
-    pub(crate) fn places(&self, pair: &Pair, cost: Cost) -> Vec<Place> {
+    pub(crate) fn locations(&self, pair: &Pair, cost: Cost) -> Vec<Location> {
         let [old, new] = [(self.subjects[0], pair.old), (self.subjects[1], pair.new)];
         let ((subject, lines), (other_subject, others)) =
             if pair.new.is_empty() { (old, new) } else { (new, old) };
@@ -165,29 +165,30 @@ impl<'c> Comparison<'c> {
             let mut paths = FxHashMap::<_, (i128, _)>::default();
             let compared = other_subject.filter(|_| line.sites.len() > 1 && !others.is_empty());
             let Some(other_subject) = compared else {
-                let mut places = subject.places(line.sites.iter().max_by_key(|site| cost.of(&site.totals))?);
+                let mut locations =
+                    subject.locations(line.sites.iter().max_by_key(|site| cost.of(&site.totals))?);
                 // A saved baseline has no stacks, so it cannot say which of several changed.
-                places.truncate(if line.sites.len() > 1 && !others.is_empty() { 1 } else { usize::MAX });
-                return Some(places);
+                locations.truncate(if line.sites.len() > 1 && !others.is_empty() { 1 } else { usize::MAX });
+                return Some(locations);
             };
             for site in &line.sites {
-                paths.entry(subject.paths().of(site.stack)).or_insert((0, site));
+                paths.entry(subject.stack_hashes().of(site.stack)).or_insert((0, site));
             }
-            for (subject, lines, sign) in [(subject, lines, 1), (other_subject, others, -1)] {
+            for (subject, lines, role) in [(subject, lines, 1), (other_subject, others, -1)] {
                 for site in
                     lines.iter().flat_map(|line| &line.sites).filter(|site| cost.of(&site.totals) != 0)
                 {
-                    if let Some((rise, _)) = paths.get_mut(&subject.paths().of(site.stack)) {
-                        *rise += sign * i128::from(cost.of(&site.totals));
+                    if let Some((rise, _)) = paths.get_mut(&subject.stack_hashes().of(site.stack)) {
+                        *rise += role * i128::from(cost.of(&site.totals));
                     }
                 }
             }
             let direction = pair.rise(cost).signum();
             let (_, site) =
                 paths.into_values().max_by_key(|&(rise, site)| (rise * direction, Reverse(site.stack)))?;
-            Some(subject.places(site))
+            Some(subject.locations(site))
         });
-        found.unwrap_or_else(|| vec![Place::named(pair.function)])
+        found.unwrap_or_else(|| vec![Location::named(pair.function)])
     }
 }
 

@@ -12,9 +12,9 @@ use memline_analysis::{Analysis, Ending, Kind, Presence, Site};
 use memline_input::{Document, Mistake};
 use memline_runtimes::builtin_suppressions;
 
-use self::excess::Left;
+use self::excess::LiveSite;
 use self::patterns::{Matches, Pattern};
-use self::runtimes::Runtimes;
+use self::runtimes::BuiltinSuppressions;
 
 /// What is no leak, though it is left at exit.
 #[derive(Clone, Default)]
@@ -33,22 +33,22 @@ pub struct Suppressed {
     pub origin: Option<String>,
     /// The kind of memory.
     pub kind: Kind,
-    /// The bytes.
+    /// The bytes that it suppressed.
     pub bytes: u64,
-    /// The blocks.
+    /// The blocks that it suppressed.
     pub blocks: u64,
 }
 
 /// What became of the suppressions in one profile.
-pub(crate) struct Settlement {
-    /// The largest first.
+pub(crate) struct AppliedSuppressions {
+    /// What each suppression covered, the largest first.
     pub(crate) suppressed: Vec<Suppressed>,
     /// The `FILE:LINE` of the user's patterns that matched nothing.
     pub(crate) unused: Vec<String>,
     matches: Matches,
 }
 
-impl Settlement {
+impl AppliedSuppressions {
     /// Why a pattern of the user's may cover `site`, though its stack does not prove that.
     pub(crate) fn possible_suppression(&self, site: &Site) -> Option<Presence> {
         Some(self.matches.presence(site.stack)).filter(|&presence| presence != Presence::Absent)
@@ -86,16 +86,16 @@ impl Suppressions {
             text if text.contains(" #") => {
                 return Err(file.mistake(span, "a comment needs a line of its own"));
             }
-            text => self.patterns.push(Pattern::new(text, file.place(span))),
+            text => self.patterns.push(Pattern::new(text, file.file_and_line(span))),
         }
         Ok(())
     }
 
     /// Clears the live bytes of the processes' sites that are suppressed, and of images that ended in an exec.
-    pub(crate) fn settle(&self, analysis: &mut Analysis) -> Settlement {
+    pub(crate) fn apply(&self, analysis: &mut Analysis) -> AppliedSuppressions {
         let Analysis { processes, stacks, .. } = analysis;
         let matches = Matches::new(&self.patterns, stacks);
-        let mut runtimes = Runtimes::new(stacks);
+        let mut runtimes = BuiltinSuppressions::new(stacks);
         let mut sums = BTreeMap::<_, (u64, u64)>::new();
         for process in processes {
             let live = process.sites.iter_mut().filter(|site| site.totals.live_bytes != 0);
@@ -106,15 +106,15 @@ impl Suppressions {
             let live: Vec<_> = live.collect();
             runtimes.survey(live.iter().map(|site| site.stack));
             let mut sites: Vec<_> = (live.into_iter())
-                .map(|site| Left {
-                    rule: runtimes.keeper(site.stack).filter(|_| !self.without_builtin),
+                .map(|site| LiveSite {
+                    rule: runtimes.rule_for(site.stack).filter(|_| !self.without_builtin),
                     pattern: matches.certain(site.stack, stacks),
                     excess_blocks: 0,
                     site,
                 })
                 .collect();
             excess::find(&mut sites, process.census, stacks);
-            for Left { site, rule, pattern, excess_blocks } in sites {
+            for LiveSite { site, rule, pattern, excess_blocks } in sites {
                 // Credits `rule` with all but `blocks` of the site's blocks.
                 let mut suppress = |rule, blocks: u64| {
                     let totals = &mut site.totals;
@@ -150,6 +150,6 @@ impl Suppressions {
         suppressed.sort_by_key(|entry| (entry.origin.is_none(), Reverse(entry.bytes)));
         let is_unused = |pattern: &&Pattern| !suppressed.iter().any(|entry| entry.rule == pattern.text);
         let unused = self.patterns.iter().filter(is_unused).map(|pattern| pattern.origin.clone()).collect();
-        Settlement { suppressed, unused, matches }
+        AppliedSuppressions { suppressed, unused, matches }
     }
 }

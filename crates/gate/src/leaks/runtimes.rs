@@ -14,15 +14,15 @@ const LOADER: &str = "the dynamic loader and the runtimes' start-up";
 const OPENMP: &str = "OpenMP's thread pool";
 
 /// These hand over the block that they allocate themselves, and keep what their callees allocate.
-const LOADERS_OF_LOCALES: [&str; 2] = ["newlocale", "gconv_open"];
+const LOCALE_LOADERS: [&str; 2] = ["newlocale", "gconv_open"];
 
 /// These hand over a block, inside functions that otherwise keep theirs. A string stream grows while a number is formatted.
-const HANDERS_OVER: [&str; 4] =
+const RETURN_THEIR_BLOCK: [&str; 4] =
     ["^std::*basic_stringbuf<", "^std::locale::name", "^IO_str_overflow$", "^IO_wstr_overflow$"];
 
-/// What one code address says about the blocks that are allocated at it or below it.
+/// What one frame says about the blocks that are allocated at it or below it.
 #[derive(Clone, Copy)]
-enum Sign {
+enum FrameRole {
     /// It is the program's, or hands blocks to the program.
     Program,
     /// It is the runtime's, and says nothing.
@@ -42,7 +42,7 @@ enum Sign {
     Symbolizer,
 }
 
-fn sign(frames: &[NamedFrame]) -> Sign {
+fn role(frames: &[NamedFrame]) -> FrameRole {
     let names = || {
         frames.iter().filter_map(NamedFrame::bare_function).map(|name| name.trim_start_matches(['_', '<']))
     };
@@ -51,55 +51,55 @@ fn sign(frames: &[NamedFrame]) -> Sign {
     // A header under /usr/include can be any library's, and its functions can have any names.
     let may_keep = |name: &str| frames[0].is_in_runtime_module() || name.starts_with("std::");
     if has(&["^std::backtrace_rs::symbolize::"]) {
-        Sign::Symbolizer
+        FrameRole::Symbolizer
     } else if has(&["^GLOBAL__sub_I_eh_alloc"]) {
         // The C++ runtime's reserve for exceptions, where that runtime is linked statically.
-        Sign::Keeps(Rule::all(LOADER))
+        FrameRole::Keeps(Rule::all(LOADER))
     } else if OPENMP_MODULES.iter().any(|start| module.starts_with(start)) {
-        if has(&builtin_suppressions::OPENMP_ALLOCATORS) { Sign::Program } else { Sign::OpenMp }
+        if has(&builtin_suppressions::OPENMP_ALLOCATORS) { FrameRole::Program } else { FrameRole::OpenMp }
     } else if frames[0].is_in_runtime_module() && names().any(builtin_suppressions::starts_thread) {
-        Sign::ThreadStart
+        FrameRole::ThreadStart
     } else if module.starts_with("ld-linux") {
-        Sign::Loader
+        FrameRole::Loader
     } else if !frames.iter().all(NamedFrame::is_runtime) || has(&["__rust_begin_short_backtrace"]) {
         // A runtime's function may be inlined into the program's.
         let inner = frames.iter().take_while(|frame| frame.is_runtime()).count();
-        match (1..frames.len()).contains(&inner).then(|| sign(&frames[..inner])) {
-            Some(keeps @ Sign::Keeps(_)) => keeps,
-            _ => Sign::Program,
+        match (1..frames.len()).contains(&inner).then(|| role(&frames[..inner])) {
+            Some(keeps @ FrameRole::Keeps(_)) => keeps,
+            _ => FrameRole::Program,
         }
-    } else if has(&HANDERS_OVER) {
-        Sign::Program
+    } else if has(&RETURN_THEIR_BLOCK) {
+        FrameRole::Program
     } else if let Some(rule) =
         names().filter(|name| may_keep(name)).find_map(builtin_suppressions::by_function)
     {
-        Sign::Keeps(rule)
+        FrameRole::Keeps(rule)
     } else if has(&["^std::thread::scoped::scope"]) && frames[0].file.is_some() {
         // A scope's threads may outlast `main`. Without debug information, this frame may be the program's closure.
-        Sign::Keeps(Rule::all(RUST))
-    } else if names().any(|name| LOADERS_OF_LOCALES.contains(&name)) {
-        Sign::KeepsBelow(LOCALES)
+        FrameRole::Keeps(Rule::all(RUST))
+    } else if names().any(|name| LOCALE_LOADERS.contains(&name)) {
+        FrameRole::KeepsBelow(LOCALES)
     } else if module.starts_with("libc.so") && names().next().is_none() {
-        Sign::Nameless
+        FrameRole::Nameless
     } else {
-        Sign::Neutral
+        FrameRole::Neutral
     }
 }
 
 /// The built-in suppressions, for the stacks of one profile.
-pub(super) struct Runtimes<'a> {
+pub(super) struct BuiltinSuppressions<'a> {
     stacks: &'a CallTree,
-    signs: IdVec<FrameId, Sign>,
+    roles: IdVec<FrameId, FrameRole>,
     has_symbolizer: bool,
     /// The program's calls into nameless code of the C library that left blocks in that code's callees.
     stateful_calls: FxHashSet<StackId>,
 }
 
-impl<'a> Runtimes<'a> {
+impl<'a> BuiltinSuppressions<'a> {
     pub(super) fn new(stacks: &'a CallTree) -> Self {
-        let signs = stacks.map_frames(|code| sign(&stacks.frames_at(code).collect::<Vec<_>>()));
-        let has_symbolizer = signs.iter().any(|sign| matches!(sign, Sign::Symbolizer));
-        Self { stacks, signs, has_symbolizer, stateful_calls: FxHashSet::default() }
+        let roles = stacks.map_frames(|frame_id| role(&stacks.frames_at(frame_id).collect::<Vec<_>>()));
+        let has_symbolizer = roles.iter().any(|role| matches!(role, FrameRole::Symbolizer));
+        Self { stacks, roles, has_symbolizer, stateful_calls: FxHashSet::default() }
     }
 
     /// Takes note of the stacks that hold blocks in one process, before any of them is asked about.
@@ -107,7 +107,7 @@ impl<'a> Runtimes<'a> {
         let stateful_call = |stack| {
             let (call, depth) = self.nameless_call(stack)?;
             let (innermost, _) = self.stacks.split(stack)?;
-            builtin_suppressions::shows_state(depth, !matches!(self.signs[innermost], Sign::Nameless))
+            builtin_suppressions::shows_state(depth, !matches!(self.roles[innermost], FrameRole::Nameless))
                 .then_some(call)
         };
         self.stateful_calls = live.filter_map(stateful_call).collect();
@@ -115,48 +115,48 @@ impl<'a> Runtimes<'a> {
 
     /// If `stack` enters the runtime at nameless code: the stack of the caller, and the count of frames inside it.
     fn nameless_call(&self, mut stack: StackId) -> Option<(StackId, usize)> {
-        let (mut depth, mut entry) = (0, Sign::Neutral);
-        while let Some((code, caller)) = self.stacks.split(stack) {
-            match self.signs[code] {
-                Sign::Program => return matches!(entry, Sign::Nameless).then_some((stack, depth)),
+        let (mut depth, mut entry) = (0, FrameRole::Neutral);
+        while let Some((frame_id, caller)) = self.stacks.split(stack) {
+            match self.roles[frame_id] {
+                FrameRole::Program => return matches!(entry, FrameRole::Nameless).then_some((stack, depth)),
                 // The function that was called is known, but not by every name that keeps something.
-                _ if self.stacks.frames_at(code).all(|frame| frame.tail_call) => stack = caller,
-                sign => (depth, entry, stack) = (depth + 1, sign, caller),
+                _ if self.stacks.frames_at(frame_id).all(|frame| frame.tail_call) => stack = caller,
+                role => (depth, entry, stack) = (depth + 1, role, caller),
             }
         }
         None
     }
 
     /// What a runtime keeps in the blocks of `stack`, if they are a runtime's.
-    pub(super) fn keeper(&self, stack: StackId) -> Option<Rule> {
-        let signs = || self.stacks.frame_ids(stack).map(|code| (code, self.signs[code]));
-        if self.has_symbolizer && signs().any(|(_, sign)| matches!(sign, Sign::Symbolizer)) {
+    pub(super) fn rule_for(&self, stack: StackId) -> Option<Rule> {
+        let roles = || self.stacks.frame_ids(stack).map(|frame_id| (frame_id, self.roles[frame_id]));
+        if self.has_symbolizer && roles().any(|(_, role)| matches!(role, FrameRole::Symbolizer)) {
             return Some(Rule::all(RUST));
         }
         let (mut found, mut is_in_runtime_files) = (None, true);
-        for (depth, (code, sign)) in signs().enumerate() {
-            match sign {
-                Sign::Keeps(rule) => return Some(rule),
-                Sign::KeepsBelow(what) if depth > 0 => return Some(Rule::all(what)),
-                Sign::Loader | Sign::ThreadStart if is_in_runtime_files => {
-                    let mut outward = signs().skip(depth).map(|(_, sign)| sign);
-                    match outward.find(|sign| !matches!(sign, Sign::Loader)) {
-                        Some(Sign::ThreadStart) => {
+        for (depth, (frame_id, role)) in roles().enumerate() {
+            match role {
+                FrameRole::Keeps(rule) => return Some(rule),
+                FrameRole::KeepsBelow(what) if depth > 0 => return Some(Rule::all(what)),
+                FrameRole::Loader | FrameRole::ThreadStart if is_in_runtime_files => {
+                    let mut outward = roles().skip(depth).map(|(_, role)| role);
+                    match outward.find(|role| !matches!(role, FrameRole::Loader)) {
+                        Some(FrameRole::ThreadStart) => {
                             return Some(Rule { what: LOADER, extent: Extent::ThreadTable });
                         }
                         _ => return Some(Rule::all(LOADER)),
                     }
                 }
-                Sign::OpenMp if is_in_runtime_files => found = Some(OPENMP),
-                Sign::Program => {
-                    let frame = self.stacks.frames_at(code).next()?;
+                FrameRole::OpenMp if is_in_runtime_files => found = Some(OPENMP),
+                FrameRole::Program => {
+                    let frame = self.stacks.frames_at(frame_id).next()?;
                     found = found
                         .filter(|_| !OPENMP_MODULES.iter().any(|start| frame.module().starts_with(start)));
                     break;
                 }
                 _ => {
                     is_in_runtime_files &=
-                        self.stacks.frames_at(code).all(|frame| frame.is_in_runtime_module())
+                        self.stacks.frames_at(frame_id).all(|frame| frame.is_in_runtime_module())
                 }
             }
         }

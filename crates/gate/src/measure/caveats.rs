@@ -2,8 +2,9 @@
 
 use memline_analysis::{Caveat, Figures, Kind, Notice, Process, Reach};
 
-use super::{Doubt, Reading};
-use crate::{Aspect, Metric, Scope, Subject};
+use super::Reading;
+use crate::processes::title;
+use crate::{Aspect, Doubt, Metric, Reason, Scope, Subject};
 
 /// A metric in a scope, as far as warnings bear on it.
 #[derive(Clone, Copy)]
@@ -63,7 +64,7 @@ impl<'s> Concern<'s> {
 
     fn ending(self, process: &Process) -> Option<Doubt> {
         let is_unseen = !process.seen && self.metric != Metric::RssPeak;
-        let unseen = || Doubt::new("not_seen", format!("{} was not seen", crate::subject::title(process)));
+        let unseen = || Doubt::new(Reason::NotSeen, format!("{} was not seen", title(process)));
         match self.caveats(process).next() {
             None if is_unseen => Some(unseen()),
             _ if is_unseen || self.metric.is_static() => None,
@@ -106,17 +107,5 @@ impl<'s> Concern<'s> {
             // The others' part is still a lower bound.
             false => reading.or_higher(self.shortfall(process)),
         })
-    }
-}
-
-impl From<&Caveat> for Doubt {
-    fn from(caveat: &Caveat) -> Self {
-        Self::new(caveat.warning.code(), caveat.message.to_string())
-    }
-}
-
-impl From<&Notice> for Doubt {
-    fn from(notice: &Notice) -> Self {
-        Self::new(notice.warning.code(), notice.message.clone())
     }
 }

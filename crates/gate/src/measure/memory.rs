@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use memline_analysis::{Kind, Process, Region};
 
-use super::{Concern, Doubt, Holder, Reading, SiteFilter};
-use crate::subject::{can_leak, title};
-use crate::{Aspect, Metric, Scope, Subject};
+use super::{Concern, Holder, Reading, SiteFilter};
+use crate::processes::{can_leak, title};
+use crate::{Aspect, Doubt, Metric, Reason, Scope, Subject};
 
 /// The regions of `process` that were entered. A label that was only given times or work has measured no memory.
 fn entered(process: &Process) -> impl Iterator<Item = (String, &Region)> {
@@ -97,7 +97,7 @@ fn of_process<'a>(
                  limit `device.at_peak` and the like",
                 title(process)
             );
-            Reading::unknown(holder, Doubt::new("several_kinds", message))
+            Reading::unknown(holder, Doubt::new(Reason::SeveralKinds, message))
         }
         Aspect::Peak | Aspect::AtPeak => {
             reading.with_error(Some(process.memory.get(&kind).map_or(0, |memory| memory.peak_error_bytes)))

@@ -8,65 +8,13 @@ mod stacks;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use memline_analysis::{Ending, Figure, Node, Process, Sampling, Thread};
+use memline_analysis::{Figure, Node, Process, Sampling, Thread};
 
 pub(crate) use self::caveats::Concern;
 pub(crate) use self::sites::SiteFilter;
 use crate::code::Files;
-use crate::subject::{command_of, program_name, title};
-use crate::{Aspect, Code, Metric, Name, Scope, Subject};
-
-/// How many names a message lists, where a scope matches none.
-const MAX_LISTED: usize = 5;
-
-/// Why a verdict cannot be given.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Doubt {
-    /// A stable name for its sort. For an incomplete profile it is the warning's.
-    pub code: &'static str,
-    /// The cause, and the remedy.
-    pub message: String,
-}
-
-impl Doubt {
-    pub(crate) fn new(code: &'static str, message: String) -> Self {
-        Self { code, message }
-    }
-
-    /// That `process` did not run to its end, if it did not. The end of a dismissed worker is its normal one.
-    pub(crate) fn about_ending(process: &Process) -> Option<Self> {
-        let how = match process.ending {
-            Ending::Exit(_) | Ending::Exec => return None,
-            _ if process.is_dismissed => return None,
-            Ending::Signal(signal) => format!("was killed by signal {signal}"),
-            Ending::OutOfMemory => "was killed for want of memory".into(),
-            Ending::StackOverflow(_) => "overflowed its stack".into(),
-            Ending::Running => "was still running".into(),
-            // Nobody tells how the child of a static program ends.
-            Ending::Unknown if !process.seen => return None,
-            Ending::Unknown => "was not seen to exit".into(),
-        };
-        Some(Self::new(
-            "cut_short",
-            format!("{} {how}, so its figures are not those of a whole run", title(process)),
-        ))
-    }
-
-    /// That `name` matches none of `known`, which are what `noun` describes.
-    fn no_match<'n>(name: &Name, noun: &str, known: impl Iterator<Item = &'n str>) -> Self {
-        let known: BTreeSet<_> = known.collect();
-        let qualified = format!("::{}", name.text());
-        let in_namespace = known.iter().find(|known| known.ends_with(&qualified));
-        let hint = match in_namespace.or_else(|| memline_input::nearest(name.text(), &known)) {
-            Some(nearest) => format!("; did you mean `{nearest}`?"),
-            None if (1..=MAX_LISTED).contains(&known.len()) => {
-                format!("; the profile has {}", Vec::from_iter(known).join(", "))
-            }
-            None => String::new(),
-        };
-        Self::new("no_match", format!("`{}` matches no {noun}{hint}", name.text()))
-    }
-}
+use crate::processes::{command_of, program_name, title};
+use crate::{Aspect, Doubt, MachineCode, Metric, Reason, Scope, Subject};
 
 /// Whose figure a reading is.
 #[derive(Clone)]
@@ -146,7 +94,7 @@ pub(crate) fn is_narrow(least: u64, most: u64) -> bool {
 /// The figure of each holder of `metric` in `scope`. There is at least one.
 pub(crate) fn measure<'a>(
     subject: &Subject<'a>,
-    code: &mut Code,
+    code: &mut MachineCode,
     metric: Metric,
     scope: &Scope,
 ) -> Result<Vec<Reading<'a>>, Doubt> {
@@ -161,9 +109,9 @@ pub(crate) fn measure<'a>(
             Ok(processes.iter().map(|process| concern.widen(rss_peak(process), process)).collect())
         }
         Metric::StackPeak => stacks::marks(&processes, scope),
-        Metric::StackFrame | Metric::StackWorstCase => {
-            code.files(&processes, scope).and_then(|files| stacks::functions(&files, metric, scope))
-        }
+        Metric::StackFrame | Metric::StackWorstCase => code
+            .files(&subject.analysis.stacks, &processes, scope)
+            .and_then(|files| stacks::functions(&files, metric, scope)),
     };
     let shortfall = processes.iter().find_map(|process| concern.shortfall(process));
     // What was not seen may be the very thing that the scope names.
@@ -178,7 +126,7 @@ pub(crate) fn measure<'a>(
         readings.iter_mut().for_each(|reading| reading.allow_for(sampling));
     }
     match readings.is_empty() {
-        true => Err(Doubt::new("no_match", format!("nothing in this scope has a `{metric}`"))),
+        true => Err(Doubt::new(Reason::NoMatch, format!("nothing in this scope has a `{metric}`"))),
         false => Ok(readings),
     }
 }
@@ -209,7 +157,7 @@ pub(crate) fn select<'a>(subject: &Subject<'a>, scope: &Scope) -> Result<Vec<&'a
 
 fn rss_peak(process: &Process) -> Reading<'_> {
     let holder = Holder::Process(process);
-    let doubt = |what| Doubt::new("no_rss", format!("the RSS of {} {what}", title(process)));
+    let doubt = |what| Doubt::new(Reason::NoRss, format!("the RSS of {} {what}", title(process)));
     match process.rss {
         Some(rss) => Reading::exact(holder, rss.series.peak_bytes)
             .with_error(rss.peak_error_bytes)

@@ -5,8 +5,8 @@ use memline_analysis::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Doubt, Holder, Reading};
-use crate::{Aspect, Name, Scope, Subject};
+use super::{Holder, Reading};
+use crate::{Aspect, Doubt, Name, Reason, Scope, Subject};
 
 /// Tells which sites are in a scope.
 pub(crate) struct SiteFilter<'s> {
@@ -35,30 +35,30 @@ impl Unplaced {
 
     /// The doubt that starts with `claim`.
     fn doubt(&self, claim: String) -> Doubt {
-        let (code, cause) = match self.largest.1 {
+        let (reason, cause) = match self.largest.1 {
             Some(Presence::MaybeTailCalled) => (
-                "tail_calls",
+                Reason::TailCalls,
                 "from call stacks that a function may have left by a tail call; build with -fno-optimize-sibling-calls",
             ),
             Some(Presence::MaybeFolded) => (
-                "folded_functions",
+                Reason::FoldedFunctions,
                 "from code that identical functions share; build with -fno-ipa-icf, and link without --icf",
             ),
             Some(Presence::MaybeInlined) => (
-                "no_debug_info",
+                Reason::NoDebugInfo,
                 "from code without debug information, into which a function may have been inlined; build with -g, \
                  or install the debug files and run `memline symbolize PROFILE`",
             ),
             Some(_) => (
-                "no_code",
+                Reason::NoCode,
                 "from an ELF file that could not be read for its tail calls; `memline symbolize PROFILE` reads it again",
             ),
             None => (
-                "cut_stacks",
+                Reason::CutStacks,
                 "from call stacks that have lost their outer frames; `memline report PROFILE` says why",
             ),
         };
-        Doubt::new(code, format!("{claim}, {cause}"))
+        Doubt::new(reason, format!("{claim}, {cause}"))
     }
 }
 
@@ -177,11 +177,14 @@ impl<'s> SiteFilter<'s> {
             (_, Some(name)) if is_missing(&self.module) => {
                 Doubt::no_match(name, "module that allocated", frames.map(|frame| frame.module()))
             }
-            _ => Doubt::new("no_match", "no call stack has both that function and that module".into()),
+            _ => Doubt::new(Reason::NoMatch, "no call stack has both that function and that module".into()),
         })
     }
 }
 
 fn nameless() -> Doubt {
-    Doubt::new("not_symbolized", "this needs function names; `memline symbolize PROFILE` adds them".into())
+    Doubt::new(
+        Reason::NotSymbolized,
+        "this needs function names; `memline symbolize PROFILE` adds them".into(),
+    )
 }

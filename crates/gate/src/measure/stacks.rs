@@ -6,10 +6,10 @@ use memline_analysis::{Process, Thread};
 use memline_frames::{Function, Pattern};
 use memline_symbols::spelling::source_name;
 
-use super::{Concern, Doubt, Holder, Reading};
+use super::{Concern, Holder, Reading};
 use crate::code::{Files, path_of};
-use crate::subject::title;
-use crate::{Metric, Name, Scope};
+use crate::processes::title;
+use crate::{Doubt, Metric, Name, Reason, Scope};
 
 pub(super) fn marks<'a>(processes: &[&'a Process], scope: &Scope) -> Result<Vec<Reading<'a>>, Doubt> {
     let is_selected = |process: &Process, thread: &Thread| {
@@ -24,7 +24,7 @@ pub(super) fn marks<'a>(processes: &[&'a Process], scope: &Scope) -> Result<Vec<
     }
     let (concern, mut readings) = (Concern::new(Metric::StackPeak, scope), Vec::new());
     for &process in processes {
-        let doubt = |message| Doubt::new("lower_bound", message);
+        let doubt = |message| Doubt::new(Reason::LowerBound, message);
         for thread in process.threads.iter().filter(|thread| is_selected(process, thread)) {
             let early = || {
                 doubt(format!(
@@ -88,7 +88,7 @@ pub(super) fn functions<'a>(
                 function.name,
                 unknown.join(", ")
             );
-            Doubt::new("unknown_worst_case", message)
+            Doubt::new(Reason::UnknownWorstCase, message)
         };
         Reading::exact(holder, figure).or_higher((!unknown.is_empty()).then(doubt))
     };
@@ -100,7 +100,7 @@ fn named<'f>(files: &'f Files, name: &Name) -> Result<Vec<&'f Function>, Doubt> 
     let all = files.analysis.functions().iter();
     let mut found: Vec<_> = all.filter(|function| name.matches(&source_name(&function.name))).collect();
     match files.analysis.entries(&[Pattern::new(name.text(), None)]) {
-        Err(error) if found.is_empty() => return Err(Doubt::new("no_match", error.to_string())),
+        Err(error) if found.is_empty() => return Err(Doubt::new(Reason::NoMatch, error.to_string())),
         entries => found.extend(entries.unwrap_or_default()),
     }
     found.sort_by_key(|function| (function.file, function.address));

@@ -2,8 +2,8 @@
 
 use memline_analysis::Totals;
 use memline_gate::{
-    Check, Culprit, Diff, Doubt, FigureChange, FrameChange, FrameDiff, Metric, Outcome, OwnerChange, Part,
-    Place, ProgramDiff, Suppressed, Verdict,
+    Check, Culprit, Diff, Doubt, FigureChange, FrameChange, FrameDiff, Location, Metric, Outcome,
+    OwnerChange, Part, ProgramDiff, Suppressed, Verdict,
 };
 use serde_json::{Map, Value, json};
 
@@ -79,15 +79,15 @@ fn verdict(verdict: Verdict) -> &'static str {
 }
 
 fn doubt(doubt: &Doubt) -> Value {
-    json!({"code": doubt.code, "message": doubt.message})
+    json!({"code": doubt.code(), "message": doubt.message})
 }
 
-fn frame(Place { function, file, line, module }: &Place) -> Value {
+fn frame(Location { function, file, line, module }: &Location) -> Value {
     json!({"function": function, "file": file, "line": line, "module": module})
 }
 
 fn one_check(check: &Check) -> Value {
-    let culprit = |culprit: &Culprit| json!({"figure": culprit.amount, "baseline": culprit.baseline, "frames": list(&culprit.places, frame)});
+    let culprit = |culprit: &Culprit| json!({"figure": culprit.amount, "baseline": culprit.baseline, "frames": list(&culprit.locations, frame)});
     let scope: Map<_, _> =
         check.limit.scope.parts().into_iter().map(|(key, name)| (key.into(), name.into())).collect();
     json!({
@@ -124,6 +124,6 @@ fn owner(owner: &OwnerChange) -> Value {
         "change": owner.change.name(),
         "old": side(&owner.old),
         "new": side(&owner.new),
-        "frames": list(&owner.places, frame),
+        "frames": list(&owner.locations, frame),
     })
 }

@@ -25,10 +25,10 @@ pub fn check(outcome: &Outcome) -> String {
             writeln!(out, r#"    <testcase classname="memline" name="{}">{inside}</testcase>"#, xml(name));
     };
     let error = |doubt: &Doubt| {
-        format!(r#"<error type="{}" message="could not tell: {}"/>"#, doubt.code, xml(&doubt.message))
+        format!(r#"<error type="{}" message="could not tell: {}"/>"#, doubt.code(), xml(&doubt.message))
     };
     for doubt in &outcome.doubts {
-        case(&format!("the profile can be judged ({})", doubt.code), error(doubt));
+        case(&format!("the profile can be judged ({})", doubt.code()), error(doubt));
     }
     for check in &outcome.checks {
         let inside = check.doubt.as_ref().map_or_else(|| figures(check), error);
@@ -46,12 +46,12 @@ fn figures(check: &Check) -> String {
     let message = format!("{}: {figure} is over the limit of {limit} by {}", holder(check), shown(excess));
     let mut owners = String::new();
     for culprit in &check.culprits {
-        for (index, place) in culprit.places.iter().enumerate() {
+        for (index, frame) in culprit.locations.iter().enumerate() {
             let lead = if index == 0 { part(check, culprit) } else { "    from".into() };
             let _ = writeln!(
                 owners,
                 "{}",
-                xml(format!("{lead} {} {}", function(place), location(place)).trim_end())
+                xml(format!("{lead} {} {}", function(frame), location(frame)).trim_end())
             );
         }
     }

@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use memline_gate::{Check, Diff, FrameDiff, Outcome, Place, Verdict};
+use memline_gate::{Check, Diff, FrameDiff, Location, Outcome, Verdict};
 use memline_symbols::spelling::shorten;
 
 use super::{
@@ -47,7 +47,7 @@ pub fn check(outcome: &Outcome) -> String {
             .culprits
             .iter()
             .take(MAX_CULPRITS)
-            .map(|culprit| vec![part(check, culprit), stack(&culprit.places)]);
+            .map(|culprit| vec![part(check, culprit), stack(&culprit.locations)]);
         table(&mut out, &[">", culprits_heading(check)], rows);
     }
     let mut causes: Vec<_> = outcome.doubts.iter().collect();
@@ -84,7 +84,7 @@ pub fn diff(diff: &Diff) -> String {
         table(&mut out, &["Figure", ">Old", ">New", ">Change", ">"], figures);
         let owners = program.owners.iter().map(|owner| {
             let what = [owner.change.name().to_owned(), owner.kind.name().to_owned()];
-            what.into_iter().chain(owner_figures(owner)).chain([stack(&owner.places)]).collect()
+            what.into_iter().chain(owner_figures(owner)).chain([stack(&owner.locations)]).collect()
         });
         let [a, b, c, d] = OWNER_COLUMNS.map(|heading| format!(">{heading}"));
         table(&mut out, &["", "kind", &a, &b, &c, &d, "owner"], owners);
@@ -121,9 +121,9 @@ fn omitted(out: &mut String, count: usize) {
     }
 }
 
-fn stack(places: &[Place]) -> String {
+fn stack(locations: &[Location]) -> String {
     let one = |place| format!("{} {}", code(&function(place)), code(&location(place))).trim_end().to_owned();
-    places.iter().take(1 + MAX_CALLERS).map(one).collect::<Vec<_>>().join(", from ")
+    locations.iter().take(1 + MAX_CALLERS).map(one).collect::<Vec<_>>().join(", from ")
 }
 
 /// Adds a table, if it has rows. A heading that starts with `>` is of a column of numbers.

@@ -7,7 +7,7 @@ pub mod markdown;
 
 use memline_analysis::{Cost, Kind, Totals};
 use memline_gate::{
-    Aspect, Check, Culprit, FrameChange, FrameDiff, Metric, Outcome, OwnerChange, Part, Place, Suppressed,
+    Aspect, Check, Culprit, FrameChange, FrameDiff, Location, Metric, Outcome, OwnerChange, Part, Suppressed,
     Verdict,
 };
 use memline_symbols::spelling::shorten;
@@ -109,12 +109,12 @@ pub(crate) fn part(check: &Check, culprit: &Culprit) -> String {
         .map_or_else(|| amount(is_count, culprit.amount), |old| difference(is_count, old, culprit.amount))
 }
 
-pub(crate) fn function(place: &Place) -> String {
+pub(crate) fn function(place: &Location) -> String {
     escape(&shorten(&place.function))
 }
 
 /// `FILE:LINE`, or failing that the ELF file, or nothing.
-pub(crate) fn location(place: &Place) -> String {
+pub(crate) fn location(place: &Location) -> String {
     let file = place.file.as_deref().and_then(|file| file.rsplit('/').next());
     escape(&match (file, place.line, &place.module) {
         (Some(file), Some(line), _) => format!("{file}:{line}"),

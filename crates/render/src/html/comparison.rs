@@ -81,7 +81,7 @@ impl Change {
     fn of_owner(owner: &OwnerChange, whose: &str) -> Self {
         let changed = OWNER_FIGURES.into_iter().find(|(cost, _)| cost.of(&owner.old) != cost.of(&owner.new));
         let (cost, label) = changed.unwrap_or(OWNER_FIGURES[0]);
-        let place = owner.places.first().cloned().unwrap_or_default();
+        let place = owner.locations.first().cloned().unwrap_or_default();
         Self {
             name: function(&place),
             detail: format!("{} · {} {label} {whose}", location(&place), owner.kind.name()),

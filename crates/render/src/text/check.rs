@@ -1,7 +1,7 @@
 //! The verdicts of `check` for a terminal. Failures come first, and lesser parts give way until it fits the screen.
 
 use anstyle::Style;
-use memline_gate::{Check, Outcome, Place, Verdict};
+use memline_gate::{Check, Location, Outcome, Verdict};
 
 use super::Screen;
 use super::page::{ALERT, FAILED, FAINT, PASSED, PLACE, Page, STRONG, styled};
@@ -131,7 +131,7 @@ fn write_failure(page: &mut Page, check: &Check, detail: Detail) {
         page.line(styled(FAINT, format_args!("{:16}{}:", "", culprits_heading(check))));
     }
     for culprit in check.culprits.iter().take(detail.culprits) {
-        write_places(page, &format!("{:>14}  ", part(check, culprit)), &culprit.places, detail.callers);
+        write_locations(page, &format!("{:>14}  ", part(check, culprit)), &culprit.locations, detail.callers);
     }
     let more = check.culprits.len().saturating_sub(detail.culprits) + check.omitted_culprits;
     if more != 0 && detail.callers != 0 {
@@ -140,9 +140,9 @@ fn write_failure(page: &mut Page, check: &Check, detail: Detail) {
     page.gap();
 }
 
-/// Writes the first of `places` after `lead`, and some of its `callers` below it.
-pub(super) fn write_places(page: &mut Page, lead: &str, places: &[Place], callers: usize) {
-    for (index, place) in places.iter().take(1 + callers).enumerate() {
+/// Writes the first of `locations` after `lead`, and some of its `callers` below it.
+pub(super) fn write_locations(page: &mut Page, lead: &str, locations: &[Location], callers: usize) {
+    for (index, place) in locations.iter().take(1 + callers).enumerate() {
         let room = page.columns().saturating_sub(width(lead) + if index == 0 { 0 } else { 7 });
         let location = cut_start(&location(place), MAX_LOCATION_COLUMNS.min(room / 2));
         let function = cut_start(&function(place), room.saturating_sub(width(&location) + 2));

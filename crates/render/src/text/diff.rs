@@ -3,7 +3,7 @@
 use memline_gate::{Diff, FrameDiff, OwnerChange, ProgramDiff};
 use memline_symbols::spelling::shorten;
 
-use super::check::write_places;
+use super::check::write_locations;
 use super::page::{ALERT, FAINT, Page, STRONG, styled};
 use crate::gate::{
     OWNER_COLUMNS, amount, difference, frame_figures, largest_frames, nameless_functions, owner_figures,
@@ -71,7 +71,12 @@ fn write_owners(page: &mut Page, owners: &[&OwnerChange]) {
     page.gap();
     page.line(styled(FAINT, row(owners[0].kind.name(), OWNER_COLUMNS).trim_end()));
     for (owner, cells) in owners.iter().zip(&figures) {
-        write_places(page, &row(owner.change.name(), cells.each_ref().map(String::as_str)), &owner.places, 1);
+        write_locations(
+            page,
+            &row(owner.change.name(), cells.each_ref().map(String::as_str)),
+            &owner.locations,
+            1,
+        );
     }
 }
 

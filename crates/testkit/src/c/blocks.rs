@@ -1,6 +1,7 @@
 //! The blocks of an accelerator's memory that a C program holds. It knows them only by their addresses.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use memline_accelerator::MemoryKind;
@@ -22,13 +23,29 @@ pub(super) fn hold(block: Block) -> *mut u8 {
     start
 }
 
+/// What is at an address, in place of the block that was expected.
+#[derive(Debug)]
+pub(super) enum WrongBlock {
+    OtherKind(MemoryKind),
+    Unknown,
+}
+
+impl fmt::Display for WrongBlock {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OtherKind(kind) => write!(out, "{} memory", kind_name(*kind)),
+            Self::Unknown => write!(out, "no live buffer of the kit's"),
+        }
+    }
+}
+
 /// Gives up the block at `address`, which must be of `kind`, or says what is there. With no kind, there must be none.
-pub(super) fn take(address: *const u8, kind: Option<MemoryKind>) -> Result<Option<Block>, String> {
+pub(super) fn take(address: *const u8, kind: Option<MemoryKind>) -> Result<Option<Block>, WrongBlock> {
     let mut blocks = blocks();
     match blocks.get(&(address as usize)).map(|block| block.kind) {
         found if found == kind || address.is_null() => {}
-        Some(found) => return Err(format!("{} memory", kind_name(found))),
-        None => return Err("no live buffer of the kit's".into()),
+        Some(found) => return Err(WrongBlock::OtherKind(found)),
+        None => return Err(WrongBlock::Unknown),
     }
     let block = blocks.remove(&(address as usize));
     if blocks.is_empty() {

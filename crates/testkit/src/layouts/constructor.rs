@@ -1,5 +1,7 @@
 //! MPI's datatype constructors. Each places blocks, which are arrays of the type inside it: its child.
 
+use std::fmt;
+
 use super::MAX_BYTES;
 
 /// What a stride or a displacement counts.
@@ -41,17 +43,39 @@ pub(super) fn volume(sizes: &[i32]) -> Option<i64> {
         .filter(|&all| all <= MAX_BYTES)
 }
 
+/// Why MPI would refuse a constructor.
+#[derive(Debug)]
+pub(super) enum Invalid {
+    Negative,
+    Empty,
+    StepOverflow,
+    OutsideArray,
+    SizeOverflow,
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Negative => "a count or a length is negative",
+            Self::Empty => "it holds no elements",
+            Self::StepOverflow => "a stride or a displacement overflows an int",
+            Self::OutsideArray => "the subarray is not inside its array",
+            Self::SizeOverflow => "its size overflows",
+        })
+    }
+}
+
 impl Constructor {
     /// Says why MPI would refuse it, if it would. The other methods rely on this.
-    pub(super) fn validate(&self) -> Result<(), &'static str> {
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
         let ensure = |holds: bool, reason| if holds { Ok(()) } else { Err(reason) };
         let lengths_of = |lengths: &[i32]| {
-            ensure(lengths.iter().all(|&length| length >= 0), "a count or a length is negative")?;
-            ensure(lengths.iter().any(|&length| length > 0), "it holds no elements")
+            ensure(lengths.iter().all(|&length| length >= 0), Invalid::Negative)?;
+            ensure(lengths.iter().any(|&length| length > 0), Invalid::Empty)
         };
         let steps = |unit: Unit, steps: &[i64]| {
             let fit = unit == Unit::Bytes || steps.iter().all(|&step| i32::try_from(step).is_ok());
-            ensure(fit, "a stride or a displacement overflows an int")
+            ensure(fit, Invalid::StepOverflow)
         };
         match self {
             Self::Contiguous { length } => lengths_of(&[*length]),
@@ -70,11 +94,8 @@ impl Constructor {
                 let is_inside = |((&size, &subsize), &start): ((&i32, &i32), &i32)| {
                     subsize > 0 && start >= 0 && start.checked_add(subsize).is_some_and(|end| end <= size)
                 };
-                ensure(
-                    sizes.iter().zip(subsizes).zip(starts).all(is_inside),
-                    "the subarray is not inside its array",
-                )?;
-                ensure(volume(sizes).is_some(), "its size overflows")
+                ensure(sizes.iter().zip(subsizes).zip(starts).all(is_inside), Invalid::OutsideArray)?;
+                ensure(volume(sizes).is_some(), Invalid::SizeOverflow)
             }
         }
     }

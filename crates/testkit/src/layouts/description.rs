@@ -95,9 +95,43 @@ pub(super) fn parse(description: &str) -> Result<Vec<Constructor>, Error> {
     Ok(levels)
 }
 
-fn parse_level(text: &str) -> Result<Constructor, String> {
+/// What is wrong with the line of one level. A key is that of a field, such as `blklen`.
+#[derive(Debug)]
+enum LevelError<'a> {
+    Misshapen,
+    UnknownConstructor(&'a str),
+    UnknownOrder,
+    LeftOver(&'a str),
+    MissingKey(&'static str),
+    NotANumber { key: &'static str, text: &'a str },
+    NotAList(&'static str),
+    ShortenedList(&'static str),
+    WrongLength { key: &'static str, found: usize, wanted: usize },
+}
+
+impl Display for LevelError<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Misshapen => write!(out, "the form of a level is `0: contig [blklen 4]`"),
+            Self::UnknownConstructor(name) => write!(out, "{name:?} is not a constructor"),
+            Self::UnknownOrder => write!(out, "the order must be {}", ORDERS.join(" or ")),
+            Self::LeftOver(rest) => write!(out, "{rest:?} is left over"),
+            Self::MissingKey(key) => write!(out, "{key} is missing"),
+            Self::NotANumber { key, text } => {
+                write!(out, "{key} has {text:?}, which is not a number in range")
+            }
+            Self::NotAList(key) => write!(out, "{key} must be a list in parentheses"),
+            Self::ShortenedList(key) => {
+                write!(out, "the list of {key} is shortened; make the layout from its seed and index")
+            }
+            Self::WrongLength { key, found, wanted } => write!(out, "{key} has {found} items, not {wanted}"),
+        }
+    }
+}
+
+fn parse_level(text: &str) -> Result<Constructor, LevelError<'_>> {
     let parts = || text.strip_suffix(']')?.split_once(':')?.1.split_once('[');
-    let (name, parameters) = parts().ok_or("the form of a level is `0: contig [blklen 4]`")?;
+    let (name, parameters) = parts().ok_or(LevelError::Misshapen)?;
     let (name, mut fields) = (name.trim(), Fields(parameters));
     let unit = if matches!(name, "hvector" | "blkhindx" | "hindexed") { Unit::Bytes } else { Unit::Children };
     let constructor = match name {
@@ -128,31 +162,30 @@ fn parse_level(text: &str) -> Result<Constructor, String> {
                 ["sizes", "subsizes", "starts"].map(|key| fields.list(key, dimensions));
             let (sizes, subsizes, starts, order) = (sizes?, subsizes?, starts?, fields.take("order")?);
             let order = [Order::C, Order::Fortran].into_iter().find(|&known| ORDERS[known as usize] == order);
-            let order = order.ok_or_else(|| format!("the order must be {}", ORDERS.join(" or ")))?;
+            let order = order.ok_or(LevelError::UnknownOrder)?;
             Constructor::Subarray { sizes, subsizes, starts, order }
         }
-        _ => return Err(format!("{name:?} is not a constructor")),
+        _ => return Err(LevelError::UnknownConstructor(name)),
     };
     match fields.0.trim() {
         "" => Ok(constructor),
-        rest => Err(format!("{rest:?} is left over")),
+        rest => Err(LevelError::LeftOver(rest)),
     }
 }
 
 /// What is still unread of `key value, key (list), ...`.
 struct Fields<'a>(&'a str);
 
-fn number<T: FromStr>(key: &str, text: &str) -> Result<T, String> {
+fn number<'a, T: FromStr>(key: &'static str, text: &'a str) -> Result<T, LevelError<'a>> {
     match text.trim() {
-        "..." => Err(format!("the list of {key} is shortened; make the layout from its seed and index")),
-        text => text.parse().map_err(|_| format!("{key} has {text:?}, which is not a number in range")),
+        "..." => Err(LevelError::ShortenedList(key)),
+        text => text.parse().map_err(|_| LevelError::NotANumber { key, text }),
     }
 }
 
 impl<'a> Fields<'a> {
-    fn take(&mut self, key: &str) -> Result<&'a str, String> {
-        let rest =
-            self.0.trim_start().strip_prefix(key).ok_or_else(|| format!("{key} is missing"))?.trim_start();
+    fn take(&mut self, key: &'static str) -> Result<&'a str, LevelError<'a>> {
+        let rest = self.0.trim_start().strip_prefix(key).ok_or(LevelError::MissingKey(key))?.trim_start();
         let list_end = if rest.starts_with('(') { rest.find(')').unwrap_or(rest.len()) } else { 0 };
         let (value, rest) =
             rest.split_at(rest[list_end..].find(',').map_or(rest.len(), |comma| list_end + comma));
@@ -160,18 +193,18 @@ impl<'a> Fields<'a> {
         Ok(value.trim())
     }
 
-    fn number<T: FromStr>(&mut self, key: &str) -> Result<T, String> {
+    fn number<T: FromStr>(&mut self, key: &'static str) -> Result<T, LevelError<'a>> {
         number(key, self.take(key)?)
     }
 
-    fn list<T: FromStr>(&mut self, key: &str, length: usize) -> Result<Vec<T>, String> {
+    fn list<T: FromStr>(&mut self, key: &'static str, length: usize) -> Result<Vec<T>, LevelError<'a>> {
         let inside = self.take(key)?.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
-        let items = inside.ok_or_else(|| format!("{key} must be a list in parentheses"))?.split(',');
+        let items = inside.ok_or(LevelError::NotAList(key))?.split(',');
         let items: Vec<_> = items.map(|item| number(key, item)).collect::<Result<_, _>>()?;
         if items.len() == length {
             Ok(items)
         } else {
-            Err(format!("{key} has {} items, not {length}", items.len()))
+            Err(LevelError::WrongLength { key, found: items.len(), wanted: length })
         }
     }
 }

@@ -98,7 +98,7 @@ impl Chain {
 
     /// Adds a level. After [`Error::Range`] nothing has changed.
     pub(super) fn wrap(&mut self, constructor: Constructor, mpi: &mut dyn Datatypes) -> Result<(), Error> {
-        constructor.validate().map_err(|reason| Error::Range(reason.into()))?;
+        constructor.validate().map_err(|reason| Error::Range(reason.to_string()))?;
         let (child, count) = (self.top(), constructor.blocks());
         let extent = child.bounds.extent;
         let step = if constructor.is_regular() { (count - 1).max(1) } else { 1 };

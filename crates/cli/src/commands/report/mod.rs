@@ -49,7 +49,7 @@ pub struct Arguments {
     at: Option<Moment>,
     /// Rank by this figure
     #[arg(long, value_enum, value_name = "FIGURE")]
-    sort: Option<Sort>,
+    sort: Option<SortKey>,
     /// List whole call stacks with full names, not grouped by owner
     #[arg(long)]
     full: bool,
@@ -92,20 +92,18 @@ enum Moment {
 }
 
 impl Moment {
-    fn parse(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, values::ValueError> {
         match text {
             "peak" => Ok(Self::Peak),
             "end" => Ok(Self::End),
             "0" => Ok(Self::After(Duration::ZERO)),
-            _ => values::duration(text)
-                .map(Self::After)
-                .map_err(|_| "expected peak, end, or a time such as 1.5".into()),
+            _ => values::duration(text).map(Self::After).map_err(|_| values::ValueError::NotAMoment),
         }
     }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Sort {
+enum SortKey {
     Peak,
     Live,
     Allocations,
@@ -121,12 +119,12 @@ fn kind_parser() -> impl TypedValueParser<Value = Kind> {
 impl Arguments {
     fn cost(&self) -> Option<Cost> {
         Some(match (self.at, self.sort) {
-            (Some(Moment::Peak), _) | (_, Some(Sort::Peak)) => Cost::AtPeak,
-            (Some(Moment::End), _) | (_, Some(Sort::Live)) => Cost::Live,
+            (Some(Moment::Peak), _) | (_, Some(SortKey::Peak)) => Cost::AtPeak,
+            (Some(Moment::End), _) | (_, Some(SortKey::Live)) => Cost::Live,
             (Some(Moment::After(_)), _) => Cost::AtMoment,
-            (_, Some(Sort::Allocations)) => Cost::Allocations,
-            (_, Some(Sort::Bytes)) => Cost::Bytes,
-            (_, Some(Sort::Temporaries)) => Cost::Temporaries,
+            (_, Some(SortKey::Allocations)) => Cost::Allocations,
+            (_, Some(SortKey::Bytes)) => Cost::Bytes,
+            (_, Some(SortKey::Temporaries)) => Cost::Temporaries,
             (None, None) => return None,
         })
     }

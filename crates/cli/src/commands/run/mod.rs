@@ -30,7 +30,6 @@ use crate::values;
 
 /// The exit status for memline's own failure, as for env(1).
 pub const FAILED: u8 = 125;
-const MAX_SAMPLE_BYTES: u64 = 1 << 30;
 /// A long tick was a ledger, which paces itself.
 const MAX_REST: Duration = Duration::from_millis(10);
 /// How often a rank looks whether the one that watches its machine has ended.
@@ -73,10 +72,10 @@ pub struct Arguments {
     #[arg(long, value_name = "DURATION", default_value = "10ms", value_parser = values::duration)]
     interval: Duration,
     /// Estimate the heap from one call stack in about SIZE bytes, such as 512KiB, for almost no cost in time
-    #[arg(long, value_name = "SIZE", value_parser = sample_size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::sample_size)]
     sample_bytes: Option<u64>,
     /// Run every thread, the main one too, on a stack of this size
-    #[arg(long, value_name = "SIZE", value_parser = stack_size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::stack_size)]
     thread_stack: Option<u64>,
     /// Also sample the shared-memory pool of this xsmem group
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -89,23 +88,6 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
-}
-
-fn sample_size(text: &str) -> Result<u64, String> {
-    match values::size(text)? {
-        0 => Err("a sample stands for at least 1 byte; leave the option out to count every block".into()),
-        size if size > MAX_SAMPLE_BYTES => Err("a sample can stand for at most 1 GiB".into()),
-        size => Ok(size),
-    }
-}
-
-fn stack_size(text: &str) -> Result<u64, String> {
-    let (size, least) = (values::size(text)?, libc::PTHREAD_STACK_MIN as u64);
-    match rustix::process::getrlimit(rustix::process::Resource::Stack).maximum {
-        _ if size < least => Err(format!("no thread can have less than {least} bytes of stack")),
-        Some(most) if size > most => Err(format!("`ulimit -Hs` allows only {most} bytes")),
-        _ => Ok(size),
-    }
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {

@@ -92,7 +92,7 @@ impl JobBudgets {
         for &(number, terms) in group {
             let mut budget = gate.budget.clone();
             for text in &terms.limits {
-                budget.set(text.parse().map_err(|problem: String| anyhow!(problem))?);
+                budget.set(text.parse()?);
             }
             for limit in budget.limits {
                 match limits.iter_mut().find(|(other, _)| is_same_limit(&limit, other)) {
