@@ -2,10 +2,30 @@
 
 use std::cmp::Reverse;
 
-use crate::{Backing, Failure, Growth, Holders, Site, Sites, StackId};
+use crate::sites::fills_memory;
+use crate::{DeviceId, Growth, Holders, Kind, RegionPath, Site, Sites, StackId};
 
 /// How many of its sites a process keeps, in case it was killed.
 const LARGEST_SITES: usize = 4;
+
+/// The requests from one call stack that were refused.
+#[derive(Clone, Copy, Debug)]
+pub struct Failure {
+    /// The kind of memory that was asked for.
+    pub kind: Kind,
+    /// The call stack that made the requests.
+    pub stack: StackId,
+    /// The regions that were open.
+    pub regions: RegionPath,
+    /// How many requests were refused.
+    pub count: u64,
+    /// The size of the largest refused request.
+    pub largest_bytes: u64,
+    /// For accelerator memory, the device.
+    pub device: Option<DeviceId>,
+    /// For accelerator memory, who held it when the largest request was refused.
+    pub holders: Option<Holders>,
+}
 
 /// One image's part in an analysis.
 #[derive(Default)]
@@ -16,11 +36,6 @@ pub(crate) struct Findings {
     pub(crate) growth: Vec<Growth>,
     /// If it did not exit with 0: the sites that held most at its end, the largest first.
     pub(crate) largest: Vec<Site>,
-}
-
-/// A file's pages and reserved addresses fill no cgroup.
-pub(crate) fn fills_memory(site: Site) -> bool {
-    !matches!(site.backing, Some(Backing::File | Backing::Reserved))
 }
 
 impl Findings {

@@ -3,7 +3,7 @@
 use memline_profile::{Moment, SiteId, Timeline};
 use rustc_hash::FxHashMap;
 
-use crate::findings::fills_memory;
+use crate::sites::fills_memory;
 use crate::{Kind, Site};
 
 /// Fewer moments than this show no trend.

@@ -5,12 +5,9 @@ use std::collections::BTreeMap;
 use memline_compat::heap_trace::{TraceLog, TraceTotals};
 use memline_profile::{Image, SiteTable, Step, Timeline, TracedMemory};
 
-use crate::process::text;
+use crate::sampling::sampling_of;
+use crate::text::text;
 use crate::{Kind, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, devices};
-
-pub(crate) fn sampling_of(image: &Image) -> Option<Sampling> {
-    (image.sample_bytes != 0).then_some(Sampling { sample_bytes: image.sample_bytes })
-}
 
 fn memory_of(table: &SiteTable, sampling: Option<Sampling>) -> Memory {
     let margin = sampling.map_or(0, |sampling| sampling.peak_margin(table.sites().map(|site| site.totals)));

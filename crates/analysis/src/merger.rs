@@ -8,14 +8,15 @@ use rustc_hash::FxHashMap;
 use crate::findings::Findings;
 use crate::frames::{StackFinisher, StackMerger, Translator};
 use crate::growth::Trends;
-use crate::image::{process_of, sampling_of};
-use crate::process::text;
+use crate::image::process_of;
 use crate::process_tree::{self, Member};
+use crate::sampling::sampling_of;
 use crate::sites::SiteMerger;
+use crate::text::text;
 use crate::warnings::Evidence;
 use crate::{
     Analysis, DeviceId, Failure, Growth, History, Holders, Job, Kill, Process, Query, RegionPath,
-    RegionPaths, Sampling, Site, Sites, Thread, devices, nodes, ranks, regions,
+    RegionPaths, Sampling, Site, Sites, Thread, drivers, nodes, ranks, regions,
 };
 
 /// A process exists for a moment before its recorder starts.
@@ -194,7 +195,7 @@ impl Merger {
         growth.sort_by_key(|growth| std::cmp::Reverse(growth.bytes_per_second()));
 
         let mut warnings = evidence.warnings(&mut members, &stacks, &failures, roll.as_ref(), contents);
-        warnings.extend(devices::about_frameworks(&sites, &stacks));
+        warnings.extend(drivers::about_frameworks(&sites, &stacks));
         let processes: Vec<_> =
             members.into_iter().map(|member| member.process).filter(is_selected).collect();
         let job = roll.map(|roll| Job::new(roll, &processes));

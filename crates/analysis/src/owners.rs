@@ -7,7 +7,7 @@
 pub(crate) use memline_runtimes::is_runtime_module;
 use rustc_hash::FxHashMap;
 
-use crate::frames::file_name;
+use crate::text::file_name;
 use crate::{Analysis, Api, CallTree, Cost, FrameId, IdVec, Kind, NamedFrame, Site, StackId, Totals};
 
 /// A wrapper is only taken for one if at most this many of the program's frames lie inside it.

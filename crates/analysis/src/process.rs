@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use memline_compat::heap_trace::TraceLog;
 
-use crate::frames::file_name;
+use crate::text::file_name;
 use crate::{
-    Arena, Backing, Caveat, Census, Device, ImageKey, Kind, ModuleId, PeakEvidence, Region, RegionPath, Rss,
+    Arena, Caveat, Census, Device, ImageKey, Kind, Memory, ModuleId, PeakEvidence, Region, RegionPath, Rss,
     Series, Site, StackId, Totals,
 };
 
@@ -46,17 +46,6 @@ impl Ending {
             signal => Self::Signal(signal),
         }
     }
-}
-
-/// One process's figures for one kind of memory.
-#[derive(Clone, Debug, Default)]
-pub struct Memory {
-    /// The sum over its sites. Their bytes at the peak add up to the peak.
-    pub totals: Totals,
-    /// How much higher the true peak may be; for a sampled heap, also how much lower.
-    pub peak_error_bytes: u64,
-    /// For mappings, the sum over the sites of each backing.
-    pub by_backing: BTreeMap<Backing, Totals>,
 }
 
 /// A thread, and how much stack it used.
@@ -213,9 +202,4 @@ impl Process {
     pub fn program(&self) -> &str {
         self.started_as().map_or("a process", file_name)
     }
-}
-
-/// Bytes from a program, as text.
-pub(crate) fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
 }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use memline_profile::{Launch, PreloadBlocker, Rank, Reaped, Run, Signalled};
 
 use crate::findings::Findings;
-use crate::process::text;
+use crate::text::text;
 use crate::{Ending, Process};
 
 /// A process image, with what it knows of itself and its children.

@@ -3,7 +3,7 @@
 use globset::{Glob, GlobSet};
 use memline_symbols::spelling;
 
-use crate::{Kind, NamedFrame, Totals};
+use crate::{CallTree, Kind, NamedFrame, StackId, Totals};
 
 /// A figure by which sites are ranked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,7 +82,7 @@ impl Patterns {
 
     /// Whether a pattern matches `path`, or its last part.
     pub fn matches_path(&self, path: &str) -> bool {
-        self.matches(path) || self.matches(crate::frames::file_name(path))
+        self.matches(path) || self.matches(crate::text::file_name(path))
     }
 
     /// Whether a pattern matches the module at `path`, or its file name. A library's version may be left off, as reports do, and as a budget must to
@@ -152,6 +152,27 @@ impl Query {
         (self.pids.is_empty() || self.pids.contains(&pid))
             && (self.commands.is_empty()
                 || command.first().is_some_and(|program| self.commands.matches_path(program)))
+    }
+}
+
+impl CallTree {
+    /// A function that tells whether a stack passes the filters of `query`.
+    pub(crate) fn filter(&self, query: &Query) -> impl Fn(StackId) -> bool {
+        const FUNCTION: u8 = 1;
+        const MODULE: u8 = 2;
+        const EXCLUDED: u8 = 4;
+        let flags_of = |frame: NamedFrame| {
+            let excluded =
+                query.excluded.matches_function(&frame) || query.excluded.matches_module(frame.module_path);
+            u8::from(query.functions.matches_function(&frame)) * FUNCTION
+                + u8::from(query.modules.matches_module(frame.module_path)) * MODULE
+                + u8::from(excluded) * EXCLUDED
+        };
+        let by_frame = self.map_frames(|frame| self.frames_at(frame).map(flags_of).fold(0, |a, b| a | b));
+        let by_stack = self.fold(0, |outer, frame| outer | by_frame[frame]);
+        let wanted =
+            u8::from(!query.functions.is_empty()) * FUNCTION + u8::from(!query.modules.is_empty()) * MODULE;
+        move |stack| by_stack[stack] == wanted
     }
 }
 

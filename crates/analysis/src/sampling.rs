@@ -4,6 +4,8 @@
 //! below `s` times the bytes for each sample, and 0 for a block that is at least as large. So the variance of a sum is
 //! below the bytes for each sample times the bytes in smaller blocks.
 
+use memline_profile::Image;
+
 use crate::{Cost, Totals};
 
 /// A figure is within this many standard deviations 19 times in 20.
@@ -51,6 +53,11 @@ impl Sampling {
         let half = deviations * deviations * self.sample_bytes as f64 / 2.0;
         (half + (half * (half + 2.0 * estimate as f64)).sqrt()).ceil() as u64
     }
+}
+
+/// How the heap of `image` was sampled, if it was.
+pub(crate) fn sampling_of(image: &Image) -> Option<Sampling> {
+    (image.sample_bytes != 0).then_some(Sampling { sample_bytes: image.sample_bytes })
 }
 
 #[cfg(test)]

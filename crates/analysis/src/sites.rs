@@ -250,6 +250,11 @@ impl SiteMerger {
     }
 }
 
+/// Whether the bytes of `site` count against a cgroup's limit. A file's pages and reserved addresses do not.
+pub(crate) fn fills_memory(site: Site) -> bool {
+    !matches!(site.backing, Some(Backing::File | Backing::Reserved))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

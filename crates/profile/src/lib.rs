@@ -9,30 +9,32 @@
 mod call_edges;
 mod column;
 mod container;
+mod contents;
 mod error;
 mod identity;
 mod image_encoder;
 mod live;
 mod model;
-mod namer;
 mod observations;
 mod reading;
 mod recording;
 mod recovery;
 pub mod store;
+mod symbolizer;
 
 pub use column::Column;
+pub use contents::{Contents, Gap};
 pub use error::Error;
 pub use identity::identity;
 pub use live::{Head, LiveDirectory, LiveName, LiveView, Neighbours};
 pub use memline_layout::{Api, BlindSpot, MAX_STACK_DEPTH, Misuse, PreloadBlocker};
 pub use memline_unwind::StackEnd;
 pub use model::*;
-pub use namer::Namer;
 pub use observations::Observations;
-pub use reading::{Contents, Gap, read, symbolize};
+pub use reading::{read, symbolize};
 pub use recording::Recording;
 pub use store::Store;
+pub use symbolizer::Symbolizer;
 
 /// Hears what slow work is under way, as a short phrase.
 pub type Status<'a> = &'a (dyn Fn(&str) + Sync);

@@ -7,43 +7,17 @@ use std::sync::mpsc;
 use memline_symbols::Locator;
 
 use crate::store::{self, NAMES, RUN};
-use crate::{Error, Image, Namer, Names, Run, Status, Store, recovery};
+use crate::{Contents, Error, Gap, Image, Names, Run, Status, Store, Symbolizer, recovery};
 
 /// How many files are read at once. Each reader holds an image, and a network file system is slow to open one.
 const READERS: usize = 3;
-
-/// Something that a profile should have and does not.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Gap {
-    /// This file was written and is gone.
-    MissingFile(String),
-    /// No record of `memline run` itself is there.
-    NoRun,
-    /// A run on this host never finished the profile, and its live files are not to be found.
-    LiveFilesGone(String),
-    /// A live file could not be read, for this reason.
-    Unreadable(String),
-}
-
-/// A profile, apart from its images.
-#[derive(Default)]
-pub struct Contents {
-    /// Its runs.
-    pub runs: Vec<Run>,
-    /// The names of its addresses.
-    pub names: Names,
-    /// What it lacks.
-    pub gaps: Vec<Gap>,
-    /// Whether this is one rank's part of a job, and the others were left out on purpose.
-    pub is_excerpt: bool,
-}
 
 /// Reads `store`, giving its images to `take` one at a time.
 ///
 /// Where a run was killed, or left processes behind, this finishes the profile as far as it can.
 pub fn read(store: &Store, status: Status, take: &mut dyn FnMut(&Image)) -> Result<Contents, Error> {
     let mut contents = Contents::default();
-    let mut all_names = Namer::new(None, status);
+    let mut all_names = Symbolizer::new(None, status);
     let mut taken = BTreeSet::new();
     let mut take_once = |image: &Image| {
         if taken.insert(store::image_stem(image)) {
@@ -129,9 +103,9 @@ fn read_each<T: Send>(
 
 /// Looks every address of `store` up again through `locator`, keeping old names that were better.
 pub fn symbolize(store: &Store, locator: Locator, status: Status) -> Result<Names, Error> {
-    let mut fresh = Namer::new(Some(locator), status);
+    let mut fresh = Symbolizer::new(Some(locator), status);
     let Contents { runs, names, .. } = read(store, status, &mut |image| fresh.name_all(&image.stacks))?;
-    let mut best = Namer::new(None, status);
+    let mut best = Symbolizer::new(None, status);
     best.absorb(names);
     best.absorb(fresh.names());
     let names = best.names();

@@ -15,7 +15,7 @@ use crate::image_encoder::ImageEncoder;
 use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress, Users};
 use crate::observations::{Observations, Pending};
 use crate::store::{self, LIVE, NAMES, RUN};
-use crate::{Error, Image, Namer, Names, NodeId, Run, Store};
+use crate::{Error, Image, Names, NodeId, Run, Store, Symbolizer};
 
 /// What is sampled is saved beside the live files this often, in case `memline run` is killed.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,7 +34,7 @@ struct Followed {
 pub struct Recording<'a> {
     /// What the launcher knows. It is stored with each checkpoint, and at the end.
     pub run: Run,
-    pub(crate) namer: Namer<'a>,
+    pub(crate) symbolizer: Symbolizer<'a>,
     store: Store,
     live: LiveDirectory,
     /// Whether this process may change the profile and the live directory.
@@ -51,7 +51,12 @@ pub struct Recording<'a> {
 
 impl<'a> Recording<'a> {
     /// Links `store` to `live`, before the program starts.
-    pub fn begin(mut store: Store, live: LiveDirectory, run: Run, namer: Namer<'a>) -> Result<Self, Error> {
+    pub fn begin(
+        mut store: Store,
+        live: LiveDirectory,
+        run: Run,
+        symbolizer: Symbolizer<'a>,
+    ) -> Result<Self, Error> {
         let link = store.file(&run.stem(), LIVE);
         if let Err(cause) = std::os::unix::fs::symlink(live.cover(), &link) {
             // FAT and some network file systems have no links. The profile is then only finished by this run.
@@ -64,7 +69,7 @@ impl<'a> Recording<'a> {
         store.claim = None;
         live.link_to_profile(store.path());
         store.ignore_in_git();
-        Ok(Self::resume(store, live, true, run.masked(), namer))
+        Ok(Self::resume(store, live, true, run.masked(), symbolizer))
     }
 
     /// Takes up a run that is still going, or that was cut short. Only the owner of `live` changes anything.
@@ -73,7 +78,7 @@ impl<'a> Recording<'a> {
         live: LiveDirectory,
         is_owner: bool,
         run: Run,
-        namer: Namer<'a>,
+        symbolizer: Symbolizer<'a>,
     ) -> Self {
         let (followed, handed_over) = Default::default();
         let saved = Store::at(live.path()).read(&run.stem(), OBSERVED).unwrap_or_else(|_| Pending {
@@ -84,7 +89,7 @@ impl<'a> Recording<'a> {
         let (observations, last_saved) = (Observations::new(saved), Instant::now());
         Self {
             run,
-            namer,
+            symbolizer,
             store,
             live,
             is_owner,
@@ -168,7 +173,7 @@ impl<'a> Recording<'a> {
             let stacks = followed.reader.stacks();
             let edges = followed.edges.find_new(stacks);
             if followed.progress == Progress::Ended || !edges.is_empty() {
-                self.namer.name(stacks, edges);
+                self.symbolizer.name(stacks, edges);
             }
             if followed.progress != Progress::Ended {
                 if self.is_owner {
@@ -199,7 +204,7 @@ impl<'a> Recording<'a> {
         {
             let observed = self.observations.of_image(name, |observed| observed.clone());
             let _ = running.reader.with_snapshot(observed, |image| {
-                self.namer.name(&image.stacks, Vec::new());
+                self.symbolizer.name(&image.stacks, Vec::new());
                 self.store_image(image, ImageEncoder::default());
                 take(image);
             });
@@ -213,16 +218,16 @@ impl<'a> Recording<'a> {
     /// follow, and the caller knows of no `survivors` that might yet make a live file, the live
     /// directory goes. Returns the first thing that went wrong along the way, too.
     pub fn finish(self, survivors: bool, take: &mut dyn FnMut(&Image)) -> (Run, Names, Option<Error>) {
-        let (run, namer, error) = self.wind_up(survivors, take);
-        (run, namer.names(), error)
+        let (run, symbolizer, error) = self.wind_up(survivors, take);
+        (run, symbolizer.names(), error)
     }
 
-    /// As [`Recording::finish`], giving the namer back.
+    /// As [`Recording::finish`], giving the symbolizer back.
     pub(crate) fn wind_up(
         mut self,
         survivors: bool,
         take: &mut dyn FnMut(&Image),
-    ) -> (Run, Namer<'a>, Option<Error>) {
+    ) -> (Run, Symbolizer<'a>, Option<Error>) {
         let mut running = false;
         for (&name, followed) in &self.followed {
             // The file of a process that is only now starting is locked, or is about to be.
@@ -238,10 +243,10 @@ impl<'a> Recording<'a> {
             let link = self.store.file(&self.stem(), LIVE);
             self.live.discard();
             let _ = fs::remove_file(link);
-            return (self.run, self.namer, None);
+            return (self.run, self.symbolizer, None);
         }
         self.save_observations();
-        (self.run, self.namer, self.first_error)
+        (self.run, self.symbolizer, self.first_error)
     }
 
     /// Stores the run as it is known now. If the profile cannot take it, the live directory does.
@@ -256,11 +261,11 @@ impl<'a> Recording<'a> {
     }
 
     fn store_names(&mut self) {
-        let revision = Some(self.namer.revision());
+        let revision = Some(self.symbolizer.revision());
         // The program may have removed the file.
         if self.is_owner && (self.stored_names != revision || !self.store.file(&self.stem(), NAMES).exists())
         {
-            match self.store.write(&self.stem(), NAMES, &self.namer.names()) {
+            match self.store.write(&self.stem(), NAMES, &self.symbolizer.names()) {
                 Ok(()) => self.stored_names = revision,
                 Err(error) => self.fail(error),
             }

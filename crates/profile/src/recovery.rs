@@ -13,7 +13,7 @@ use memline_symbols::Locator;
 
 use crate::live::Users;
 use crate::store::{self, IMAGE, LIVE, NAMES, RUN};
-use crate::{Cgroup, Contents, Error, Gap, Image, Machine, Namer, Recording, Run, Status, Store};
+use crate::{Cgroup, Contents, Error, Gap, Image, Machine, Recording, Run, Status, Store, Symbolizer};
 
 /// Takes in every live directory that can be reached, and returns the names of those runs.
 pub(crate) fn resume_all(
@@ -29,8 +29,8 @@ pub(crate) fn resume_all(
         return Ok(resumed);
     }
     let here = Run::here(Vec::new());
-    // The ranks of a machine run the same code, so they share a namer.
-    let mut namer = namer_for(store, &stems, status)?;
+    // The ranks of a machine run the same code, so they share a symbolizer.
+    let mut symbolizer = namer_for(store, &stems, status)?;
     let users = LazyCell::new(Users::find);
     for stem in stems {
         let Some(live) = store.live_directory(&stem) else { continue };
@@ -44,7 +44,7 @@ pub(crate) fn resume_all(
         }
         // This comes before the files are listed: whoever makes one later descends from a process that is found now.
         let has_survivors = is_owner && users.of(&live);
-        let mut recording = Recording::resume(store.clone(), live, is_owner, run, namer);
+        let mut recording = Recording::resume(store.clone(), live, is_owner, run, symbolizer);
         if is_owner && recording.run.boot_id == here.boot_id {
             recording.observations().of_machine(count_last_kills);
         }
@@ -52,7 +52,7 @@ pub(crate) fn resume_all(
         let has_died_whole = is_owner && recording.run.pid == 1;
         recording.poll(has_died_whole, take);
         let (run, error);
-        (run, namer, error) = recording.wind_up(has_survivors, take);
+        (run, symbolizer, error) = recording.wind_up(has_survivors, take);
         // Its owner has finished it meanwhile, and knows more.
         if !is_owner && !path.exists() {
             continue;
@@ -63,7 +63,7 @@ pub(crate) fn resume_all(
         contents.runs.push(run);
         resumed.insert(stem);
     }
-    contents.names = namer.names();
+    contents.names = symbolizer.names();
     Ok(resumed)
 }
 
@@ -80,22 +80,22 @@ fn last_run(store: &Store, stem: &str) -> Result<Run, Error> {
     }
 }
 
-/// A namer that knows all that the runs called `stems` knew. A run stores its names only now and then.
-fn namer_for<'a>(store: &Store, stems: &[String], status: Status<'a>) -> Result<Namer<'a>, Error> {
+/// A symbolizer that knows all that the runs called `stems` knew. A run stores its names only now and then.
+fn namer_for<'a>(store: &Store, stems: &[String], status: Status<'a>) -> Result<Symbolizer<'a>, Error> {
     let runs = stems.iter().map(|stem| last_run(store, stem)).collect::<Result<Vec<_>, _>>()?;
     let wants_names = runs.iter().any(|run| !run.no_symbols);
-    let mut namer = Namer::new(wants_names.then(|| Locator::new(Vec::new(), None)), status);
+    let mut symbolizer = Symbolizer::new(wants_names.then(|| Locator::new(Vec::new(), None)), status);
     for stem in stems.iter().filter(|stem| store.file(stem, NAMES).exists()) {
-        namer.absorb(store.read(stem, NAMES)?);
+        symbolizer.absorb(store.read(stem, NAMES)?);
     }
     let hosts: BTreeSet<_> = runs.iter().map(|run| store::stem(&run.host, 0)).collect();
     let is_theirs = |image: &&String| {
         image.rsplitn(3, '-').nth(2).is_some_and(|host| hosts.contains(&store::stem(host, 0)))
     };
     for stem in store.stems(IMAGE)?.iter().filter(is_theirs) {
-        namer.name_all(&store.read_image(stem)?.stacks);
+        symbolizer.name_all(&store.read_image(stem)?.stacks);
     }
-    Ok(namer)
+    Ok(symbolizer)
 }
 
 /// Works out what became of an unfinished `run` whose live files are not to be found from `here`.

@@ -98,6 +98,11 @@ impl Store {
         &self.path
     }
 
+    /// A path that is equal for the ranks of one job, and differs for another profile or generation. It names no file.
+    pub fn identity(&self) -> Option<PathBuf> {
+        Some(fs::canonicalize(&self.path).ok()?.join(self.file("", RUN).file_name()?))
+    }
+
     /// A place for files in the profile's format that is not a profile.
     pub fn at(path: &Path) -> Self {
         Self { path: path.to_owned(), generation: FIRST_GENERATION, claim: None }

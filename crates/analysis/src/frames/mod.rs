@@ -18,8 +18,7 @@ use self::info::FrameInfo;
 pub(crate) use self::merging::{StackMerger, Translator};
 pub use self::presence::{Finder, Presence, Presences, Sought};
 use self::restoring::Restoration;
-use crate::Query;
-use crate::process::text;
+use crate::text::{file_name, text};
 
 memline_profile::ids! {
     /// A call stack in a [`CallTree`]. A caller's stack has a lower id than its callees'.
@@ -71,11 +70,6 @@ impl<'a> NamedFrame<'a> {
     pub fn bare_function(&self) -> Option<&'a str> {
         self.function.map(spelling::without_parameters)
     }
-}
-
-/// The last part of `path`.
-pub(crate) fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// What a module's files told.
@@ -232,24 +226,5 @@ impl CallTree {
     /// Why `stack` has no further frames.
     pub fn end(&self, stack: StackId) -> StackEnd {
         self.stacks.end(stack.node())
-    }
-
-    /// A function that tells whether a stack passes the filters of `query`.
-    pub(crate) fn filter(&self, query: &Query) -> impl Fn(StackId) -> bool {
-        const FUNCTION: u8 = 1;
-        const MODULE: u8 = 2;
-        const EXCLUDED: u8 = 4;
-        let flags_of = |frame: NamedFrame| {
-            let excluded =
-                query.excluded.matches_function(&frame) || query.excluded.matches_module(frame.module_path);
-            u8::from(query.functions.matches_function(&frame)) * FUNCTION
-                + u8::from(query.modules.matches_module(frame.module_path)) * MODULE
-                + u8::from(excluded) * EXCLUDED
-        };
-        let by_frame = self.map_frames(|frame| self.frames_at(frame).map(flags_of).fold(0, |a, b| a | b));
-        let by_stack = self.fold(0, |outer, frame| outer | by_frame[frame]);
-        let wanted =
-            u8::from(!query.functions.is_empty()) * FUNCTION + u8::from(!query.modules.is_empty()) * MODULE;
-        move |stack| by_stack[stack] == wanted
     }
 }

@@ -7,7 +7,7 @@ use memline_profile::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{CallTree, FrameInfo, NamedModule};
-use crate::process::text;
+use crate::text::text;
 
 /// Code that may have been between two frames, and has left no trace on the stack.
 pub(super) struct Hidden {

@@ -8,7 +8,7 @@ use memline_profile::Run;
 
 use crate::process_tree::Member;
 use crate::resident::{self, Lines};
-use crate::{Cgroup, Ending, Figure, Process, kills};
+use crate::{Cgroup, Ending, Figure, Process, victims};
 
 /// How much of one figure a machine's processes held together. Pages that they share count once.
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +76,7 @@ fn node(host: &str, runs: &[&Run], processes: &mut [&mut Process], parent_ends: 
         }
     }
     let cgroup = cgroup(runs);
-    kills::find_victims(processes, cgroup.and_then(|cgroup| cgroup.oom_kills).unwrap_or(0) as usize);
+    victims::find_victims(processes, cgroup.and_then(|cgroup| cgroup.oom_kills).unwrap_or(0) as usize);
 
     let ranks: BTreeSet<_> = processes.iter().filter_map(|process| process.rank).collect();
     let processes: Vec<_> = processes.iter().map(|process| &**process).zip(parent_ends).collect();

@@ -3,7 +3,7 @@
 use memline_profile::Signalled;
 
 use super::{Lines, Loss, Member, WaitStatus};
-use crate::frames::file_name;
+use crate::text::file_name;
 use crate::{Ending, Process};
 
 /// Executables whose arguments say which program they run, without any version in their names.

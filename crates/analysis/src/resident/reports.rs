@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 
 use memline_profile::{PeakReport, PeakSource, Run};
 
-use super::{Lines, Rss};
+use super::Lines;
 use crate::process_tree::Member;
-use crate::{Backing, Ending, Kind, Process};
+use crate::{Backing, Ending, Kind, Process, Rss};
 
 /// Two of the kernel's figures for one peak differ by less than this, and this part of it.
 const WAVER_BYTES: u64 = 2 << 20;

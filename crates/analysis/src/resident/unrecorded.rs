@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use memline_profile::{Run, Unrecorded};
 
-use super::{Lines, PeakEvidence, Rss};
+use super::Lines;
 use crate::image::points;
-use crate::process::text;
 use crate::process_tree::Member;
-use crate::{Ending, Process};
+use crate::text::text;
+use crate::{Ending, PeakEvidence, Process, Rss};
 
 /// Attaches the samples, and adds a member for each process that one which was not seen has started.
 pub(super) fn attach(members: &mut Vec<Member>, runs: &[Run]) {

@@ -8,9 +8,8 @@ use memline_symbols::Allocator;
 
 use super::Warning;
 use super::causes::{self, Cause};
-use crate::frames::file_name;
 use crate::owners::is_runtime_module;
-use crate::process::text;
+use crate::text::{file_name, text};
 
 /// Allocators that a program with no C++ runtime may load later, whose `operator new` is then not hooked.
 const ALLOCATOR_MODULES: [&str; 3] = ["libjemalloc", "libmimalloc", "libtcmalloc"];

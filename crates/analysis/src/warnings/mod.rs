@@ -3,53 +3,22 @@
 mod allocators;
 mod causes;
 mod jobs;
-mod kinds;
 mod mistakes;
 mod processes;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use memline_profile::{Contents, Detail, Gap, Image, MAX_STACK_DEPTH};
 
-pub use self::kinds::{Figures, Reach, Warning};
 use self::mistakes::Mistakes;
 use self::processes::Witnesses;
-use crate::frames::file_name;
 use crate::owners::is_runtime_module;
 use crate::process_tree::Member;
-use crate::{CallTree, Ending, Failure, Process, Roll, StackEnd};
+use crate::text::file_name;
+use crate::{CallTree, Ending, Failure, Notice, Process, Roll, StackEnd, Warning};
 
 /// How many processes or modules a message names before it counts the rest.
 const MAX_NAMED: usize = 3;
-
-/// A warning about a profile, in words.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    /// The warning.
-    pub warning: Warning,
-    /// The cause and the remedy.
-    pub message: String,
-}
-
-/// A warning, as it bears on one process.
-#[derive(Clone, Debug)]
-pub struct Caveat {
-    /// The warning.
-    pub warning: Warning,
-    /// The message of its [`Notice`].
-    pub message: Arc<str>,
-    /// The path of the file that holds the allocator or runtime, if it is about one.
-    pub file: Option<String>,
-    /// The most bytes that it can have hidden at any one time, if there is a bound.
-    pub hidden_bytes: Option<u64>,
-}
-
-impl Warning {
-    pub(crate) fn notice(self, message: impl Into<String>) -> Notice {
-        Notice { warning: self, message: message.into() }
-    }
-}
 
 /// What the images showed, kept until the names are known.
 #[derive(Default)]

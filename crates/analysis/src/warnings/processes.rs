@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::allocators::{self, Mapped};
 use super::causes::{self, Cause};
-use super::{Caveat, Figures, Notice, Reach, Warning, jobs, list};
+use super::{Notice, Warning, jobs, list};
 use crate::process::NOTABLE_OUTSIDE_HEAP_BYTES;
 use crate::process_tree::{Loss, Member};
-use crate::{Ending, Process};
+use crate::{Caveat, Ending, Figures, Process, Reach};
 
 const SIGSYS: u32 = 31;
 

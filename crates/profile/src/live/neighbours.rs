@@ -11,8 +11,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::LiveDirectory;
 use super::directory::PREFIX;
-use crate::store::RUN;
-use crate::{Run, Store};
+use crate::Run;
 
 /// A link from a live directory to its meeting place.
 const BACK_LINK: &str = "neighbours";
@@ -28,10 +27,11 @@ pub struct Neighbours {
 
 impl Neighbours {
     /// Those of `run`, which has its live files in `live`. A run that is no rank, or cannot meet others, is alone.
-    pub fn meet(live: &LiveDirectory, store: &Store, run: &Run) -> Self {
+    /// `profile` is the [identity](crate::Store::identity) of their profile.
+    pub fn meet(live: &LiveDirectory, profile: Option<PathBuf>, run: &Run) -> Self {
         let join = || {
             let user = rustix::process::geteuid().as_raw();
-            let profile = fs::canonicalize(store.path()).ok()?.join(store.file("", RUN).file_name()?);
+            let profile = profile?;
             let outer = live.path().parent()?;
             let key = FxBuildHasher.hash_one((user, &run.host, profile));
             let place = outer.with_file_name(format!("{PREFIX}node-{key:016x}"));

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use memline_layout::control::Settings;
-use memline_profile::{LiveDirectory, Namer, Neighbours, Recording, Run};
+use memline_profile::{LiveDirectory, Neighbours, Recording, Run, Symbolizer};
 use memline_sampler::{NodeWatch, Pool, Sampler};
 use memline_symbols::Locator;
 
@@ -102,7 +102,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     let status = |activity: &str| progress.set(activity);
     let recording = begin(
         &arguments,
-        Namer::new((!arguments.no_symbols).then(|| Locator::new(Vec::new(), None)), &status),
+        Symbolizer::new((!arguments.no_symbols).then(|| Locator::new(Vec::new(), None)), &status),
     )?;
     let program = program.preload(launch::library::extract(), recording.live_directory().path());
 
@@ -116,7 +116,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     let store = &recording.store().clone();
     // The summary tries again, and reports a failure.
     let _ = budget::share(own_budget, store, recording.run.rank);
-    let neighbours = Neighbours::meet(recording.live_directory(), store, &recording.run);
+    let neighbours = Neighbours::meet(recording.live_directory(), store.identity(), &recording.run);
     let mut node = NodeWatch::new(neighbours, observations.clone());
 
     let (tell, events) = mpsc::channel();
@@ -173,7 +173,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     })
 }
 
-fn begin<'a>(arguments: &Arguments, namer: Namer<'a>) -> anyhow::Result<Recording<'a>> {
+fn begin<'a>(arguments: &Arguments, symbolizer: Symbolizer<'a>) -> anyhow::Result<Recording<'a>> {
     let membership = Membership::find(arguments.job_id.as_deref())?;
     let run = Run {
         no_symbols: arguments.no_symbols,
@@ -185,7 +185,7 @@ fn begin<'a>(arguments: &Arguments, namer: Namer<'a>) -> anyhow::Result<Recordin
         Settings { stack_bytes: arguments.thread_stack, sample_bytes: arguments.sample_bytes },
     )?;
     match destination::take(arguments, &run, membership.as_ref()) {
-        Ok(store) => Ok(Recording::begin(store, live, run, namer)?),
+        Ok(store) => Ok(Recording::begin(store, live, run, symbolizer)?),
         Err(error) => {
             live.discard();
             Err(error.into())

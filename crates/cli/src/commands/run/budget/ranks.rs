@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use memline_gate::{Limit, Outcome, Ranks};
 use memline_input::Document;
 use memline_job::{BudgetFile, RankBudget};

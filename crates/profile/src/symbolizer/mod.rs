@@ -55,7 +55,7 @@ struct PackedEntry {
 }
 
 /// The names found so far, and the files that they come from.
-pub struct Namer<'a> {
+pub struct Symbolizer<'a> {
     /// `None` leaves addresses for `memline symbolize`.
     locator: Option<Locator>,
     status: Status<'a>,
@@ -65,8 +65,8 @@ pub struct Namer<'a> {
     revision: u64,
 }
 
-impl<'a> Namer<'a> {
-    /// A namer that finds files through `locator`. Without one it only checks modules for allocators.
+impl<'a> Symbolizer<'a> {
+    /// A symbolizer that finds files through `locator`. Without one it only checks modules for allocators.
     pub fn new(locator: Option<Locator>, status: Status<'a>) -> Self {
         Self { locator, status, numbers: FxHashMap::default(), modules: Vec::new(), revision: 0 }
     }
@@ -112,7 +112,7 @@ impl<'a> Namer<'a> {
         Ok(())
     }
 
-    /// A number that stays the same for as long as [`Namer::names`] does.
+    /// A number that stays the same for as long as [`Symbolizer::names`] does.
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }

@@ -19,7 +19,7 @@ const MAX_QUIET_FILE_BYTES: u64 = 512 << 10;
 /// mean reading another unit of DWARF. Otherwise only those of the functions on a stack are.
 const MAX_POINTER_JUMPERS: usize = 100;
 
-/// A module's number in the namer, and an address in it.
+/// A module's number in the symbolizer, and an address in it.
 type Code = (usize, u64);
 
 /// Finds the links along those `edges` of `stacks` that have not been looked at. `numbers` are those of its modules.

@@ -52,7 +52,7 @@ impl Known {
     }
 }
 
-/// The modules of a namer, by number, with what it takes to open their files.
+/// The modules of a symbolizer, by number, with what it takes to open their files.
 pub(super) struct Files<'n> {
     pub locator: &'n Locator,
     pub status: Status<'n>,

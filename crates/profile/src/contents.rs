@@ -1,0 +1,29 @@
+//! What reading a profile gives, besides its images.
+
+use crate::{Names, Run};
+
+/// Something that a profile should have and does not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// This file was written and is gone.
+    MissingFile(String),
+    /// No record of `memline run` itself is there.
+    NoRun,
+    /// A run on this host never finished the profile, and its live files are not to be found.
+    LiveFilesGone(String),
+    /// A live file could not be read, for this reason.
+    Unreadable(String),
+}
+
+/// A profile, apart from its images.
+#[derive(Default)]
+pub struct Contents {
+    /// Its runs.
+    pub runs: Vec<Run>,
+    /// The names of its addresses.
+    pub names: Names,
+    /// What it lacks.
+    pub gaps: Vec<Gap>,
+    /// Whether this is one rank's part of a job, and the others were left out on purpose.
+    pub is_excerpt: bool,
+}
