@@ -5,7 +5,11 @@ fn main() {
     println!("cargo::rustc-env=MEMLINE_RECORDER={}", memline_build::recorder("libmemline.so").display());
 
     let source = memline_build::variable("DEP_MEMLINE_TESTKIT_DIR");
-    let built =
-        memline_build::shared_library(&source, "", "libmemline-testkit.so", &["accelerator", "layout"]);
+    let built = memline_build::shared_library(
+        &source,
+        "",
+        "libmemline-testkit.so",
+        &["accelerator", "ids", "layout"],
+    );
     println!("cargo::rustc-env=MEMLINE_TESTKIT={}", built.join("libmemline_testkit.so").display());
 }

@@ -19,7 +19,7 @@ pub enum Error {
     BadSize,
     /// A function returned an error.
     Failed {
-        /// The function.
+        /// The name of the driver's function.
         function: &'static str,
         /// What it returned.
         status: i32,

@@ -43,7 +43,6 @@ pub use growth::Growth;
 pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
 pub use kills::{Cause, Kill};
-pub use memline_profile::ids;
 pub use memline_profile::{
     Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, IdVec, ImageKey, Kind, Ledger, ModuleId, Region,
     Series, StackEnd, Totals,

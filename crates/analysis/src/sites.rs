@@ -24,7 +24,7 @@ pub struct Site {
     pub totals: Totals,
 }
 
-memline_profile::ids! {
+memline_ids::index_types! {
     /// A site in [`Sites`].
     MergedSiteId;
     /// A [`Class`] in [`Sites`].

@@ -86,7 +86,7 @@ fn select_published(cargo: &mut Command, source: &Path, siblings: &[&str]) -> io
 
 /// Builds the recorder, for a crate that depends on `memline-recorder`, and returns its file.
 pub fn recorder(soname: &str) -> PathBuf {
-    let siblings = ["compat", "layout", "process", "runtimes", "unwind"];
+    let siblings = ["compat", "ids", "layout", "process", "runtimes", "unwind"];
     shared_library(&variable("DEP_MEMLINE_RECORDER_DIR"), "hooks", soname, &siblings)
         .join("libmemline_recorder.so")
 }

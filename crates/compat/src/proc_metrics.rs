@@ -4,7 +4,7 @@ use core::fmt;
 
 /// One process's line. The format has only 0 for what was not sampled.
 pub struct ProcMetrics {
-    /// The process.
+    /// The process's id.
     pub pid: u32,
     /// The mean and the peak of its RSS.
     pub rss_bytes: [u64; 2],

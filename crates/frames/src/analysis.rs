@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 
+use memline_ids::IdVec;
 use memline_symbols::elf::Elf;
 use memline_symbols::{Detail, Locator, ModuleIdentity};
 
@@ -14,17 +15,16 @@ use crate::graph::{EdgeKind, Graph};
 use crate::longest::LongestPaths;
 use crate::module::Module;
 use crate::names::{Names, Pattern};
-use crate::open;
+use crate::{FileId, FunctionId, open};
 
 /// The frames and worst cases of all functions in a set of files.
 pub struct StackAnalysis {
-    files: Vec<File>,
-    /// In the order of the graph's nodes: by file, then by address.
-    functions: Vec<Function>,
+    files: IdVec<FileId, File>,
+    functions: IdVec<FunctionId, Function>,
     notes: Vec<String>,
     graph: Graph,
     longest: LongestPaths,
-    is_recursive: Vec<bool>,
+    is_recursive: IdVec<FunctionId, bool>,
 }
 
 impl StackAnalysis {
@@ -39,7 +39,8 @@ impl StackAnalysis {
         for path in paths.iter().filter(|&path| seen.insert(path.canonicalize().unwrap_or(path.clone()))) {
             opened.push(open::open(path).map_err(|problem| about(path, problem))?);
         }
-        let (mut files, mut modules, mut names, mut notes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut files, mut modules, mut names, mut notes) =
+            (IdVec::default(), IdVec::default(), Vec::new(), Vec::new());
         for file in &opened {
             let module = Module::read(file).map_err(|problem| about(file.path(), problem))?;
             let found = module.image.convention.name;
@@ -58,20 +59,18 @@ impl StackAnalysis {
             assumptions.apply(&mut graph, loader_bytes).map_err(|error| with_hint_on_names(error, &files))?,
         );
 
-        let edges: Vec<_> = graph.nodes.iter().map(|node| node.edges.as_slice()).collect();
-        let longest =
-            LongestPaths::find(&edges, &graph.nodes.iter().map(|node| node.reach_bytes).collect::<Vec<_>>());
-        let mut is_recursive = vec![false; graph.nodes.len()];
+        let longest = LongestPaths::find(&graph.edges(), &graph.nodes.map(|node| node.reach_bytes));
+        let mut is_recursive = graph.nodes.map(|_| false);
         for group in &longest.groups {
             group.members.iter().for_each(|&member| is_recursive[member] = group.is_recursive);
         }
-        let mut analysis = Self { files, functions: Vec::new(), notes, graph, longest, is_recursive };
+        let mut analysis = Self { files, functions: IdVec::default(), notes, graph, longest, is_recursive };
         analysis.functions = analysis.list_functions(&modules);
         Ok(analysis)
     }
 
-    fn list_functions(&self, modules: &[Module]) -> Vec<Function> {
-        let mut unknowns = vec![[false; 4]; self.graph.nodes.len()];
+    fn list_functions(&self, modules: &IdVec<FileId, Module>) -> IdVec<FunctionId, Function> {
+        let mut unknowns = self.graph.nodes.map(|_| [false; 4]);
         for group in &self.longest.groups {
             let reached = Unknown::ALL.map(|kind| {
                 group.members.iter().any(|&member| {
@@ -81,11 +80,12 @@ impl StackAnalysis {
             });
             group.members.iter().for_each(|&member| unknowns[member] = reached);
         }
-        let found = (modules.iter().enumerate())
+        let found = (modules.enumerated())
             .flat_map(|(file, module)| module.functions.iter().map(move |function| (file, function)));
-        (found.enumerate())
+        (self.graph.nodes.ids().zip(found))
             .map(|(node, (file, (&address, found)))| Function {
                 name: self.graph.nodes[node].names.shown().to_owned(),
+                id: node,
                 file,
                 address,
                 frame_bytes: self.graph.nodes[node].frame_bytes,
@@ -97,28 +97,23 @@ impl StackAnalysis {
             .collect()
     }
 
-    fn is_cause(&self, index: usize, kind: Unknown) -> bool {
-        let node = &self.graph.nodes[index];
+    fn is_cause(&self, id: FunctionId, kind: Unknown) -> bool {
+        let node = &self.graph.nodes[id];
         match kind {
-            Unknown::Recursion => self.is_recursive[index],
+            Unknown::Recursion => self.is_recursive[id],
             Unknown::Indirect => node.indirect_held_bytes.is_some(),
             Unknown::Dynamic => node.is_dynamic || node.is_undecodable,
             Unknown::External => node.is_external,
         }
     }
 
-    fn node_of(&self, function: &Function) -> usize {
-        self.functions
-            .partition_point(|other| (other.file, other.address) < (function.file, function.address))
-    }
-
     /// The files, each once, in the order given.
-    pub fn files(&self) -> &[File] {
+    pub fn files(&self) -> &IdVec<FileId, File> {
         &self.files
     }
 
     /// Every function, by file and address.
-    pub fn functions(&self) -> &[Function] {
+    pub fn functions(&self) -> &IdVec<FunctionId, Function> {
         &self.functions
     }
 
@@ -144,7 +139,7 @@ impl StackAnalysis {
 
     /// The chain of calls from `entry` that uses its worst case.
     pub fn path(&self, entry: &Function) -> Vec<Step<'_>> {
-        let links: Vec<_> = self.longest.path(self.node_of(entry)).collect();
+        let links: Vec<_> = self.longest.path(entry.id).collect();
         let below = links.iter().skip(1).map(|link| link.bytes).chain([0]);
         (links.iter().zip(below))
             .map(|(link, below)| {
@@ -165,15 +160,15 @@ impl StackAnalysis {
 
     /// The functions below `entry` that give it this kind of unknown, the nearest first.
     pub fn causes(&self, entry: &Function, kind: Unknown) -> Vec<&str> {
-        let mut is_seen = vec![false; self.graph.nodes.len()];
-        let mut pending = VecDeque::from([self.node_of(entry)]);
+        let mut is_seen = self.graph.nodes.map(|_| false);
+        let mut pending = VecDeque::from([entry.id]);
         let (mut causes, mut listed) = (Vec::new(), BTreeSet::new());
-        while let Some(index) = pending.pop_front() {
-            if std::mem::replace(&mut is_seen[index], true) {
+        while let Some(id) = pending.pop_front() {
+            if std::mem::replace(&mut is_seen[id], true) {
                 continue;
             }
-            let node = &self.graph.nodes[index];
-            if self.is_cause(index, kind) && listed.insert(node.names.shown()) {
+            let node = &self.graph.nodes[id];
+            if self.is_cause(id, kind) && listed.insert(node.names.shown()) {
                 causes.push(node.names.shown());
             }
             pending.extend(node.edges.iter().map(|edge| edge.to));

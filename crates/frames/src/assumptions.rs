@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use crate::error::FramesError;
 use crate::graph::{Edge, EdgeKind, Graph, Node};
 use crate::names::{Names, Pattern};
-use crate::recursion;
+use crate::{FunctionId, recursion};
 
 /// Each list settles one kind of [`Unknown`](crate::Unknown).
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,7 @@ impl Assumptions {
     ) -> Result<Vec<String>, FramesError> {
         let mut notes = Vec::new();
         self.add_indirect_calls(graph, &mut notes)?;
-        let is_external = |node: usize| graph.nodes[node].is_external;
+        let is_external = |node: FunctionId| graph.nodes[node].is_external;
         for (node, bytes) in
             choose(&self.external, graph, is_external, "outside the files given", &mut notes)?
         {
@@ -40,13 +40,13 @@ impl Assumptions {
             (node.frame_bytes, node.reach_bytes, node.is_external) = (bytes, bytes, false);
         }
         add_lazy_binding(graph, self.lazy_binding_bytes.unwrap_or(usual_lazy_binding_bytes));
-        let is_dynamic = |node: usize| graph.nodes[node].is_dynamic || graph.nodes[node].is_undecodable;
+        let is_dynamic = |node: FunctionId| graph.nodes[node].is_dynamic || graph.nodes[node].is_undecodable;
         for (node, bytes) in choose(&self.dynamic, graph, is_dynamic, "with a dynamic frame", &mut notes)? {
             grow(&mut graph.nodes[node], bytes);
         }
         if !self.recursion.is_empty() {
             let cycles = recursion::cycles(graph);
-            let mut is_recursive = vec![false; graph.nodes.len()];
+            let mut is_recursive = graph.nodes.map(|_| false);
             cycles.iter().flatten().for_each(|&node| is_recursive[node] = true);
             let depths =
                 choose(&self.recursion, graph, |node| is_recursive[node], "that is recursive", &mut notes)?;
@@ -61,7 +61,7 @@ impl Assumptions {
         // A callback in a plug-in is in no symbol table here, but `external` can vouch for it.
         for target in self.indirect.iter().flat_map(|(_, targets)| targets) {
             let is_vouched_for = self.external.iter().any(|(name, _)| name.text() == target.text());
-            if is_vouched_for && !target.is_glob() && !graph.names().any(|names| target.spells(names)) {
+            if is_vouched_for && !target.is_glob() && !graph.names().any(|(_, names)| target.spells(names)) {
                 graph.nodes.push(Node::external(target.text()));
             }
         }
@@ -98,10 +98,10 @@ impl Assumptions {
 fn choose<T: Copy + Ord>(
     facts: &[(Pattern, T)],
     graph: &Graph,
-    needs_one: impl Fn(usize) -> bool,
+    needs_one: impl Fn(FunctionId) -> bool,
     need: &str,
     notes: &mut Vec<String>,
-) -> Result<BTreeMap<usize, T>, FramesError> {
+) -> Result<BTreeMap<FunctionId, T>, FramesError> {
     let mut chosen = BTreeMap::new();
     for (pattern, figure) in facts {
         let mut nodes = pattern.select(graph.names())?;
@@ -133,10 +133,9 @@ fn grow(node: &mut Node, bytes: u64) {
 /// Makes the loader a callee beside each lazily bound function. Beside one that is still unknown it is
 /// left out, since an allowance has no place in a lower bound.
 fn add_lazy_binding(graph: &mut Graph, bytes: u64) {
-    let loader = graph.nodes.len();
     let names = Names::new(["(lazy binding)"]);
-    graph.nodes.push(Node { frame_bytes: bytes, reach_bytes: bytes, ..Node::new(names) });
-    for caller in 0..graph.function_count {
+    let loader = graph.nodes.push(Node { frame_bytes: bytes, reach_bytes: bytes, ..Node::new(names) });
+    for caller in graph.nodes.ids().take(graph.function_count) {
         let lazy = (graph.nodes[caller].edges.iter())
             .filter(|edge| edge.kind == EdgeKind::LazyCall && !graph.nodes[edge.to].is_external);
         if let Some(held_bytes) = lazy.map(|edge| edge.held_bytes).max() {

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use crate::{FileId, FunctionId};
+
 /// One of the files analysed.
 #[derive(Clone, Debug)]
 pub struct File {
-    /// As it was given.
+    /// Its path, as it was given.
     pub path: PathBuf,
     /// Whether only its exported functions have names. The others are called `FILE+0xADDRESS`.
     pub lacks_names: bool,
@@ -14,17 +16,19 @@ pub struct File {
 /// One function, with the cold part that the compiler split off it.
 #[derive(Clone, Debug)]
 pub struct Function {
-    /// Demangled. A clone keeps its suffix, such as `.part.0`.
+    /// Its demangled name. A clone keeps its suffix, such as `.part.0`.
     pub name: String,
-    /// An index into [`StackAnalysis::files`](crate::StackAnalysis::files).
-    pub file: usize,
-    /// As the file states it.
+    /// Its index in [`StackAnalysis::functions`](crate::StackAnalysis::functions).
+    pub id: FunctionId,
+    /// Its file's index in [`StackAnalysis::files`](crate::StackAnalysis::files).
+    pub file: FileId,
+    /// Its entry, as an address of the file.
     pub address: u64,
-    /// With the return address and pushed arguments, and without the red zone, as `-fstack-usage` counts.
+    /// Its frame, with the return address and pushed arguments, and without the red zone, as `-fstack-usage` counts.
     pub frame_bytes: u64,
     /// The frame may be larger than `frame_bytes`, and no assumption says by how much.
     pub is_dynamic: bool,
-    /// Without it, the figures come from the instructions alone.
+    /// Whether call-frame information covers it. If not, the figures come from the instructions alone.
     pub has_unwind_info: bool,
     /// The most stack that a call of this function uses, with its callees and the red zone.
     pub worst_case_bytes: u64,
@@ -63,13 +67,13 @@ impl Unknown {
 /// One function on a worst-case path.
 #[derive(Clone, Debug)]
 pub struct Step<'a> {
-    /// As in [`Function::name`].
+    /// The function's demangled name.
     pub name: &'a str,
-    /// `None` for an outside function, whose size is assumed.
+    /// The function's figures. There are none for an outside function, whose size is assumed.
     pub function: Option<&'a Function>,
     /// Its share of the path. The shares add up to the worst case.
     pub bytes: u64,
-    /// What that share is.
+    /// What its share consists of.
     pub share: Share,
 }
 
@@ -102,13 +106,13 @@ pub enum Verdict {
 /// Functions held to a limit.
 #[derive(Clone, Debug)]
 pub struct LimitCheck<'a> {
-    /// A figure equal to it passes.
+    /// The limit. A figure equal to it passes.
     pub limit_bytes: u64,
-    /// How many functions were held to it.
+    /// How many functions were held to the limit.
     pub checked: usize,
-    /// Those above the limit, the largest first.
+    /// The functions above the limit, the largest first.
     pub over: Vec<&'a Function>,
-    /// Those within it by a figure that is only a lower bound, the largest first.
+    /// The functions that are within the limit by a figure that is only a lower bound, the largest first.
     pub unknown: Vec<&'a Function>,
 }
 

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use memline_ids::IdVec;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::body::Call;
 use crate::image::Slot;
 use crate::module::Module;
 use crate::names::Names;
+use crate::{FileId, FunctionId};
 
 /// The functions of the files come first, in the order of `Module::functions`, then all other nodes.
 pub(crate) struct Graph {
-    pub nodes: Vec<Node>,
+    pub nodes: IdVec<FunctionId, Node>,
     pub function_count: usize,
 }
 
@@ -27,12 +29,12 @@ pub(crate) struct Node {
     pub is_undecodable: bool,
     pub is_external: bool,
     /// The node stands for the same function as this other one.
-    pub copy_of: Option<usize>,
+    pub copy_of: Option<FunctionId>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Edge {
-    pub to: usize,
+    pub to: FunctionId,
     /// What stays on the stack while `to` runs.
     pub held_bytes: u64,
     pub kind: EdgeKind,
@@ -69,17 +71,17 @@ impl Node {
 
 impl Graph {
     /// `names` has an entry for each function of each module, in order.
-    pub fn link(modules: &[Module], names: Vec<Names>) -> Self {
-        let mut nodes: Vec<_> = names.into_iter().map(Node::new).collect();
+    pub fn link(modules: &IdVec<FileId, Module>, names: Vec<Names>) -> Self {
+        let mut nodes: IdVec<FunctionId, _> = names.into_iter().map(Node::new).collect();
         let function_count = nodes.len();
         let mut linker = Linker::new(modules);
         for name in modules.iter().flat_map(|module| &module.image.imports) {
             linker.external(name, &mut nodes);
         }
-        let functions = modules.iter().enumerate().flat_map(|(file, module)| {
+        let functions = modules.enumerated().flat_map(|(file, module)| {
             module.functions.iter().map(move |(&address, found)| (file, address, &found.body))
         });
-        for (index, (file, address, body)) in functions.enumerate() {
+        for (id, (file, address, body)) in nodes.ids().zip(functions) {
             let (mut edges, mut indirect_held_bytes) = (Vec::new(), None);
             // An IFUNC's name sits on its resolver, but whoever asks about it means the function chosen.
             let chosen = (modules[file].choices.contains_key(&address))
@@ -94,7 +96,7 @@ impl Graph {
                     }
                 }
             }
-            let node = &mut nodes[index];
+            let node = &mut nodes[id];
             (node.frame_bytes, node.reach_bytes) = (body.frame_bytes, body.reach_bytes);
             (node.is_dynamic, node.is_undecodable) = (body.is_dynamic, body.is_undecodable);
             (node.edges, node.indirect_held_bytes) = (edges, indirect_held_bytes);
@@ -102,30 +104,35 @@ impl Graph {
         Self { nodes, function_count }
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &Names> + Clone {
-        self.nodes.iter().map(|node| &node.names)
+    pub fn names(&self) -> impl Iterator<Item = (FunctionId, &Names)> + Clone {
+        self.nodes.enumerated().map(|(id, node)| (id, &node.names))
+    }
+
+    /// The calls that each node makes.
+    pub fn edges(&self) -> IdVec<FunctionId, &[Edge]> {
+        self.nodes.map(|node| node.edges.as_slice())
     }
 
     /// The node that a copy stands for, or the node itself.
-    pub fn original(&self, node: usize) -> usize {
+    pub fn original(&self, node: FunctionId) -> FunctionId {
         self.nodes[node].copy_of.unwrap_or(node)
     }
 }
 
 struct Linker<'m, 'a> {
-    modules: &'m [Module<'a>],
-    by_address: FxHashMap<(usize, u64), usize>,
+    modules: &'m IdVec<FileId, Module<'a>>,
+    by_address: FxHashMap<(FileId, u64), FunctionId>,
     /// Which definition wins depends on the order of loading and on versions, so a call may reach any.
-    exports: FxHashMap<&'a str, Vec<(usize, Slot<'a>)>>,
-    externals: BTreeMap<&'a str, usize>,
+    exports: FxHashMap<&'a str, Vec<(FileId, Slot<'a>)>>,
+    externals: BTreeMap<&'a str, FunctionId>,
 }
 
 impl<'m, 'a> Linker<'m, 'a> {
-    fn new(modules: &'m [Module<'a>]) -> Self {
+    fn new(modules: &'m IdVec<FileId, Module<'a>>) -> Self {
         let (mut by_address, mut exports) = (FxHashMap::default(), FxHashMap::<_, Vec<_>>::default());
-        for (file, module) in modules.iter().enumerate() {
+        for (file, module) in modules.enumerated() {
             for &address in module.functions.keys() {
-                by_address.insert((file, address), by_address.len());
+                by_address.insert((file, address), FunctionId(by_address.len() as u32));
             }
             for symbol in module.image.symbols.iter().filter(|symbol| symbol.is_exported) {
                 let slot = if symbol.is_resolver { Slot::Resolved } else { Slot::Address };
@@ -136,22 +143,18 @@ impl<'m, 'a> Linker<'m, 'a> {
     }
 
     /// The node for `name`, unless one of the files defines it.
-    fn external(&mut self, name: &'a str, nodes: &mut Vec<Node>) -> Option<usize> {
-        (!self.exports.contains_key(name)).then(|| {
-            *self.externals.entry(name).or_insert_with(|| {
-                nodes.push(Node::external(name));
-                nodes.len() - 1
-            })
-        })
+    fn external(&mut self, name: &'a str, nodes: &mut IdVec<FunctionId, Node>) -> Option<FunctionId> {
+        (!self.exports.contains_key(name))
+            .then(|| *self.externals.entry(name).or_insert_with(|| nodes.push(Node::external(name))))
     }
 
     /// The nodes that a call may reach, with `None` for a target that is not known.
     fn callees(
         &mut self,
-        file: usize,
+        file: FileId,
         target: Option<Slot<'a>>,
-        nodes: &mut Vec<Node>,
-    ) -> Vec<Option<usize>> {
+        nodes: &mut IdVec<FunctionId, Node>,
+    ) -> Vec<Option<FunctionId>> {
         let Some(target) = target else { return vec![None] };
         let (mut callees, mut pending, mut seen) = (Vec::new(), vec![(file, target)], FxHashSet::default());
         while let Some((file, target)) = pending.pop() {

@@ -64,26 +64,26 @@ impl Pattern {
         names.0.contains(&self.text)
     }
 
-    /// The positions of the matches, of which there is at least one.
-    pub(crate) fn select<'n>(
+    /// The ids of the matches, of which there is at least one.
+    pub(crate) fn select<'n, Id>(
         &self,
-        all: impl Iterator<Item = &'n Names> + Clone,
-    ) -> Result<Vec<usize>, FramesError> {
-        let positions = |test: &dyn Fn(&Names) -> bool| -> Vec<usize> {
-            all.clone().enumerate().filter(|(_, names)| test(names)).map(|(index, _)| index).collect()
+        all: impl Iterator<Item = (Id, &'n Names)> + Clone,
+    ) -> Result<Vec<Id>, FramesError> {
+        let ids = |test: &dyn Fn(&Names) -> bool| -> Vec<Id> {
+            all.clone().filter(|(_, names)| test(names)).map(|(id, _)| id).collect()
         };
         // The `*` in `parse(char*)` is part of the name, if there is such a name.
-        let mut found = positions(&|names| self.spells(names));
+        let mut found = ids(&|names| self.spells(names));
         if let Some(glob) = self.glob.as_ref().filter(|_| found.is_empty()) {
-            found = positions(&|names| names.0.iter().any(|name| glob.is_match(name)));
+            found = ids(&|names| names.0.iter().any(|name| glob.is_match(name)));
         }
         if found.is_empty() {
-            found = positions(&|names| spelling::all(names.shown()).iter().any(|name| *name == self.text));
+            found = ids(&|names| spelling::all(names.shown()).iter().any(|name| *name == self.text));
         }
         if !found.is_empty() {
             return Ok(found);
         }
-        let alike = (all.flat_map(|names| &names.0))
+        let alike = (all.flat_map(|(_, names)| &names.0))
             .filter(|name| name.len().abs_diff(self.text.len()) <= self.text.len() / 2);
         Err(FramesError::NoMatch {
             pattern: self.text.clone(),
@@ -99,7 +99,7 @@ mod tests {
 
     fn selected(pattern: &str, symbols: &[&str]) -> Vec<usize> {
         let names: Vec<_> = symbols.iter().map(|&symbol| Names::new([symbol])).collect();
-        Pattern::new(pattern, None).select(names.iter()).unwrap_or_default()
+        Pattern::new(pattern, None).select(names.iter().enumerate()).unwrap_or_default()
     }
 
     #[test]

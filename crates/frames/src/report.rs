@@ -7,7 +7,7 @@ use crate::names::Pattern;
 
 /// All that an output needs.
 pub struct Report<'a> {
-    /// The figures.
+    /// The frames and worst cases of all functions.
     pub analysis: &'a StackAnalysis,
     /// The functions whose paths were asked for, the deepest first.
     pub entries: Vec<&'a Function>,

@@ -104,7 +104,7 @@ impl<'a> MachineCode<'a> {
     }
 
     pub(crate) fn location(&self, files: &Files, function: &Function) -> Location {
-        let module = &files.modules[function.file];
+        let module = &files.modules[function.file.index()];
         let (file, line) = self.reader.source(module, function.address).unzip();
         let module = path_of(module).rsplit('/').next().map(str::to_owned);
         Location { function: function.name.clone(), file, line: line.flatten(), module }

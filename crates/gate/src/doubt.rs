@@ -95,7 +95,7 @@ impl Doubt {
         }
     }
 
-    /// That `process` did not run to its end, if it did not. The end of a dismissed worker is its normal one.
+    /// The doubt that `process` did not run to its end, if it did not. The end of a dismissed worker is its normal one.
     pub(crate) fn about_ending(process: &Process) -> Option<Self> {
         let how = match process.ending {
             Ending::Exit(_) | Ending::Exec => return None,
@@ -114,7 +114,7 @@ impl Doubt {
         ))
     }
 
-    /// That `name` matches none of `known`, which are what `noun` describes.
+    /// The doubt that `name` matches none of `known`, which are what `noun` describes.
     pub(crate) fn no_match<'n>(name: &Name, noun: &str, known: impl Iterator<Item = &'n str>) -> Self {
         let known: BTreeSet<_> = known.collect();
         let qualified = format!("::{}", name.text());

@@ -39,7 +39,7 @@ impl<'a> Subject<'a> {
         self.analysis.sampling_of(kind)
     }
 
-    /// That the program which was run did not reach its end, if it did not. What it would have gone on to start is
+    /// The doubt that the program which was run did not reach its end, if it did not. What it would have gone on to start is
     /// missing too, so this concerns every scope.
     pub(crate) fn cut_short(&self) -> Option<Doubt> {
         let processes = &self.analysis.processes;

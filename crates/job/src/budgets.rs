@@ -32,10 +32,10 @@ pub struct RankBudget {
 /// A file of a budget, as it was when the rank started. Another host may have another file at that path, or none.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct BudgetFile {
-    /// Its path.
+    /// The file's path, from the rank's working directory.
     #[prost(bytes = "vec", tag = "1")]
     pub path: Vec<u8>,
-    /// Its text.
+    /// The file's whole text.
     #[prost(string, tag = "2")]
     pub text: String,
 }

@@ -47,7 +47,7 @@ pub const DEVICE_NAME_BYTES: usize = 64;
 pub struct DeviceEntry<W = u64> {
     /// The number of its [`Api`]. It is stored last.
     pub api: W,
-    /// Its place in that API's list of devices.
+    /// Its index in its API's list of devices.
     pub index: W,
     /// What NVML knows it by, or zeros.
     pub uuid: [W; 2],
@@ -55,7 +55,7 @@ pub struct DeviceEntry<W = u64> {
     pub name: [W; DEVICE_NAME_BYTES / 8],
     /// Its live bytes of each kind.
     pub level_bytes: [W; GAUGE_COUNT],
-    /// The highest of each.
+    /// The most live bytes of each kind.
     pub peak_bytes: [W; GAUGE_COUNT],
     /// The most that the driver says it has reserved for graphs.
     pub graph_peak_bytes: W,

@@ -6,7 +6,7 @@ pub enum PeakSource {
     /// The `ru_maxrss` of a child that it waited for. That takes in the child's earlier images, the memory that
     /// `vfork` lent it, and the children that it waited for in turn.
     Child = 1,
-    /// The same, of a child that is known to have waited for none.
+    /// The `ru_maxrss` of a child that is known to have waited for none.
     OnlyChild = 2,
     /// The highest `ru_maxrss` of all the children that it had waited for, after one more.
     AllChildren = 3,
@@ -15,7 +15,7 @@ pub enum PeakSource {
 }
 
 impl PeakSource {
-    /// The one with this `number`.
+    /// The source with this `number`.
     pub fn from_number(number: u32) -> Option<Self> {
         [Self::Child, Self::OnlyChild, Self::AllChildren, Self::BeforeClearing]
             .into_iter()

@@ -14,7 +14,7 @@ words! {
     RegionHead {
         /// The path, which has this fingerprint in every slot.
         fingerprint,
-        /// The path around it, or 0.
+        /// The fingerprint of the enclosing path, or 0.
         parent,
         /// The label, as in [`Record::Name`](crate::Record::Name).
         label,
@@ -25,17 +25,17 @@ words! {
         open_tid,
         /// Passes that have ended, and times that the program has recorded.
         samples,
-        /// The bits of their sum as an `f64`, without passes inside another of the same label.
+        /// The sum of the samples, as the bits of an `f64`, without passes inside another of the same label.
         total_seconds,
-        /// Those of the shortest.
+        /// The shortest sample, as the bits of an `f64`.
         least_seconds,
-        /// Those of the longest.
+        /// The longest sample, as the bits of an `f64`.
         most_seconds,
         /// Work that the program has added.
         work_units,
         /// Passes that have ended in the whole run, without those inside another of the same label.
         passes,
-        /// How many of them had ended when this generation began.
+        /// How many passes had ended when this generation began.
         passes_at_reset,
     }
 }
@@ -45,15 +45,15 @@ words! {
     RegionMemory {
         /// Blocks allocated.
         allocations,
-        /// Their bytes.
+        /// The bytes of all blocks allocated.
         allocated_bytes,
         /// The greatest rise in the process's live bytes during a pass that has ended.
         peak_bytes,
-        /// The sum over those passes of the change in live bytes. It wraps below zero.
+        /// The sum over the ended passes of the change in live bytes. It wraps below zero.
         growth_bytes,
         /// The live bytes when the open pass began.
         start_bytes,
-        /// The most since then. Any thread may raise this.
+        /// The most live bytes since the open pass began. Any thread may raise this.
         high_bytes,
     }
 }
@@ -63,7 +63,7 @@ words! {
     RegionMemoryAtReset {
         /// Blocks allocated.
         allocations,
-        /// The bytes of those blocks.
+        /// The bytes of all blocks allocated.
         allocated_bytes,
         /// The highest peak of any earlier generation.
         peak_bytes,
@@ -76,9 +76,9 @@ words! {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct RegionEntry<W = u64> {
-    /// Those that are not of memory.
+    /// The times, counts and identity of the path.
     pub head: RegionHead<W>,
-    /// For each [`MemoryKind`](crate::MemoryKind).
+    /// The figures of each [`MemoryKind`](crate::MemoryKind).
     pub memory: [RegionMemory<W>; GAUGE_COUNT],
     /// For each kind, what came before the last reset.
     pub at_reset: [RegionMemoryAtReset<W>; GAUGE_COUNT],
@@ -105,19 +105,19 @@ impl RegionEntry {
 /// The sum of one process's entries for one label.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RegionSum {
-    /// As in [`RegionHead`].
+    /// Passes that have ended, and times that the program has recorded.
     pub samples: u64,
-    /// As there.
+    /// The sum of the samples, without passes inside another of the same label.
     pub total_seconds: f64,
-    /// As there; 0 with no samples.
+    /// The shortest sample, or 0 if there is none.
     pub least_seconds: f64,
-    /// As there.
+    /// The longest sample.
     pub most_seconds: f64,
-    /// As there.
+    /// Work that the program has added.
     pub work_units: u64,
-    /// As there.
+    /// Passes that have ended since the last reset, without those inside another of the same label.
     pub passes: u64,
-    /// For each kind, the first four figures of [`RegionMemory`]. The peak includes passes that are open.
+    /// The figures of each kind of memory. The peak includes passes that are open.
     pub memory: [RegionMemorySum; GAUGE_COUNT],
 }
 
@@ -126,7 +126,7 @@ pub struct RegionSum {
 pub struct RegionMemorySum {
     /// Blocks allocated.
     pub allocations: u64,
-    /// Their bytes.
+    /// The bytes of all blocks allocated.
     pub allocated_bytes: u64,
     /// The greatest rise during one pass.
     pub peak_bytes: u64,
@@ -188,15 +188,15 @@ words! {
     ArenaEntry {
         /// The name, as in [`Record::Name`](crate::Record::Name).
         name,
-        /// How many have been created.
+        /// How many arenas have been created.
         count,
-        /// The bytes of their live blocks.
+        /// The bytes of the arenas' live blocks.
         used_bytes,
-        /// The most of that.
+        /// The most bytes that were live at once.
         used_peak_bytes,
-        /// What they have taken from the system to make blocks from.
+        /// The bytes that the arenas have taken from the system to make blocks from.
         reserved_bytes,
-        /// The most of that.
+        /// The most bytes that were reserved at once.
         reserved_peak_bytes,
     }
 }

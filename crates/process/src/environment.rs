@@ -9,7 +9,7 @@ pub const PRELOAD: &str = "LD_PRELOAD";
 /// The directory for live files. Without it, or [`ADDED`], the recorder records nothing.
 pub const LIVE: &str = "MEMLINE_LIVE";
 
-/// As [`LIVE`], for a program whose parent left the recorder out of its environment. The new image
+/// The directory for live files, in place of [`LIVE`], for a program whose parent left the recorder out of its environment. The new image
 /// takes this variable and the recorder's entry in [`PRELOAD`] out again before `main`.
 pub const ADDED: &str = "MEMLINE_ADDED";
 

@@ -18,7 +18,7 @@ const STREAM_OPENERS: [&str; 6] = ["fopen", "fdopen", "popen", "tmpfile", "fmemo
 /// How much of what a function allocates is kept once. The same stack can also hold what the program has lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
-    /// All of it.
+    /// Every block.
     All,
     /// All that a site holds, if that is at most this many blocks.
     Blocks(u64),
@@ -39,7 +39,7 @@ pub enum Extent {
 pub struct Rule {
     /// What is kept, as reports say it.
     pub what: &'static str,
-    /// How much of it.
+    /// How much of what the function allocates is kept.
     pub extent: Extent,
 }
 
@@ -52,7 +52,7 @@ impl Rule {
 
 /// What is kept, and the functions that allocate it, without their leading underscores. The first match counts.
 #[rustfmt::skip]
-const KEEPERS: [(&str, Extent, &[&str]); 14] = [
+const RULES: [(&str, Extent, &[&str]); 14] = [
     (STREAMS, Extent::StandardBuffers, &["^IO_file_doallocate$"]),
     (STREAMS, Extent::All, &[
         "^IO_*doalloc", "^IO_*pbackfail$", "^std::ios_base::sync_with_stdio", "^std::ios_base::Init",
@@ -98,7 +98,7 @@ pub fn by_function(name: &str) -> Option<Rule> {
     let name = name.trim_start_matches('_');
     // The C library's names must not match part of a template's arguments.
     let is_named = |pattern: &&str| pattern.contains("::") == name.contains("::") && matches(pattern, name);
-    KEEPERS
+    RULES
         .iter()
         .find(|(.., patterns)| patterns.iter().any(is_named))
         .map(|&(what, extent, _)| Rule { what, extent })
@@ -128,7 +128,7 @@ pub fn share(bytes: u64, some: u64, blocks: u64) -> u64 {
 ///
 /// `setenv`, `localtime` and `gettext` end in tail calls to hidden functions, so only debug symbols name them. So do
 /// `opendir` and `vasprintf`, which hand their block over. Those leave just that block, from a `depth` of at most two
-/// hidden functions; the keepers also leave some deeper, or in an exported callee.
+/// hidden functions; those that keep state also leave some deeper, or in an exported callee.
 pub fn shows_state(depth: usize, is_in_exported_callee: bool) -> bool {
     depth > 2 || is_in_exported_callee
 }

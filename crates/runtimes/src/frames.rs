@@ -1,13 +1,13 @@
 //! How to tell a frame of a language's runtime, which reports and assertions both fold away.
 
-/// Parts of the paths of their source files.
+/// Parts of the paths of the runtimes' source files.
 pub const SOURCES: [&str; 5] = ["/usr/include/", "/include/c++/", "/rustc/", "/rust/deps/", "/rustlib/src/"];
-/// How their functions' names begin.
+/// How the names of the runtimes' functions begin.
 const FUNCTIONS: [&str; 6] = ["std::", "__gnu_cxx::", "__rust", "__rdl_", "__cxa_", "operator new"];
 /// The crates below Rust's `std`. These are also likely names for a program's own namespaces and modules.
 const RUST_CRATES: [&str; 3] = ["core::", "alloc::", "hashbrown::"];
 
-/// How the names of their libraries start.
+/// How the names of the runtimes' libraries start.
 const MODULES: [&str; 13] = [
     "libquadmath.so",
     "ld-linux",

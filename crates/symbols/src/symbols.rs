@@ -40,7 +40,7 @@ pub struct Frame {
 /// What is known about one address.
 #[derive(Debug, Default)]
 pub struct Location {
-    /// As [`Symbols::frames_at`] gives them.
+    /// The frames there, innermost first, each with its other names.
     pub frames: Vec<(Frame, OtherNames)>,
     /// Functions that share their machine code with the outermost frame's.
     pub folded: Vec<String>,
@@ -56,7 +56,7 @@ pub struct OtherNames {
     /// The return type, where it is part of the mangled name.
     pub return_type: Option<String>,
     /// Identical functions that the frame may be instead.
-    pub twins: Vec<String>,
+    pub identical: Vec<String>,
 }
 
 /// The function that the source names in a call.
@@ -76,7 +76,7 @@ impl OtherNames {
         Self {
             aliases: Vec::from_iter(raw.starts_with("__GI_").then(|| raw.clone())),
             return_type: demangle::return_type(raw, shown),
-            twins: Vec::new(),
+            identical: Vec::new(),
         }
     }
 }
@@ -109,8 +109,8 @@ impl Symbols {
         };
         let unit = may_fold.then(|| self.definitions_around(svma)).flatten();
         let unit = unit.as_deref();
-        let twins = |raw: &RawFrame, is_inlined| {
-            let names = unit.map(|unit| self.twins(unit, raw, is_inlined)).unwrap_or_default();
+        let identical = |raw: &RawFrame, is_inlined| {
+            let names = unit.map(|unit| self.identical_functions(unit, raw, is_inlined)).unwrap_or_default();
             names.into_iter().map(|name| demangle::readable(name, language)).collect()
         };
         let outermost = raw_frames.pop().unwrap_or_default();
@@ -122,14 +122,15 @@ impl Symbols {
         let mut location = Location { lacks_inlined_calls, ..Location::default() };
         for raw in raw_frames {
             let function = raw.name.as_deref().map(|name| demangle::readable(name, language));
-            let others = OtherNames { twins: twins(&raw, true), ..OtherNames::of(&raw.name, &function) };
+            let others =
+                OtherNames { identical: identical(&raw, true), ..OtherNames::of(&raw.name, &function) };
             location.frames.push((Frame { function, file: raw.file, line: raw.line }, others));
         }
 
         let function = outermost_name(outermost.name.as_deref(), &symbols, language);
         let linker_name = outermost.name.clone().or_else(|| symbols.first().map(|&name| name.to_owned()));
         let mut others =
-            OtherNames { twins: twins(&outermost, false), ..OtherNames::of(&linker_name, &function) };
+            OtherNames { identical: identical(&outermost, false), ..OtherNames::of(&linker_name, &function) };
         let in_dwarf =
             unit.zip(outermost.entry).into_iter().flat_map(|(unit, at)| unit.sharing_code_with(at));
         for name in symbols.iter().copied().chain(in_dwarf).map(|name| demangle::readable(name, language)) {
@@ -180,9 +181,14 @@ impl Symbols {
     ///
     /// Such a function keeps its definition in the DWARF, without code. Its symbol, if it has one, is an alias of
     /// the survivor, a jump to it or a copy of it. Calls of an alias still name it, unless they were inlined.
-    fn twins<'u>(&self, unit: &'u Definitions, frame: &RawFrame, is_inlined: bool) -> Vec<&'u str> {
+    fn identical_functions<'u>(
+        &self,
+        unit: &'u Definitions,
+        frame: &RawFrame,
+        is_inlined: bool,
+    ) -> Vec<&'u str> {
         let own = || self.table.code_of(frame.name.as_deref()?);
-        let is_twin = |name: &&str| match (self.table.code_of(name), own()) {
+        let is_identical = |name: &&str| match (self.table.code_of(name), own()) {
             (Some(theirs), Some(own)) if theirs.start == own.start => is_inlined,
             (Some(theirs), own) => match self.table.module().and_then(|file| thunk_target(file, &theirs)) {
                 Some(target) => own.is_some_and(|own| own.start == target),
@@ -191,7 +197,7 @@ impl Symbols {
             // C++ units have many trivial functions that merely vanished.
             (None, _) => is_inlined && unit.is_c,
         };
-        frame.entry.into_iter().flat_map(|entry| unit.codeless_like(entry)).filter(is_twin).collect()
+        frame.entry.into_iter().flat_map(|entry| unit.codeless_like(entry)).filter(is_identical).collect()
     }
 
     /// The best kind of information that was found. Parts of the module may have less.

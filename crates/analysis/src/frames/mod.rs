@@ -20,7 +20,7 @@ pub use self::presence::{Finder, Presence, Presences, Sought};
 use self::restoring::Restoration;
 use crate::text::{file_name, text};
 
-memline_profile::ids! {
+memline_ids::index_types! {
     /// A call stack in a [`CallTree`]. A caller's stack has a lower id than its callees'.
     pub StackId;
 }

@@ -17,7 +17,7 @@ pub(super) struct Hidden {
     pub info: FrameInfo,
 }
 
-memline_profile::ids! {
+memline_ids::index_types! {
     /// A place in [`Restoration::hidden`].
     pub(super) HiddenId;
 }

@@ -5,7 +5,7 @@ use super::instruction::{Access, Instruction, LINK, Operand, Operator, Register,
 use crate::code::{LostStack, Registers, Value};
 use crate::image::{Image, SectionRole, Slot};
 
-/// Those in which a result can come back, and the link register. The others keep their values here, as
+/// The registers in which a result can come back, and the link register. The others keep their values here, as
 /// code reads them after a call only if it knows that the callee leaves them alone, which GCC often does.
 const CHANGED_BY_CALL: [Register; 9] = [0, 1, 2, 3, 4, 5, 6, 7, LINK];
 

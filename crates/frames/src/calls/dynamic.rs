@@ -19,7 +19,7 @@ pub struct DynamicSymbols {
 }
 
 impl DynamicSymbols {
-    /// Those of the file at `path`.
+    /// The dynamic symbols of the file at `path`.
     pub fn open(path: &Path) -> Option<Self> {
         Some(Self { file: Elf::open(path).ok()?, exported: OnceCell::new(), taken: OnceCell::new() })
     }

@@ -66,7 +66,7 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// Those of the file at `path`, if it has code for a known processor.
+    /// The calls of the file at `path`, if it has code for a known processor.
     pub fn open(path: &Path) -> Option<Self> {
         let loaded = Loaded::try_new(Elf::open(path).ok()?, |file| Disassembly::read(file).ok_or(())).ok()?;
         Some(Self { loaded, calls: FxHashMap::default(), exits: FxHashMap::default(), index: None })

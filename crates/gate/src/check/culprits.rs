@@ -19,7 +19,7 @@ pub(super) fn name(holder: &Holder) -> String {
         Holder::Region(process, label) => format!("region {label} of {}", title(process)),
         Holder::Thread(process, thread) => format!("thread {} of {}", thread.name, title(process)),
         Holder::Node(host, _) => format!("node {host}"),
-        Holder::Function(files, number) => files.analysis.functions()[*number].name.clone(),
+        Holder::Function(files, id) => files.analysis.functions()[*id].name.clone(),
     }
 }
 
@@ -34,13 +34,13 @@ pub(super) fn find(
     match (&over[0].holder, limit.metric) {
         (Holder::Function(..), Metric::StackFrame) => {
             let frames = over.iter().take(MAX_CULPRITS).filter_map(|reading| {
-                let Holder::Function(files, number) = &reading.holder else { return None };
-                Some(culprit(reading.least, vec![code.location(files, &files.analysis.functions()[*number])]))
+                let Holder::Function(files, id) = &reading.holder else { return None };
+                Some(culprit(reading.least, vec![code.location(files, &files.analysis.functions()[*id])]))
             });
             (frames.collect(), over.len().saturating_sub(MAX_CULPRITS))
         }
-        (Holder::Function(files, number), _) => {
-            let mut steps = files.analysis.path(&files.analysis.functions()[*number]);
+        (Holder::Function(files, id), _) => {
+            let mut steps = files.analysis.path(&files.analysis.functions()[*id]);
             steps.sort_by_key(|step| Reverse(step.bytes));
             let largest = steps.iter().take(MAX_CULPRITS).map(|step| {
                 let location = step

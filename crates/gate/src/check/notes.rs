@@ -18,7 +18,7 @@ pub(super) fn on_absent(limits: &[&Limit]) -> Option<String> {
     (!limits.is_empty()).then(|| format!("budgets for programs that did not run are left out: {commands}"))
 }
 
-/// That a failure may be a shell's or a tool's, which the budget was not meant for.
+/// The note that a failure may be a shell's or a tool's, which the budget was not meant for.
 pub(super) fn on_scope(subject: &Subject, checks: &[Check]) -> Option<String> {
     let is_unscoped = |check: &&Check| check.verdict == Verdict::Over && check.limit.scope.parts().is_empty();
     let program = checks.iter().filter(is_unscoped).find_map(|check| check.program.as_deref())?;
@@ -39,7 +39,7 @@ pub(super) fn on_unused(subject: &Subject) -> Option<String> {
     Some(format!("nothing was suppressed by {first}{more}"))
 }
 
-/// That some figures of the workers which their program ended were not to be had.
+/// The note that some figures of the workers which their program ended were not to be had.
 pub(super) fn on_dismissed(subject: &Subject, checks: &[Check]) -> Option<String> {
     let limits = |wanted: fn(Metric) -> bool| {
         let mut limits = checks.iter().map(|check| &check.limit).filter(|limit| wanted(limit.metric));

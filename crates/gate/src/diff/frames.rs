@@ -51,7 +51,7 @@ impl FrameDiff {
         let mut frames = BTreeMap::<_, [Option<(u64, bool)>; 2]>::new();
         let mut nameless = [0; 2];
         for (side, analysis) in [old, new].into_iter().enumerate() {
-            for function in analysis.functions() {
+            for function in analysis.functions().iter() {
                 if function.name.ends_with(&format!("+{:#x}", function.address)) {
                     nameless[side] += 1;
                     continue;

@@ -23,22 +23,22 @@ const RETURN_THEIR_BLOCK: [&str; 4] =
 /// What one frame says about the blocks that are allocated at it or below it.
 #[derive(Clone, Copy)]
 enum FrameRole {
-    /// It is the program's, or hands blocks to the program.
+    /// The frame is the program's, or hands blocks to the program.
     Program,
-    /// It is the runtime's, and says nothing.
+    /// The frame is the runtime's, and says nothing.
     Neutral,
     Keeps(Rule),
-    /// It keeps what its callees allocate.
+    /// The frame keeps what its callees allocate.
     KeepsBelow(&'static str),
-    /// It is the dynamic loader's, which also runs the runtimes' constructors.
+    /// The frame is the dynamic loader's, which also runs the runtimes' constructors.
     Loader,
-    /// It is the dynamic loader's or the C library's, and starts a thread.
+    /// The frame is the dynamic loader's or the C library's, and starts a thread.
     ThreadStart,
-    /// It is OpenMP's, whose allocator for the program may lie further out.
+    /// The frame is OpenMP's, whose allocator for the program may lie further out.
     OpenMp,
-    /// It is the C library's, and has no name for want of debug symbols.
+    /// The frame is the C library's, and has no name for want of debug symbols.
     Nameless,
-    /// It is in Rust's cache of debug information, whose own frames are those of other crates.
+    /// The frame is in Rust's cache of debug information, whose own frames are those of other crates.
     Symbolizer,
 }
 

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use memline_analysis::{Figure, Node, Process, Sampling, Thread};
+use memline_frames::FunctionId;
 
 pub(crate) use self::caveats::Concern;
 pub(crate) use self::sites::SiteFilter;
@@ -25,8 +26,8 @@ pub(crate) enum Holder<'a> {
     Thread(&'a Process, &'a Thread),
     /// A machine, with the processes on it that are in the scope.
     Node(&'a str, Vec<&'a Process>),
-    /// The function with this number.
-    Function(Rc<Files>, usize),
+    /// One function of some files.
+    Function(Rc<Files>, FunctionId),
 }
 
 /// One holder's figure.

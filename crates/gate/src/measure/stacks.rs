@@ -72,9 +72,7 @@ pub(super) fn functions<'a>(
         None => all.iter().collect(),
     };
     let reading = |function: &Function| {
-        let number =
-            all.partition_point(|other| (other.file, other.address) < (function.file, function.address));
-        let holder = Holder::Function(files.clone(), number);
+        let holder = Holder::Function(files.clone(), function.id);
         let (figure, unknown) = match metric {
             Metric::StackFrame => {
                 (function.frame_bytes, Vec::from_iter(function.is_dynamic.then_some("dynamic")))
@@ -92,7 +90,7 @@ pub(super) fn functions<'a>(
         };
         Reading::exact(holder, figure).or_higher((!unknown.is_empty()).then(doubt))
     };
-    Ok(selected.into_iter().filter(|function| is_in_module[function.file]).map(reading).collect())
+    Ok(selected.into_iter().filter(|function| is_in_module[function.file.index()]).map(reading).collect())
 }
 
 /// The functions that `memline frames` finds by `name`, and those that their source calls so.
@@ -103,7 +101,7 @@ fn named<'f>(files: &'f Files, name: &Name) -> Result<Vec<&'f Function>, Doubt> 
         Err(error) if found.is_empty() => return Err(Doubt::new(Reason::NoMatch, error.to_string())),
         entries => found.extend(entries.unwrap_or_default()),
     }
-    found.sort_by_key(|function| (function.file, function.address));
-    found.dedup_by_key(|function| (function.file, function.address));
+    found.sort_by_key(|function| function.id);
+    found.dedup_by_key(|function| function.id);
     Ok(found)
 }

@@ -55,7 +55,7 @@ pub(super) struct ShortOption {
 }
 
 impl ShortOption {
-    /// That of the program or subcommand called `name`.
+    /// The short option of the program or subcommand called `name`.
     pub(super) fn of_program(name: &[u8]) -> Option<Self> {
         let (letter, may_be_separate) = match name {
             b"mysql" | b"mysqladmin" | b"mysqlcheck" | b"mysqldump" | b"mysqlimport" | b"mysqlslap"

@@ -4,7 +4,7 @@ use memline_layout::{Api, DeviceEntry, NO_DEVICE_INDEX};
 
 use super::{Kind, NodeId};
 
-crate::ids! {
+memline_ids::index_types! {
     /// A place in [`Image::devices`](super::Image::devices), counted from 1. The default, 0, is no device.
     pub DeviceNumber;
 }

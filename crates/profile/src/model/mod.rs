@@ -2,7 +2,6 @@
 //! a number is never reused or given another meaning.
 
 mod devices;
-mod id_vec;
 mod image;
 mod launcher;
 mod ledger;
@@ -18,10 +17,11 @@ mod timeline;
 mod varints;
 
 pub use devices::*;
-pub use id_vec::*;
 pub use image::*;
 pub use launcher::*;
 pub use ledger::*;
+pub use memline_ids::{Id, IdVec};
+pub use memline_layout::{FrameId, ModuleId, NodeId, SiteId};
 pub use names::*;
 pub use observed::*;
 pub use regions::*;

@@ -2,7 +2,7 @@
 
 use super::Kind;
 
-crate::ids! {
+memline_ids::index_types! {
     /// A place in [`Regions::paths`], counted from 1. The default, 0, is outside every region.
     pub RegionPathId;
 }

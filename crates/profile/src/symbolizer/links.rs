@@ -7,7 +7,7 @@ use memline_frames::{Callee, Jump};
 use memline_symbols::Called;
 use rustc_hash::FxHashSet;
 
-use super::module::Files;
+use super::module::{KnownModuleId, ModuleFiles};
 use super::routes::{Goal, Hop, Route, Router, is_allocator};
 use crate::call_edges::CallEdge;
 use crate::{CalledAs, IdVec, Link, ModuleId, Stacks, TailCalls};
@@ -19,15 +19,22 @@ const MAX_QUIET_FILE_BYTES: u64 = 512 << 10;
 /// mean reading another unit of DWARF. Otherwise only those of the functions on a stack are.
 const MAX_POINTER_JUMPERS: usize = 100;
 
-/// A module's number in the symbolizer, and an address in it.
-type Code = (usize, u64);
+/// A module, and an address in it.
+type Address = (KnownModuleId, u64);
 
-/// Finds the links along those `edges` of `stacks` that have not been looked at. `numbers` are those of its modules.
-pub(super) fn find(mut files: Files, stacks: &Stacks, numbers: &IdVec<ModuleId, usize>, edges: &[CallEdge]) {
-    let code = |frame| stacks.address(frame).map(|(module, svma)| (numbers[module], svma));
-    let codes =
-        |edge: &CallEdge| Some((edge.outer.and_then(code), code(edge.caller)?, edge.callee.and_then(code)));
-    let mut edges: Vec<_> = edges.iter().filter_map(codes).collect();
+/// Finds the links along those `edges` of `stacks` that have not been looked at. `ids` has the symbolizer's id
+/// for each of its modules.
+pub(super) fn find(
+    mut files: ModuleFiles,
+    stacks: &Stacks,
+    ids: &IdVec<ModuleId, KnownModuleId>,
+    edges: &[CallEdge],
+) {
+    let address = |frame| stacks.address(frame).map(|(module, svma)| (ids[module], svma));
+    let addresses = |edge: &CallEdge| {
+        Some((edge.outer.and_then(address), address(edge.caller)?, edge.callee.and_then(address)))
+    };
+    let mut edges: Vec<_> = edges.iter().filter_map(addresses).collect();
     edges.retain(|&(_, (module, svma), callee)| {
         let next = callee.map(|(module, svma)| (files.modules[module].key, svma));
         let (key, known) = (Link::key(svma, next), &mut files.modules[module]);
@@ -38,8 +45,8 @@ pub(super) fn find(mut files: Files, stacks: &Stacks, numbers: &IdVec<ModuleId, 
     }
 
     let on_stacks: FxHashSet<_> =
-        stacks.map_frames(code).iter().flatten().map(|&(module, _)| module).collect();
-    let mut loaded = numbers.to_vec();
+        stacks.map_frames(address).iter().flatten().map(|&(module, _)| module).collect();
+    let mut loaded = ids.to_vec();
     loaded.retain(|&module| !files.modules[module].names.module.is_recorder);
     let mut searched = loaded.clone();
     searched.retain(|&module| {
@@ -50,11 +57,17 @@ pub(super) fn find(mut files: Files, stacks: &Stacks, numbers: &IdVec<ModuleId, 
     let mut linker = Linker { router: Router::new(files, loaded, searched.clone()), executable };
     searched.into_iter().for_each(|module| linker.note_few_pointer_jumps(module));
     for (outer, caller, callee) in edges {
-        linker.link(outer, caller, callee);
+        let is_plain = |link: &Link| *link == Link { svma: caller.1, ..Link::default() };
+        if let Some(link) = linker.link(outer, caller, callee).filter(|link| !is_plain(link)) {
+            let files = &mut linker.router.files;
+            let key = Link::key(caller.1, callee.map(|(module, svma)| (files.modules[module].key, svma)));
+            files.modules[caller.0].names.links.insert(key, link);
+            *files.revision += 1;
+        }
     }
 }
 
-fn is_small_and_own(files: &mut Files, module: usize) -> bool {
+fn is_small_and_own(files: &mut ModuleFiles, module: KnownModuleId) -> bool {
     !memline_runtimes::is_installed(&String::from_utf8_lossy(&files.modules[module].names.module.path))
         && files
             .path(module)
@@ -64,11 +77,17 @@ fn is_small_and_own(files: &mut Files, module: usize) -> bool {
 
 struct Linker<'n> {
     router: Router<'n>,
-    executable: Option<usize>,
+    executable: Option<KnownModuleId>,
 }
 
 impl Linker<'_> {
-    fn link(&mut self, outer: Option<Code>, (module, svma): Code, callee: Option<Code>) -> Option<()> {
+    /// What lies between the call at `svma` of `module` and its `callee`, if the machine code shows a way there.
+    fn link(
+        &mut self,
+        outer: Option<Address>,
+        (module, svma): Address,
+        callee: Option<Address>,
+    ) -> Option<Link> {
         let files = &mut self.router.files;
         let calls = files.calls(module)?;
         let call = Jump { svma, to: calls.callee_at(svma) };
@@ -83,8 +102,6 @@ impl Linker<'_> {
         };
         let route = self.route(outer, module, &call, goal)?;
 
-        let key_of = |module: usize| self.router.files.modules[module].key;
-        let key = Link::key(svma, callee.map(|(module, svma)| (key_of(module), svma)));
         let mut link = Link { svma, through_pointer: route.through_pointer, ..Link::default() };
         // The jumps that lead straight to the next function of the route, while there is only one route.
         let mut way_in = Some((module, std::slice::from_ref(&call))).filter(|_| route.possible.is_empty());
@@ -110,16 +127,16 @@ impl Linker<'_> {
             svmas,
             called_as: None,
         }));
-
-        if link != (Link { svma, ..Link::default() }) {
-            let files = &mut self.router.files;
-            files.modules[module].names.links.insert(key, link);
-            *files.revision += 1;
-        }
-        Some(())
+        Some(link)
     }
 
-    fn route(&mut self, outer: Option<Code>, module: usize, call: &Jump, goal: Goal) -> Option<Rc<Route>> {
+    fn route(
+        &mut self,
+        outer: Option<Address>,
+        module: KnownModuleId,
+        call: &Jump,
+        goal: Goal,
+    ) -> Option<Rc<Route>> {
         let known = &self.router.files.modules[module];
         if call.to == Callee::Pointer && known.is_runtime {
             let is_loader = known.names.module.path.windows(8).any(|part| part == b"ld-linux");
@@ -127,7 +144,10 @@ impl Linker<'_> {
             if is_loader && goal == Goal::Allocator {
                 return None;
             }
-            if [Some((module, call.svma)), outer].into_iter().flatten().any(|code| self.starts_program(code))
+            if [Some((module, call.svma)), outer]
+                .into_iter()
+                .flatten()
+                .any(|address| self.starts_program(address))
                 && let Some(executable) = self.executable
                 && let Some(main) = self.router.files.calls(executable).and_then(|calls| calls.main())
                 && let Some(route) = self.router.route(executable, &Callee::Local(main), goal)
@@ -144,31 +164,34 @@ impl Linker<'_> {
         })
     }
 
-    fn starts_program(&mut self, (module, svma): Code) -> bool {
-        let function =
-            self.router.files.place(module, svma).and_then(|place| place.frames.last()?.function.as_deref());
+    fn starts_program(&mut self, (module, svma): Address) -> bool {
+        let function = self
+            .router
+            .files
+            .frames_at(module, svma)
+            .and_then(|found| found.frames.last()?.function.as_deref());
         function.is_some_and(|name| name.starts_with("__libc_start_"))
     }
 
     /// The addresses of the jumps of `hop`, each of which gets its names.
     fn named_jumps(&mut self, hop: &Hop) -> Vec<u64> {
         for jump in &hop.jumps {
-            self.router.files.place(hop.module, jump.svma);
+            self.router.files.frames_at(hop.module, jump.svma);
             self.note_allocator(hop.module, jump);
         }
         hop.jumps.iter().map(|jump| jump.svma).collect()
     }
 
-    fn note_allocator(&mut self, module: usize, jump: &Jump) {
+    fn note_allocator(&mut self, module: KnownModuleId, jump: &Jump) {
         if let Callee::Import(name) = &jump.to
             && is_allocator(name)
-            && let Some(place) = self.router.files.place(module, jump.svma)
+            && let Some(found) = self.router.files.frames_at(module, jump.svma)
         {
-            place.allocator.get_or_insert_with(|| Called::through_symbol(name).function);
+            found.allocator.get_or_insert_with(|| Called::through_symbol(name).function);
         }
     }
 
-    fn note_few_pointer_jumps(&mut self, module: usize) {
+    fn note_few_pointer_jumps(&mut self, module: KnownModuleId) {
         let files = &mut self.router.files;
         if memline_runtimes::is_installed(&String::from_utf8_lossy(&files.modules[module].names.module.path))
         {
@@ -181,7 +204,7 @@ impl Linker<'_> {
     }
 
     /// Notes the jumps through pointers of the function at `entry`, if it can itself be called through one.
-    fn note_pointer_jumps(&mut self, module: usize, entry: u64) {
+    fn note_pointer_jumps(&mut self, module: KnownModuleId, entry: u64) {
         let files = &mut self.router.files;
         let is_runtime = files.modules[module].is_runtime;
         let Some(calls) = files.calls(module).filter(|_| !is_runtime) else { return };
@@ -193,23 +216,23 @@ impl Linker<'_> {
                 let known = &mut files.modules[module].names.pointer_jumps;
                 if let Err(index) = known.binary_search(&jump.svma) {
                     known.insert(index, jump.svma);
-                    files.place(module, jump.svma);
+                    files.frames_at(module, jump.svma);
                 }
             }
         }
     }
 
-    /// The name by which all of `jumps` call the function around `callee`, if that says more than its place does.
-    fn called_as(&mut self, (module, jumps): (usize, &[Jump]), callee: Code) -> Option<CalledAs> {
+    /// The name by which all of `jumps` call the function around `callee`, if that says more than its own names do.
+    fn called_as(&mut self, (module, jumps): (KnownModuleId, &[Jump]), callee: Address) -> Option<CalledAs> {
         let files = &mut self.router.files;
         if files.modules[callee.0].is_runtime {
             return None;
         }
-        let place = files.place(callee.0, callee.1)?;
-        let (own, is_folded) = (place.frames.last()?, !place.folded.is_empty());
+        let found = files.frames_at(callee.0, callee.1)?;
+        let (own, is_folded) = (found.frames.last()?, !found.folded.is_empty());
         let own_count = 1 + own.aliases.len();
         let names: Vec<_> =
-            [own.function.as_ref()?].into_iter().chain(&own.aliases).chain(&place.folded).cloned().collect();
+            [own.function.as_ref()?].into_iter().chain(&own.aliases).chain(&found.folded).cloned().collect();
         let names: Vec<_> = names.iter().map(String::as_str).collect();
         let mut called = jumps.iter().map(|jump| match &jump.to {
             Callee::Local(_) => files.symbols(module)?.called_at(jump.svma, &names),

@@ -11,18 +11,18 @@ use prost::bytes::Bytes;
 use prost::{DecodeError, Message};
 use rustc_hash::FxHashMap;
 
-use self::module::{Files, Known};
+use self::module::{KnownModule, KnownModuleId, ModuleFiles};
 use crate::call_edges::{CallEdge, CallEdges};
-use crate::{InlineFrames, Link, Module, ModuleNames, Names, Stacks, Status, identity};
+use crate::{IdVec, InlineFrames, Link, Module, ModuleNames, Names, Stacks, Status, identity};
 
-/// [`Names`], with the frames of each place left as they are stored.
+/// [`Names`], with the frames of each address left as they are stored.
 #[derive(Message)]
 pub(crate) struct PackedNames {
     #[prost(message, repeated, tag = "1")]
     modules: Vec<PackedModule>,
 }
 
-/// The fields of [`ModuleNames`].
+/// A [`ModuleNames`] whose entries are not yet decoded.
 #[derive(Message)]
 struct PackedModule {
     #[prost(message, required, tag = "1")]
@@ -59,8 +59,8 @@ pub struct Symbolizer<'a> {
     /// `None` leaves addresses for `memline symbolize`.
     locator: Option<Locator>,
     status: Status<'a>,
-    numbers: FxHashMap<Module, usize>,
-    modules: Vec<Known>,
+    ids: FxHashMap<Module, KnownModuleId>,
+    modules: IdVec<KnownModuleId, KnownModule>,
     /// Rises whenever something is learned.
     revision: u64,
 }
@@ -68,18 +68,18 @@ pub struct Symbolizer<'a> {
 impl<'a> Symbolizer<'a> {
     /// A symbolizer that finds files through `locator`. Without one it only checks modules for allocators.
     pub fn new(locator: Option<Locator>, status: Status<'a>) -> Self {
-        Self { locator, status, numbers: FxHashMap::default(), modules: Vec::new(), revision: 0 }
+        Self { locator, status, ids: FxHashMap::default(), modules: IdVec::default(), revision: 0 }
     }
 
     /// Adds names that were found before.
     pub(crate) fn absorb(&mut self, names: Names) {
         self.revision += 1;
         for mut names in names.modules {
-            let Some(&number) = self.numbers.get(&names.module) else {
+            let Some(&id) = self.ids.get(&names.module) else {
                 self.insert(names);
                 continue;
             };
-            let known = &mut self.modules[number].names;
+            let known = &mut self.modules[id].names;
             // This way round, the work does not grow with all that the ranks before have added.
             if known.detail == names.detail {
                 known.addresses.extend(std::mem::take(&mut names.addresses));
@@ -94,7 +94,7 @@ impl<'a> Symbolizer<'a> {
     /// Adds the names of a file, and decodes only those that are new. The ranks of a job have nearly the same.
     pub(crate) fn absorb_packed(&mut self, packed: PackedNames) -> Result<(), DecodeError> {
         for packed in packed.modules {
-            let known = self.numbers.get(&packed.module).map(|&number| &self.modules[number].names);
+            let known = self.ids.get(&packed.module).map(|&id| &self.modules[id].names);
             let known = known.filter(|known| known.detail >= packed.detail);
             let names = ModuleNames {
                 addresses: unpack::<InlineFrames>(packed.addresses, known.map(|known| &known.addresses))?,
@@ -117,11 +117,12 @@ impl<'a> Symbolizer<'a> {
         self.revision
     }
 
-    fn insert(&mut self, names: ModuleNames) -> usize {
+    fn insert(&mut self, names: ModuleNames) -> KnownModuleId {
         self.revision += 1;
-        self.numbers.insert(names.module.clone(), self.modules.len());
-        self.modules.push(Known::new(names));
-        self.modules.len() - 1
+        let module = names.module.clone();
+        let id = self.modules.push(KnownModule::new(names));
+        self.ids.insert(module, id);
+        id
     }
 
     /// Names every frame of `stacks`, and finds the tail calls between them.
@@ -131,19 +132,23 @@ impl<'a> Symbolizer<'a> {
 
     /// Notes the modules of `stacks`, names the frames of its `edges`, and finds the tail calls along those.
     pub(crate) fn name(&mut self, stacks: &Stacks, edges: Vec<CallEdge>) {
-        let numbers = stacks.map_modules(|module| self.number_of(module));
+        let ids = stacks.map_modules(|module| self.id_of(module));
         let Some(locator) = &self.locator else { return };
-        let mut files =
-            Files { locator, status: self.status, modules: &mut self.modules, revision: &mut self.revision };
+        let mut files = ModuleFiles {
+            locator,
+            status: self.status,
+            modules: &mut self.modules,
+            revision: &mut self.revision,
+        };
         let new_frames = edges.iter().filter(|edge| edge.callee.is_none());
         for (module, svma) in new_frames.filter_map(|edge| stacks.address(edge.caller)) {
-            files.place(numbers[module], svma);
+            files.frames_at(ids[module], svma);
         }
-        links::find(files, stacks, &numbers, &edges);
+        links::find(files, stacks, &ids, &edges);
     }
 
-    fn number_of(&mut self, module: &Module) -> usize {
-        self.numbers.get(module).copied().unwrap_or_else(|| {
+    fn id_of(&mut self, module: &Module) -> KnownModuleId {
+        self.ids.get(module).copied().unwrap_or_else(|| {
             let allocators = memline_symbols::allocator_symbols(&identity(module));
             self.insert(ModuleNames {
                 module: module.clone(),
@@ -156,7 +161,7 @@ impl<'a> Symbolizer<'a> {
 
     /// Everything found so far.
     pub(crate) fn names(&self) -> Names {
-        Names { modules: self.modules.iter().map(Known::finished).collect() }
+        Names { modules: self.modules.iter().map(KnownModule::finished).collect() }
     }
 }
 

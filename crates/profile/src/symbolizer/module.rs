@@ -6,12 +6,18 @@ use memline_frames::{Calls, DynamicSymbols};
 use memline_symbols::{Locator, Symbols};
 use rustc_hash::FxHashSet;
 
-use crate::{Detail, InlineFrames, ModuleNames, SourceFrame, Status, identity};
+use crate::{Detail, IdVec, InlineFrames, ModuleNames, SourceFrame, Status, identity};
 
 /// The kernel's own module has no file. Its code is on a stack only when a signal interrupts it.
 const VDSO: &[u8] = b"linux-vdso.so.1";
 
-pub(super) struct Known {
+memline_ids::index_types! {
+    /// A module that a symbolizer has met, in any process image.
+    pub(super) KnownModuleId;
+}
+
+/// A module's names so far. Each file is `None` until it has been tried, and `Some(None)` if that failed.
+pub(super) struct KnownModule {
     pub names: ModuleNames,
     /// Its [`Module::key`](crate::Module::key).
     pub key: u64,
@@ -25,7 +31,7 @@ pub(super) struct Known {
     dynamic: Option<Option<DynamicSymbols>>,
 }
 
-impl Known {
+impl KnownModule {
     pub fn new(names: ModuleNames) -> Self {
         let module = &names.module;
         let name = module.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
@@ -52,28 +58,28 @@ impl Known {
     }
 }
 
-/// The modules of a symbolizer, by number, with what it takes to open their files.
-pub(super) struct Files<'n> {
+/// The modules of a symbolizer, with what it takes to open their files.
+pub(super) struct ModuleFiles<'n> {
     pub locator: &'n Locator,
     pub status: Status<'n>,
-    pub modules: &'n mut [Known],
+    pub modules: &'n mut IdVec<KnownModuleId, KnownModule>,
     pub revision: &'n mut u64,
 }
 
-impl Files<'_> {
+impl ModuleFiles<'_> {
     /// The file with the machine code of `module`.
-    pub fn path(&mut self, module: usize) -> Option<PathBuf> {
-        let Known { names, path, .. } = &mut self.modules[module];
+    pub fn path(&mut self, module: KnownModuleId) -> Option<PathBuf> {
+        let KnownModule { names, path, .. } = &mut self.modules[module];
         path.get_or_insert_with(|| self.locator.binary_path(&identity(&names.module)).ok()).clone()
     }
 
-    pub fn symbols(&mut self, module: usize) -> Option<&Symbols> {
-        let Known { names, symbols, .. } = &mut self.modules[module];
+    pub fn symbols(&mut self, module: KnownModuleId) -> Option<&Symbols> {
+        let KnownModule { names, symbols, .. } = &mut self.modules[module];
         *self.revision += u64::from(symbols.is_none());
         symbols.get_or_insert_with(|| open(self.locator, names, self.status)).as_ref()
     }
 
-    pub fn calls(&mut self, module: usize) -> Option<&mut Calls> {
+    pub fn calls(&mut self, module: KnownModuleId) -> Option<&mut Calls> {
         if self.modules[module].calls.is_none() {
             let calls = self.path(module).and_then(|path| Calls::open(&path));
             let known = &mut self.modules[module];
@@ -85,7 +91,7 @@ impl Files<'_> {
         self.modules[module].calls.as_mut()?.as_mut()
     }
 
-    pub fn dynamic_symbols(&mut self, module: usize) -> Option<&DynamicSymbols> {
+    pub fn dynamic_symbols(&mut self, module: KnownModuleId) -> Option<&DynamicSymbols> {
         if self.modules[module].dynamic.is_none() {
             self.modules[module].dynamic =
                 Some(self.path(module).and_then(|path| DynamicSymbols::open(&path)));
@@ -94,8 +100,8 @@ impl Files<'_> {
     }
 
     /// What is at `svma` in `module`, which is looked up if it has not been.
-    pub fn place(&mut self, module: usize, svma: u64) -> Option<&mut InlineFrames> {
-        let Known { names, is_runtime, .. } = &self.modules[module];
+    pub fn frames_at(&mut self, module: KnownModuleId, svma: u64) -> Option<&mut InlineFrames> {
+        let KnownModule { names, is_runtime, .. } = &self.modules[module];
         if !names.module.is_recorder && !names.addresses.contains_key(&svma) {
             let may_fold = !is_runtime;
             let location = self.symbols(module)?.location_at(svma, may_fold);
@@ -105,15 +111,15 @@ impl Files<'_> {
                 line: frame.line,
                 aliases: others.aliases,
                 return_type: others.return_type,
-                identical: others.twins,
+                identical: others.identical,
             });
-            let place = InlineFrames {
+            let found = InlineFrames {
                 frames: frames.collect(),
                 folded: location.folded,
                 lacks_inlined_calls: location.lacks_inlined_calls,
                 allocator: None,
             };
-            self.modules[module].names.addresses.insert(svma, place);
+            self.modules[module].names.addresses.insert(svma, found);
             *self.revision += 1;
         }
         self.modules[module].names.addresses.get_mut(&svma)

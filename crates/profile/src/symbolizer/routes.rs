@@ -9,7 +9,7 @@ use std::sync::Arc;
 use memline_frames::{Callee, Jump};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::module::Files;
+use super::module::{KnownModuleId, ModuleFiles};
 
 /// The hooked functions that give out memory.
 #[rustfmt::skip]
@@ -25,7 +25,7 @@ const ACCELERATOR_PREFIXES: [&str; 4] = ["cu", "hip", "ze", "cl"];
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Goal {
     /// In the function, or cold part of one, that starts at this address of this module.
-    Part(usize, u64),
+    Part(KnownModuleId, u64),
     /// In a hook, so that the stack has no further frame.
     Allocator,
 }
@@ -33,7 +33,7 @@ pub(super) enum Goal {
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Node {
     /// A module, and an entry in it.
-    Function(usize, u64),
+    Function(KnownModuleId, u64),
     Pointer,
     Allocator,
 }
@@ -41,7 +41,7 @@ enum Node {
 /// A function, with those of its tail calls that can lead to the goal.
 #[derive(Clone)]
 pub(super) struct Hop {
-    pub module: usize,
+    pub module: KnownModuleId,
     pub entry: u64,
     pub jumps: Vec<Jump>,
 }
@@ -63,11 +63,11 @@ type RouteKey = (Rc<[Node]>, Goal);
 
 /// Finds routes among the modules of one process image.
 pub(super) struct Router<'n> {
-    pub files: Files<'n>,
+    pub files: ModuleFiles<'n>,
     /// The modules that can supply a dynamic symbol.
-    loaded: Vec<usize>,
+    loaded: Vec<KnownModuleId>,
     /// The modules whose functions are searched for those that a pointer may have led to.
-    searched: Vec<usize>,
+    searched: Vec<KnownModuleId>,
     exporters: FxHashMap<Arc<str>, Rc<[Node]>>,
     routes: FxHashMap<RouteKey, Option<Rc<Route>>>,
 }
@@ -85,12 +85,12 @@ pub(super) fn is_allocator(symbol: &str) -> bool {
 }
 
 impl<'n> Router<'n> {
-    pub fn new(files: Files<'n>, loaded: Vec<usize>, searched: Vec<usize>) -> Self {
+    pub fn new(files: ModuleFiles<'n>, loaded: Vec<KnownModuleId>, searched: Vec<KnownModuleId>) -> Self {
         Self { files, loaded, searched, exporters: FxHashMap::default(), routes: FxHashMap::default() }
     }
 
     /// How a call of `callee` in `module` can have come to `goal`, if it can.
-    pub fn route(&mut self, module: usize, callee: &Callee, goal: Goal) -> Option<Rc<Route>> {
+    pub fn route(&mut self, module: KnownModuleId, callee: &Callee, goal: Goal) -> Option<Rc<Route>> {
         let starts = self.resolve(module, callee, goal);
         self.route_from(starts, goal)
     }
@@ -109,7 +109,7 @@ impl<'n> Router<'n> {
         self.routes.entry(key).or_insert(route.map(Rc::new)).clone()
     }
 
-    fn resolve(&mut self, module: usize, callee: &Callee, goal: Goal) -> Rc<[Node]> {
+    fn resolve(&mut self, module: KnownModuleId, callee: &Callee, goal: Goal) -> Rc<[Node]> {
         let name = match callee {
             Callee::Local(entry) => return [Node::Function(module, *entry)].into(),
             Callee::Pointer => return [Node::Pointer].into(),
@@ -224,13 +224,13 @@ impl<'n> Router<'n> {
         })
     }
 
-    fn exported_names(&mut self, module: usize, entry: u64) -> Vec<Arc<str>> {
+    fn exported_names(&mut self, module: KnownModuleId, entry: u64) -> Vec<Arc<str>> {
         let calls = self.files.calls(module);
         calls.map(|calls| calls.exported_names(entry).map(Arc::from).collect()).unwrap_or_default()
     }
 
     /// Whether a pointer can lead to the function at `entry`.
-    pub fn is_address_taken(&mut self, module: usize, entry: u64) -> bool {
+    pub fn is_address_taken(&mut self, module: KnownModuleId, entry: u64) -> bool {
         let names = self.exported_names(module, entry);
         self.files.calls(module).is_some_and(|calls| calls.is_address_taken(entry))
             || names.iter().any(|name| self.is_symbol_taken(|taken| taken.contains(&**name)))
@@ -281,7 +281,7 @@ impl<'n> Router<'n> {
         roots
     }
 
-    fn jumping_to(&mut self, module: usize, target: &Callee) -> Vec<(usize, u64)> {
+    fn jumping_to(&mut self, module: KnownModuleId, target: &Callee) -> Vec<(KnownModuleId, u64)> {
         let parts = self.files.calls(module).map(|calls| calls.jumping_to(target));
         parts.unwrap_or_default().iter().map(|&part| (module, part)).collect()
     }

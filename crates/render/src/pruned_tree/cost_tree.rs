@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Builder, Call, CallId, OUTER_FRAMES_MISSING, PrunedCallTree};
 
-memline_analysis::ids! {
+memline_ids::index_types! {
     /// A branch of a [`CostTree`]. It is higher than its parent's.
     pub(crate) BranchId;
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 pub(crate) use self::builder::Builder;
 pub(crate) use self::cost_tree::CostTree;
 
-memline_analysis::ids! {
+memline_ids::index_types! {
     /// A call in [`PrunedCallTree::calls`].
     #[derive(Serialize)]
     pub(crate) CallId;

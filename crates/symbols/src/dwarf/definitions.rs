@@ -29,7 +29,7 @@ pub(crate) struct Definitions {
     inlined: FxHashMap<UnitOffset, Vec<UnitOffset>>,
     /// The function that each call names, by return address.
     calls: FxHashMap<u64, UnitOffset>,
-    /// The same by the address of the instruction, which is all that Clang gives for a tail call.
+    /// The function that each call names, by the address of the instruction, which is all that Clang gives for a tail call.
     jumps: FxHashMap<u64, UnitOffset>,
 }
 

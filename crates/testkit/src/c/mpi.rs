@@ -9,7 +9,7 @@ use crate::layouts::{Base, Bounds, Constructor, Datatypes, Order, Unit};
 /// The bytes of an `MPI_Datatype`.
 pub(super) type Handle = usize;
 
-/// As in the header.
+/// What the kit asks of MPI. `memline_testkit_mpi.h` has the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(C)]
 enum Operation {

@@ -89,7 +89,7 @@ impl Device {
     }
 }
 
-/// As in a profile.
+/// The name of `kind`, as a profile has it.
 pub(crate) fn kind_name(kind: MemoryKind) -> String {
     format!("{kind:?}").to_lowercase()
 }

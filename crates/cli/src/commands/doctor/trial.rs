@@ -17,7 +17,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(120);
 /// A finished exercise.
 pub struct Trial {
     output: String,
-    /// Its profile.
+    /// The exercise's profile.
     pub analysis: Analysis,
 }
 

@@ -14,7 +14,7 @@ use crate::units::{count, counted};
 /// The report, for a terminal of `columns`. Without `top`, each list is cut so that all fit a screen.
 pub fn report(report: &Report, top: Option<usize>, columns: usize) -> String {
     let mut page = Page::new(columns);
-    let files = report.analysis.files();
+    let files: &[_] = report.analysis.files();
     let subject = match files {
         [only] => file_name(only),
         _ => counted(files.len() as u64, "file"),

@@ -1,40 +1,10 @@
 //! Tables that only their own index type can index.
 
-use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, Index, IndexMut};
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut, Index, IndexMut};
 
-pub use memline_layout::{FrameId, ModuleId, NodeId, SiteId, index_types};
-
-/// The index type of a table. [`ids!`](crate::ids) declares one.
-pub trait Id: Copy {
-    /// The id of the entry at `index`.
-    fn from_index(index: usize) -> Self;
-    /// The index of the entry with this id.
-    fn to_index(self) -> usize;
-}
-
-/// Declares index types that an [`IdVec`] accepts.
-#[macro_export]
-macro_rules! ids {
-    (for $($name:ident),*) => {$(
-        impl $crate::Id for $name {
-            #[inline]
-            fn from_index(index: usize) -> Self {
-                Self(index as u32)
-            }
-
-            #[inline]
-            fn to_index(self) -> usize {
-                self.index()
-            }
-        }
-    )*};
-    ($($(#[$meta:meta])* $visibility:vis $name:ident;)*) => {
-        $crate::index_types! { $($(#[$meta])* $visibility $name;)* }
-        $crate::ids!(for $($name),*);
-    };
-}
-ids!(for FrameId, ModuleId, NodeId, SiteId);
+use crate::Id;
 
 /// A `Vec<T>` that is indexed by `I`.
 #[derive(Clone, Debug, PartialEq, Eq)]
