@@ -159,9 +159,10 @@ pub fn allocator_symbols(module: &ModuleIdentity) -> AllocatorSymbols {
     let Ok(elf) = module.open_at(&module.path) else { return AllocatorSymbols::default() };
     let file = elf.object();
     let imports = || names(file.dynamic_symbols().filter(ObjectSymbol::is_undefined));
-    let exports = || names(file.dynamic_symbols().filter(is_defined_function));
+    let exported: Vec<_> = names(file.dynamic_symbols().filter(may_show_allocator)).collect();
+    let exports = || exported.iter().copied();
     let mut defined: BTreeSet<_> = exports().filter(|name| ["malloc", "mmap"].contains(name)).collect();
-    let functions = names(file.symbols().filter(is_defined_function)).chain(exports());
+    let functions = names(file.symbols().filter(may_show_allocator)).chain(exports());
     defined.extend(functions.filter(|name| Allocator::defining(name).is_some()));
     defined.extend(exports().any(|name| name == JVM_ENTRY).then_some(Allocator::Jvm.name()));
     defined.extend(
@@ -176,6 +177,13 @@ pub fn allocator_symbols(module: &ModuleIdentity) -> AllocatorSymbols {
     let imported: BTreeSet<_> = imports().filter(|name| is_entry_point(name)).collect();
     let owned = |names: BTreeSet<&str>| names.into_iter().map(str::to_owned).collect();
     AllocatorSymbols { imported: owned(imported), defined: owned(defined) }
+}
+
+/// A test on the first bytes of a name, which spares decoding nearly all of a library's symbols.
+fn may_show_allocator(symbol: &object::Symbol) -> bool {
+    let mut starts = PREFIXES.iter().map(|&(prefix, _)| prefix).chain(["malloc", "mmap", JVM_ENTRY]);
+    is_defined_function(symbol)
+        && symbol.name_bytes().is_ok_and(|name| starts.any(|start| name.starts_with(start.as_bytes())))
 }
 
 fn names<'a>(symbols: impl Iterator<Item = object::Symbol<'a, 'a>>) -> impl Iterator<Item = &'a str> {
