@@ -19,14 +19,14 @@ pub struct Spread {
     pub least: u64,
     /// The mean, rounded down.
     pub mean: u64,
-    /// The highest.
+    /// The highest of the ranks' values.
     pub most: u64,
-    /// The first rank that has the highest.
+    /// The first rank that has `most`.
     pub worst_rank: u32,
 }
 
 impl Spread {
-    /// That of some ranks' `values`, among `count` ranks of which the others have 0.
+    /// The spread of some ranks' `values`, among `count` ranks of which the others have 0.
     pub(crate) fn of(values: &[(u32, u64)], count: usize) -> Option<Self> {
         let &(worst_rank, most) = values.iter().max_by_key(|&&(rank, value)| (value, Reverse(rank)))?;
         let sum: u128 = values.iter().map(|&(_, value)| u128::from(value)).sum();
@@ -69,24 +69,24 @@ impl Figure {
 pub struct Outlier {
     /// The rank.
     pub rank: u32,
-    /// Of what.
+    /// The figure in which the rank stands out.
     pub figure: Figure,
-    /// Its peak.
+    /// The rank's peak of that figure.
     pub peak_bytes: u64,
     /// The median of all ranks' peaks.
     pub median_bytes: u64,
 }
 
-/// The ranks of a job. Of a rank's processes, the one with the highest peak speaks for it.
+/// The ranks of a job. Of a rank's processes, the one with the highest peak stands for the rank.
 #[derive(Clone, Debug)]
 pub struct Job {
-    /// Which there are, whatever the query selects.
+    /// The ranks that the job has, whatever the query selects.
     pub roll: Roll,
-    /// For each selected rank, the place in [`Analysis::processes`](crate::Analysis::processes) of its largest.
+    /// For each selected rank, the place in [`Analysis::processes`](crate::Analysis::processes) of its largest process.
     pub ranks: BTreeMap<u32, usize>,
-    /// Their peaks, for each figure that any of them has.
+    /// The selected ranks' peaks, for each figure that any of them has.
     pub peaks: BTreeMap<Figure, Spread>,
-    /// Those that stand out, the furthest first.
+    /// The ranks that stand out, the furthest first.
     pub outliers: Vec<Outlier>,
 }
 
@@ -119,7 +119,7 @@ impl Job {
     }
 }
 
-/// Of two middle values, the lower: so one of two ranks can stand out.
+/// The median is the lower of two middle values, so that one of two ranks can stand out.
 fn median(values: impl Iterator<Item = u64>) -> u64 {
     let mut values: Vec<_> = values.collect();
     let middle = (values.len() - 1) / 2;

@@ -18,12 +18,12 @@ const WRAPPER_ENDINGS: [&str; 4] = ["alloc", "strdup", "strndup", "memdup"];
 const WRAPPER_WORDS: [&str; 8] =
     ["allocate", "reallocate", "do", "aligned", "buffer", "heap", "memory", "slow"];
 
-/// How much a frame has to do with the user, from least to most.
+/// Whose code a frame is in, from the furthest from the user to the closest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum Origin {
     /// The C, C++, Fortran or Rust runtime.
     Runtime,
-    /// It has no name.
+    /// Code that has no name.
     Nameless,
     /// A package or a dependency.
     Installed,
@@ -31,7 +31,7 @@ enum Standing {
     Own,
 }
 
-fn standing(frame: &NamedFrame) -> Standing {
+fn origin(frame: &NamedFrame) -> Origin {
     let source_has =
         |parts: &[&str]| frame.file.is_some_and(|file| parts.iter().any(|part| file.contains(part)));
     let function = frame.function;
@@ -39,13 +39,13 @@ fn standing(frame: &NamedFrame) -> Standing {
         || source_has(&memline_runtimes::SOURCES)
         || function.is_some_and(memline_runtimes::is_runtime_function)
     {
-        Standing::Runtime
+        Origin::Runtime
     } else if function.is_none() {
-        Standing::Nameless
+        Origin::Nameless
     } else if memline_runtimes::is_installed(frame.module_path) || source_has(&DEPENDENCY_SOURCES) {
-        Standing::Installed
+        Origin::Installed
     } else {
-        Standing::Own
+        Origin::Own
     }
 }
 
@@ -89,32 +89,34 @@ pub struct Owner<'a> {
 
 /// What grouping needs to know of a frame, worked out once for each.
 #[derive(Clone, Copy)]
-struct Trait {
-    standing: Standing,
+struct FrameClass {
+    origin: Origin,
     is_wrapper: bool,
     /// Equal for frames on the same line of the same function.
     line: u32,
 }
 
-struct Traits<'a> {
+/// The classes of all frames in a tree.
+struct FrameClasses<'a> {
     stacks: &'a CallTree,
-    by_frame: IdVec<FrameId, Vec<Trait>>,
-    best: Standing,
+    by_frame: IdVec<FrameId, Vec<FrameClass>>,
+    /// The origin that is closest to the user, of any frame.
+    best: Origin,
 }
 
-impl<'a> Traits<'a> {
+impl<'a> FrameClasses<'a> {
     fn new(stacks: &'a CallTree) -> Self {
         let mut lines = FxHashMap::default();
-        let mut trait_of = |frame: NamedFrame<'a>| {
+        let mut class_of = |frame: NamedFrame<'a>| {
             let offset = if frame.function.is_none() { frame.offset } else { 0 };
             let next = lines.len() as u32;
             let line = *lines
                 .entry((frame.function, frame.file, frame.line, file_name(frame.module_path), offset))
                 .or_insert(next);
-            Trait { standing: standing(&frame), is_wrapper: is_wrapper(&frame), line }
+            FrameClass { origin: origin(&frame), is_wrapper: is_wrapper(&frame), line }
         };
-        let by_frame = stacks.map_frames(|frame| Vec::from_iter(stacks.frames_at(frame).map(&mut trait_of)));
-        let best = by_frame.iter().flatten().map(|frame| frame.standing).max().unwrap_or(Standing::Runtime);
+        let by_frame = stacks.map_frames(|frame| Vec::from_iter(stacks.frames_at(frame).map(&mut class_of)));
+        let best = by_frame.iter().flatten().map(|frame| frame.origin).max().unwrap_or(Origin::Runtime);
         Self { stacks, by_frame, best }
     }
 
@@ -122,7 +124,7 @@ impl<'a> Traits<'a> {
     fn owner(&self, stack: StackId) -> Option<(usize, u32)> {
         let frames = || self.stacks.frame_ids(stack).flat_map(|frame| &self.by_frame[frame]).enumerate();
         let (mut first, mut since_wrapper) = (0, 0);
-        for (index, frame) in frames().filter(|(_, frame)| frame.standing != Standing::Runtime) {
+        for (index, frame) in frames().filter(|(_, frame)| frame.origin != Origin::Runtime) {
             (first, since_wrapper) =
                 if frame.is_wrapper { (index + 1, 0) } else { (first, since_wrapper + 1) };
             if since_wrapper > MAX_FRAMES_INSIDE_WRAPPER {
@@ -130,11 +132,11 @@ impl<'a> Traits<'a> {
             }
         }
         let innermost_best = |first: usize| {
-            let mut best: Option<(usize, &Trait)> = None;
+            let mut best: Option<(usize, &FrameClass)> = None;
             for (index, frame) in frames().skip(first) {
-                if best.is_none_or(|(_, best)| frame.standing > best.standing) {
+                if best.is_none_or(|(_, best)| frame.origin > best.origin) {
                     best = Some((index, frame));
-                    if frame.standing == self.best {
+                    if frame.origin == self.best {
                         break;
                     }
                 }
@@ -143,7 +145,7 @@ impl<'a> Traits<'a> {
         };
         // A wrapper with only the runtime outside it, such as a thread's function, is the owner after all.
         let outside =
-            innermost_best(first).filter(|(_, frame)| first == 0 || frame.standing != Standing::Runtime);
+            innermost_best(first).filter(|(_, frame)| first == 0 || frame.origin != Origin::Runtime);
         outside.or_else(|| innermost_best(0)).map(|(index, frame)| (index, frame.line))
     }
 
@@ -152,7 +154,7 @@ impl<'a> Traits<'a> {
         let index = self.owner(main_site.stack).map_or(0, |(index, _)| index);
         let callee = frames.by_ref().take(index).filter(|frame| frame.function.is_some()).last();
         let frame = frames.next();
-        let is_runtime = |frame: &NamedFrame| standing(frame) == Standing::Runtime;
+        let is_runtime = |frame: &NamedFrame| origin(frame) == Origin::Runtime;
         let all_runtime = frame.as_ref().is_some_and(is_runtime);
         let callers = frames.filter(|frame| all_runtime || !is_runtime(frame)).collect();
         let callee_is_runtime = callee.as_ref().is_some_and(is_runtime);
@@ -162,12 +164,12 @@ impl<'a> Traits<'a> {
 }
 
 /// Finds the owners of sites one at a time.
-pub struct OwnerFinder<'a>(Traits<'a>);
+pub struct OwnerFinder<'a>(FrameClasses<'a>);
 
 impl<'a> OwnerFinder<'a> {
     /// For the sites whose stacks are in `stacks`.
     pub fn new(stacks: &'a CallTree) -> Self {
-        Self(Traits::new(stacks))
+        Self(FrameClasses::new(stacks))
     }
 
     /// A number that is equal for stacks with the same owner.
@@ -189,7 +191,7 @@ impl<'a> OwnerFinder<'a> {
 impl NamedFrame<'_> {
     /// Whether it is the code of a language's runtime, which may be compiled into the program.
     pub fn is_runtime(&self) -> bool {
-        standing(self) == Standing::Runtime
+        origin(self) == Origin::Runtime
     }
 
     /// Whether it is in one of the runtimes' own libraries.
@@ -202,10 +204,10 @@ impl Analysis {
     /// The `count` owners of `kind` that rank highest by `cost`; then how many more have some of that
     /// cost, and their sum.
     pub fn owners(&self, kind: Kind, cost: Cost, count: usize) -> (Vec<Owner<'_>>, usize, Totals) {
-        let traits = Traits::new(&self.stacks);
+        let classes = FrameClasses::new(&self.stacks);
         let mut groups = FxHashMap::<_, (Site, Totals, usize)>::default();
         for site in self.sites.with_cost(|other| kind.includes(other), cost) {
-            let line = traits.owner(site.stack).map(|(_, line)| line);
+            let line = classes.owner(site.stack).map(|(_, line)| line);
             let (main_site, totals, site_count) = groups
                 .entry((line, site.backing, self.stacks.driver_of(&site)))
                 .or_insert((site, Totals::default(), 0));
@@ -219,13 +221,13 @@ impl Analysis {
         groups.sort_unstable_by_key(|(site, totals, _)| (std::cmp::Reverse(cost.rank(totals)), site.stack));
         let rest = groups.split_off(count.min(groups.len()));
         let owners =
-            groups.into_iter().map(|(site, totals, site_count)| traits.describe(site, totals, site_count));
+            groups.into_iter().map(|(site, totals, site_count)| classes.describe(site, totals, site_count));
         (owners.collect(), rest.len(), rest.iter().map(|&(_, totals, _)| totals).sum())
     }
 
     /// The owner of each of `stacks`, taken as a site with no figures.
     pub fn owners_of(&self, stacks: impl IntoIterator<Item = StackId>) -> Vec<Owner<'_>> {
-        let traits = Traits::new(&self.stacks);
+        let classes = FrameClasses::new(&self.stacks);
         let site = |stack| Site {
             kind: Kind::Heap,
             backing: None,
@@ -234,6 +236,6 @@ impl Analysis {
             regions: Default::default(),
             totals: Totals::default(),
         };
-        stacks.into_iter().map(|stack| traits.describe(site(stack), Totals::default(), 1)).collect()
+        stacks.into_iter().map(|stack| classes.describe(site(stack), Totals::default(), 1)).collect()
     }
 }

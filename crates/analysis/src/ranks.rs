@@ -11,9 +11,9 @@ use crate::process_tree::Member;
 /// The ranks of a whole profile.
 #[derive(Clone, Debug, Default)]
 pub struct Roll {
-    /// How many the job has, if its launcher says.
+    /// How many ranks the job has, if its launcher says.
     pub count: Option<u32>,
-    /// Those of which the profile has no process. Without a count, only the gaps are known.
+    /// The ranks of which the profile has no process. Without a count, only the gaps are known.
     pub missing: Vec<u32>,
 }
 

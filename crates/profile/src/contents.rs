@@ -18,11 +18,11 @@ pub enum Gap {
 /// A profile, apart from its images.
 #[derive(Default)]
 pub struct Contents {
-    /// Its runs.
+    /// Each `memline run` that wrote to the profile.
     pub runs: Vec<Run>,
-    /// The names of its addresses.
+    /// The names of the addresses in the images.
     pub names: Names,
-    /// What it lacks.
+    /// What the profile lacks.
     pub gaps: Vec<Gap>,
     /// Whether this is one rank's part of a job, and the others were left out on purpose.
     pub is_excerpt: bool,

@@ -11,7 +11,7 @@ pub enum Error {
     Io {
         /// What was being done, as a verb.
         action: &'static str,
-        /// To what.
+        /// The file or directory.
         path: PathBuf,
         /// The system's reason.
         cause: io::Error,
@@ -44,7 +44,7 @@ pub enum Error {
     TooNew {
         /// The file.
         path: PathBuf,
-        /// Its version.
+        /// The version of the format that the file states.
         version: u32,
     },
 }

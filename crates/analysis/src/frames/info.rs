@@ -30,7 +30,7 @@ pub(super) enum Identity {
 }
 
 impl FrameInfo {
-    /// Of a native frame at which `names` were found.
+    /// The info of a native frame at which `names` were found.
     pub fn native(names: Option<&InlineFrames>) -> Self {
         let InlineFrames { mut frames, folded, lacks_inlined_calls, allocator } =
             names.cloned().unwrap_or_default();
@@ -60,7 +60,7 @@ impl FrameInfo {
         self.identity == Identity::Own
     }
 
-    /// The same code, entered by a call that names one of its functions.
+    /// This frame, as it is when it is entered by a call that names one of its functions.
     pub fn called_as(&self, called: &CalledAs) -> Self {
         let mut info = self.clone();
         let outermost = &self.frames[self.frames.len() - 1];

@@ -54,7 +54,7 @@ struct Event {
     #[prost(message, repeated, tag = "4")]
     annotations: Vec<Annotation>,
     #[prost(uint32, tag = "9")]
-    sort: u32,
+    event_type: u32,
     #[prost(uint64, tag = "11")]
     track: u64,
     #[prost(string, tag = "23")]
@@ -118,7 +118,7 @@ impl Writer {
             let annotations =
                 figures.map(|(name, value)| Annotation { name: name.into(), value: Some(value) }).into();
             let name = kind.name().into();
-            self.event(end_ns, Event { sort: INSTANT, track: summary, name, annotations, value: None });
+            self.event(end_ns, Event { event_type: INSTANT, track: summary, name, annotations, value: None });
         }
         self.counter("rss", group, process, |point| point.rss_bytes);
         if !process.regions.is_empty() {
@@ -145,7 +145,7 @@ impl Writer {
 
     fn count(&mut self, track: u64, at_ns: u64, bytes: u64) {
         let value = Some(bytes.try_into().unwrap_or(i64::MAX));
-        self.event(at_ns, Event { sort: COUNTER, track, value, ..Event::default() });
+        self.event(at_ns, Event { event_type: COUNTER, track, value, ..Event::default() });
     }
 
     fn add_regions(&mut self, analysis: &Analysis, process: &Process, group: u64, end_ns: u64) {
@@ -156,11 +156,11 @@ impl Writer {
         for (at_ns, labels) in changes.chain([(end_ns, Vec::new())]) {
             let kept = open.iter().zip(&labels).take_while(|(old, new)| old == new).count();
             (kept..open.len())
-                .for_each(|_| self.event(at_ns, Event { sort: SLICE_END, track, ..Event::default() }));
+                .for_each(|_| self.event(at_ns, Event { event_type: SLICE_END, track, ..Event::default() }));
             for label in &labels[kept..] {
                 self.event(
                     at_ns,
-                    Event { sort: SLICE_BEGIN, track, name: escape(label), ..Event::default() },
+                    Event { event_type: SLICE_BEGIN, track, name: escape(label), ..Event::default() },
                 );
             }
             open = labels;

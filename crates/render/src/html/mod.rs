@@ -76,7 +76,7 @@ pub fn diff(names: [Cow<str>; 2], diff: &Diff, profiles: Option<[&Subject; 2]>) 
     page(&Data::of_comparison(names, Comparison::of_profiles(diff, profiles.is_some()), profiles))
 }
 
-/// The same of two ELF files.
+/// The page of `diff`, between two ELF files with these `names`.
 pub fn frame_diff(names: [Cow<str>; 2], diff: &FrameDiff) -> io::Result<String> {
     page(&Data::of_comparison(names, Comparison::of_files(diff), None))
 }

@@ -44,7 +44,7 @@ impl Page {
         Self { lines: Vec::new(), need: Need::Always, columns: columns.max(60) }
     }
 
-    /// Its width.
+    /// The width of the page.
     pub fn columns(&self) -> usize {
         self.columns
     }

@@ -23,18 +23,18 @@ const LAUNCH_POLL: Duration = Duration::from_millis(50);
 
 /// What is left to say once this run has finished its part of the profile.
 pub(super) struct Summary {
-    /// Nothing, if another rank has the word.
+    /// `None` if another rank prints the summary.
     text: Option<String>,
     error: Option<Error>,
     is_readable: bool,
-    /// Why the rank with the word cannot know this rank's budget.
+    /// Why the rank that prints the summary cannot know this rank's budget.
     budget_error: Option<Box<Error>>,
     /// This run's place in a job.
     pub(super) rank: Option<Rank>,
 }
 
 impl Summary {
-    /// The summary of what was `collected` into `store`. If any rank has a budget, one must have the word.
+    /// The summary of what was `collected` into `store`. If any rank has a budget, one rank must print it.
     pub(super) fn new(
         collected: Collected,
         store: &Store,
@@ -78,8 +78,8 @@ impl Summary {
         Self { text, error, is_readable, budget_error, rank }
     }
 
-    /// Whether this run speaks for the profile. Of a job's ranks, only one does.
-    pub(super) fn has_the_word(&self) -> bool {
+    /// Whether this run prints the summary and judges the budget. Of a job's ranks, only one does.
+    pub(super) fn is_reporter(&self) -> bool {
         self.text.is_some() && self.is_readable
     }
 
@@ -101,7 +101,7 @@ impl Summary {
             ),
             None => {}
         }
-        // The rank with the word needs no stored copy of its own budget.
+        // The rank that prints the summary needs no stored copy of its own budget.
         let budget_error = budget_error.filter(|_| text.is_none());
         budget_error
             .iter()

@@ -113,7 +113,7 @@ pub(super) fn conclude(
     let or_own = |ours| if status == 0 { ours } else { status };
     let Some(summary) = summary else { return if own.is_some() { or_own(FAILED) } else { status } };
     let is_a_budget = || own.is_some() || (summary.rank.is_some() && RankBudget::is_any_in(store));
-    if !summary.has_the_word() || !is_a_budget() {
+    if !summary.is_reporter() || !is_a_budget() {
         return summary.print(store.path(), live, status);
     }
     launch::allow_interruption();

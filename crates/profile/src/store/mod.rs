@@ -1,36 +1,20 @@
 //! The profile's directory and the files in it.
 
+mod file_names;
+mod messages;
+
 use std::fs::{self, File, TryLockError};
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use prost::Message;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-
-use crate::image_encoder::ImageEncoder;
+pub use self::file_names::{FIRST_GENERATION, JOB, MARK, RUN, rank_stem};
+use self::file_names::{GENERATION_MARK, PARTIAL, is_ours, split_generation};
+pub(crate) use self::file_names::{IMAGE, LIVE, NAMES, image_stem, stem};
 use crate::live::LiveDirectory;
-use crate::{Error, Image, Names, Run, container};
+use crate::{Error, Image, Names, Run};
 
-pub(crate) const IMAGE: &str = "image";
-/// The extension of the file that holds a [`Run`].
-pub const RUN: &str = "run";
-pub(crate) const NAMES: &str = "names";
-/// A link to a live directory, there until everything in it has been stored. It needs no disk block, so
-/// it can be made even when the profile cannot be written.
-pub(crate) const LIVE: &str = "live";
-/// Says which job the profile belongs to.
-pub const JOB: &str = "job";
-/// An empty file by which ranks tell each other that they have ended.
-pub const MARK: &str = "mark";
-/// A job that overwrites a profile puts a higher number, and a mark, before its files' names.
-pub const FIRST_GENERATION: u32 = 1;
-const GENERATION_MARK: char = '+';
-/// A file that is still being written.
-const PARTIAL: &str = "partial";
 /// Keeps the profile, which has command lines and paths, from being committed by accident.
 const IGNORE_FILE: &str = ".gitignore";
 const IGNORE_ALL: &str = "# Made by memline, and not meant to be committed.\n*\n";
@@ -241,128 +225,4 @@ impl Store {
     pub(crate) fn live_directory(&self, stem: &str) -> Option<LiveDirectory> {
         LiveDirectory::open_inside(&fs::read_link(self.file(stem, LIVE)).ok()?)
     }
-
-    /// Reads the message in the file with this `stem` and `extension`.
-    pub fn read<M: Message + Default>(&self, stem: &str, extension: &str) -> Result<M, Error> {
-        let path = self.file(stem, extension);
-        let status = fs::metadata(&path).map_err(Error::io("read", &path))?;
-        if !status.is_file() {
-            return Err(Error::Damaged { path, reason: "it is not a regular file".into() });
-        }
-        if status.len() > container::MAX_MESSAGE_BYTES {
-            return Err(Error::Damaged { path, reason: "it has more than 4 GiB".into() });
-        }
-        container::decode(&fs::read(&path).map_err(Error::io("read", &path))?, &path)
-    }
-
-    pub(crate) fn read_image(&self, stem: &str) -> Result<Image, Error> {
-        let mut image: Image = self.read(stem, IMAGE)?;
-        image.add_missing_site_ids();
-        if !image.is_sound() {
-            return Err(Error::Damaged {
-                path: self.file(stem, IMAGE),
-                reason: "its tables disagree".into(),
-            });
-        }
-        Ok(image)
-    }
-
-    /// Writes a file whole or not at all.
-    pub fn write(&self, stem: &str, extension: &str, message: &impl Message) -> Result<(), Error> {
-        self.write_through(stem, extension, container::encode(message), |partial, path| {
-            fs::rename(partial, path)
-        })
-    }
-
-    /// Writes the file of `image`, which `encoder` has begun, whole or not at all.
-    pub(crate) fn write_image(&self, image: &mut Image, encoder: ImageEncoder) -> Result<(), Error> {
-        self.write_through(&image_stem(image), IMAGE, encoder.finish(image), |partial, path| {
-            fs::rename(partial, path)
-        })
-    }
-
-    /// Writes a file whole, unless it is there. Of all who try, on any machine, exactly one is told `true`.
-    pub fn write_new(&self, stem: &str, extension: &str, message: &impl Message) -> Result<bool, Error> {
-        self.write_through(stem, extension, container::encode(message), |partial, path| {
-            let placed = fs::hard_link(partial, path).or_else(|error| match error.kind() {
-                // NFS may repeat a request that has worked, and then say that the name is taken.
-                _ if fs::metadata(partial).is_ok_and(|status| status.nlink() > 1) => Ok(()),
-                ErrorKind::AlreadyExists => Err(error),
-                // Some file systems have no hard links.
-                _ => Ok(renameat_with(CWD, partial, CWD, path, RenameFlags::NOREPLACE)?),
-            });
-            let _ = fs::remove_file(partial);
-            match placed {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-                placed => placed.map(|()| true),
-            }
-        })
-    }
-
-    /// Writes `bytes` under a name of their own, from where `place` takes them to their path.
-    fn write_through<T>(
-        &self,
-        stem: &str,
-        extension: &str,
-        bytes: io::Result<Vec<u8>>,
-        place: impl FnOnce(&Path, &Path) -> io::Result<T>,
-    ) -> Result<T, Error> {
-        let path = self.file(stem, extension);
-        // Processes on two machines may have the same number.
-        let unique = RandomState::new().hash_one(SystemTime::now());
-        let partial = self.path.join(format!(".{stem}.{extension}.{unique:x}.{PARTIAL}"));
-        // The program may have removed the directory, as `git clean` does.
-        let create = || {
-            File::create(&partial).or_else(|_| {
-                if fs::create_dir(&self.path).is_ok() {
-                    self.ignore_in_git();
-                }
-                File::create(&partial)
-            })
-        };
-        let written =
-            bytes.and_then(|bytes| create()?.write_all(&bytes)).and_then(|()| place(&partial, &path));
-        if written.is_err() {
-            let _ = fs::remove_file(&partial);
-        }
-        written.map_err(Error::io("write", &path))
-    }
-}
-
-/// The generation of the file called `name`, and the rest of the name.
-fn split_generation(name: &str) -> (u32, &str) {
-    let marked =
-        name.split_once(GENERATION_MARK).and_then(|(number, rest)| Some((number.parse().ok()?, rest)));
-    marked.unwrap_or((FIRST_GENERATION, name))
-}
-
-fn is_ours(name: &str) -> bool {
-    name.rsplit_once('.').is_some_and(|(stem, extension)| {
-        let numbered = stem.rsplit_once('-').is_some_and(|(_, number)| number.parse::<u64>().is_ok());
-        extension == PARTIAL || (numbered && [IMAGE, RUN, NAMES, LIVE, JOB, MARK].contains(&extension))
-    })
-}
-
-/// The start of the name of a file about process `pid`.
-pub(crate) fn stem(host: &str, pid: u32) -> String {
-    let host: String =
-        host.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
-    format!("{host}-{pid}")
-}
-
-/// The name of the files of the run of rank `number`, without the extension.
-pub fn rank_stem(number: u32) -> String {
-    format!("rank-{number}")
-}
-
-impl Run {
-    /// The name of its files, without the extension.
-    pub fn stem(&self) -> String {
-        self.rank.map_or_else(|| stem(&self.host, self.pid), |rank| rank_stem(rank.number))
-    }
-}
-
-/// The name of the file for `image`, without the extension.
-pub(crate) fn image_stem(image: &Image) -> String {
-    format!("{}-{}", stem(&image.host, image.pid), image.started_ns)
 }
