@@ -37,7 +37,7 @@ pub(crate) enum Loss {
     /// The recorder could not be loaded into it.
     Blocked(PreloadBlocker),
     /// It could not fill in its live file.
-    Stillborn,
+    InitFailed,
     /// It was started, and never made a live file.
     Silent,
     /// It exited without passing a hook, so it may have become another program in the same way.
@@ -159,8 +159,10 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
     launches.sort_by(|a, b| (&a.0, a.1.at_ns).cmp(&(&b.0, b.1.at_ns)));
 
     let lines = lines(members);
-    let stillborn: BTreeSet<_> =
-        runs.iter().flat_map(|run| run.stillborn_pids.iter().map(|&pid| (run.host.as_str(), pid))).collect();
+    let init_failed: BTreeSet<_> = runs
+        .iter()
+        .flat_map(|run| run.init_failed_pids.iter().map(|&pid| (run.host.as_str(), pid)))
+        .collect();
     let mut missing = Vec::new();
     for (index, (number, launch, parent_pid, command)) in launches.iter().enumerate() {
         let again = launches.get(index + 1).filter(|next| next.0 == *number);
@@ -177,8 +179,9 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
         if blocker == Some(PreloadBlocker::Static)
             || !images.any(|image| !image.forked && window.contains(&image.started_ns))
         {
-            let stillborn = stillborn.contains(&(number.host.as_str(), launch.pid));
-            let loss = if stillborn { Loss::Stillborn } else { blocker.map_or(Loss::Silent, Loss::Blocked) };
+            let init_failed = init_failed.contains(&(number.host.as_str(), launch.pid));
+            let loss =
+                if init_failed { Loss::InitFailed } else { blocker.map_or(Loss::Silent, Loss::Blocked) };
             let command = if command.is_empty() { std::slice::from_ref(&launch.path) } else { command };
             let command = command.iter().map(|word| text(word)).collect();
             missing.push(Member::unseen(number.clone(), *parent_pid, launch.at_ns, command, loss));
@@ -211,10 +214,10 @@ fn add_unseen_children(members: &mut Vec<Member>, runs: &[Run]) {
     }
     for run in runs {
         let begun_ns = run.launch.as_ref().map_or(0, |launch| launch.at_ns.saturating_add(1));
-        let stillborn = run.stillborn_pids.iter().map(|&pid| Number::of_run(run).with(pid));
-        for number in stillborn.filter(|number| !lines.contains_key(number)) {
-            let unseen = Member::unseen(number.clone(), 0, begun_ns, Vec::new(), Loss::Stillborn);
-            missing.entry(number).or_insert(unseen).loss = Some(Loss::Stillborn);
+        let init_failed = run.init_failed_pids.iter().map(|&pid| Number::of_run(run).with(pid));
+        for number in init_failed.filter(|number| !lines.contains_key(number)) {
+            let unseen = Member::unseen(number.clone(), 0, begun_ns, Vec::new(), Loss::InitFailed);
+            missing.entry(number).or_insert(unseen).loss = Some(Loss::InitFailed);
         }
     }
     members.extend(missing.into_values());

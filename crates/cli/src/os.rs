@@ -44,6 +44,12 @@ pub fn set_variable(name: &str, value: &std::ffi::OsStr) {
     unsafe { std::env::set_var(name, value) }
 }
 
+/// Gives the free pages of this process's heap back to the kernel.
+pub fn trim_heap() {
+    // SAFETY: the call takes the allocator's locks, and touches only free memory.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Makes a write to a closed pipe, or past the limit on file size, an error and not the end.
 pub fn ignore_write_signals() {
     for signal in [libc::SIGPIPE, libc::SIGXFSZ] {

@@ -119,6 +119,11 @@ impl<'a> Recording<'a> {
         self.last_saved = Instant::now();
     }
 
+    /// Frees the memory that the open files of modules take. Each is opened again if another name is needed from it.
+    pub fn close_debug_files(&mut self) {
+        self.symbolizer.close_files();
+    }
+
     /// The profile.
     pub fn store(&self) -> &Store {
         &self.store
@@ -233,8 +238,8 @@ impl<'a> Recording<'a> {
             // The file of a process that is only now starting is locked, or is about to be.
             if followed.progress != Progress::Headless || (survivors && is_recent(&self.live.file(name))) {
                 running = true;
-            } else if !self.run.stillborn_pids.contains(&name.pid) {
-                self.run.stillborn_pids.push(name.pid);
+            } else if !self.run.init_failed_pids.contains(&name.pid) {
+                self.run.init_failed_pids.push(name.pid);
             }
         }
         self.run.finished = !running && !survivors && self.handed_over.is_empty();

@@ -1,12 +1,15 @@
 //! Samples a run from outside its processes, through `/proc` and their live files.
 //!
-//! The program is never stopped, and gets no thread or signal. Each process's gauges and RSS are read at
-//! every tick. What takes longer is paced by its own cost, so that it stays a small share of one core.
+//! The program is never stopped, and gets no thread or signal. Watching follows activity: a sleeping process is not
+//! read, and ticks spread out while memory is steady. What takes longer than a tick's reading of the gauges and RSS
+//! is paced by its own cost, so that it stays a small share of one core.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
-mod alarm;
+mod activity;
+mod cadence;
 mod cgroup;
+mod clock;
 mod drivers;
 mod holders;
 mod ledger;
@@ -15,32 +18,43 @@ mod pace;
 mod pool;
 mod process;
 mod stacks;
+mod tick;
 mod unrecorded;
 mod watch;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use memline_profile::{Head, LiveDirectory, LiveName, LiveView, Observations, Series};
+use memline_profile::{Head, Ledger, LiveDirectory, LiveName, LiveView, Observations, Series};
 
-use crate::cgroup::CgroupWatch;
+use crate::cadence::Cadence;
+pub use crate::cgroup::{CgroupAdvice, CgroupWatch};
+pub use crate::clock::now_ns;
 use crate::drivers::Drivers;
 pub use crate::node::NodeWatch;
 use crate::pace::Pace;
 pub use crate::pool::Pool;
-pub use crate::process::has_reaped_none;
+pub use crate::process::{has_reaped_none, is_busy, listed_pids, parent_of};
+use crate::tick::{Changes, Tick};
 use crate::unrecorded::Descendants;
-use crate::watch::Watch;
+use crate::watch::{Context, Watch};
 
 /// The pause after a ledger, in multiples of what it took. The kernel holds up the program's `mmap` and `brk` while it
 /// goes through the pages, so a run that is meant to go unnoticed has far fewer.
 const LEDGER_REST: u32 = 7;
 const LIGHT_LEDGER_REST: u32 = 99;
+/// How often the live files are listed while nothing else changes. A process that is no descendant may make one.
+const STEADY_LISTING_NS: u64 = 500_000_000;
 
-/// The monotonic clock, by which the recorder dates its facts too.
-pub fn now_ns() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+/// What a tick of the [`Sampler`] means for the other threads of `memline run`.
+#[derive(Clone, Copy, Debug)]
+pub struct SamplerAdvice {
+    /// The time until the next tick.
+    pub pause: Duration,
+    /// Whether the live files are likely to have something new for the profile.
+    pub has_news: bool,
+    /// Whether what the processes hold together may have changed.
+    pub wants_sum: bool,
 }
 
 /// Samples the processes of one run.
@@ -48,34 +62,41 @@ pub struct Sampler {
     live: LiveDirectory,
     observations: Observations,
     pool: Option<Pool>,
-    cgroup: Option<CgroupWatch>,
     drivers: Drivers,
     watches: BTreeMap<LiveName, Watch>,
     descendants: Descendants,
-    cgroup_pace: Pace,
+    cadence: Cadence,
+    /// How many intervals lie between the last tick and the next.
+    intervals: u32,
+    last_changes: Changes,
+    /// When the live files were last listed.
+    listed_ns: u64,
     /// Ledgers share one pace, since a build starts new processes all the time.
     ledger_pace: Pace,
 }
 
 impl Sampler {
-    /// A sampler of the processes that have files in `live`. Make it before the program starts, so that it
-    /// knows what the cgroup held until then. One that `is_light` takes fewer ledgers.
-    pub fn new(live: LiveDirectory, observations: Observations, pool: Option<Pool>, is_light: bool) -> Self {
-        let cgroup_pace = Pace::new(Duration::ZERO, 200);
-        let ledger_pace = Pace::new(Duration::ZERO, if is_light { LIGHT_LEDGER_REST } else { LEDGER_REST });
-        let cgroup = CgroupWatch::find();
-        let events_path = cgroup.as_ref().map(CgroupWatch::events_path).unwrap_or_default();
-        observations.of_machine(|machine| machine.cgroup_events_path = events_path);
+    /// A sampler of the processes that have files in `live`, at this `interval`. Make it before the program starts, so
+    /// that it knows which processes are not part of the run. One that `is_light` takes fewer ledgers.
+    pub fn new(
+        live: LiveDirectory,
+        observations: Observations,
+        interval: Duration,
+        pool: Option<Pool>,
+        is_light: bool,
+    ) -> Self {
         Self {
             live,
             observations,
             pool,
-            cgroup,
             drivers: Drivers::default(),
             watches: BTreeMap::new(),
             descendants: Descendants::new(),
-            cgroup_pace,
-            ledger_pace,
+            cadence: Cadence::new(interval),
+            intervals: 1,
+            last_changes: Changes::default(),
+            listed_ns: 0,
+            ledger_pace: Pace::new(Duration::ZERO, if is_light { LIGHT_LEDGER_REST } else { LEDGER_REST }),
         }
     }
 
@@ -86,42 +107,74 @@ impl Sampler {
         self.observations.of_machine(|machine| machine.launcher_high_water_bytes = bytes);
     }
 
-    /// Takes one sample of everything that is due, and says whether the run may be about to be killed.
-    pub fn tick(&mut self) -> bool {
-        if let Some(pool) = self.pool.as_ref().filter(|pool| !pool.is_per_process()) {
-            let mut series = self.observations.of_machine(|machine| machine.pool);
-            self.sample_pool(pool, 0, &mut series);
-            self.observations.of_machine(|machine| machine.pool = series);
+    /// Takes one sample of everything that is due.
+    pub fn tick(&mut self) -> SamplerAdvice {
+        let tick = Tick { now_ns: now_ns(), intervals: self.intervals };
+        // While all is steady, a new image first shows as a new process or as the end of an old image.
+        let may_list = self.intervals == 1 || tick.now_ns >= self.listed_ns + STEADY_LISTING_NS;
+        let mut changes = Changes { of_processes: may_list && self.list_images(), ..Changes::default() };
+        let context = Context {
+            tick,
+            observations: &self.observations,
+            drivers: &self.drivers,
+            descendants: &self.descendants,
+            may_share_differently: self.last_changes.of_processes || self.last_changes.has_faulted,
+        };
+        self.watches.values_mut().for_each(|watch| watch.sample(&context, &mut changes));
+        self.sample_pools();
+        if changes.of_processes {
+            let heads = self.watches.values().filter_map(|watch| watch.head.as_ref());
+            self.descendants.leave_out(heads.map(|head| (head.header.pid_namespace, head.header.pid as u32)));
         }
-        let mut old = std::mem::take(&mut self.watches);
-        let mut neediest = None;
-        for name in self.live.names().unwrap_or_default() {
-            let mut watch =
-                old.remove(&name).unwrap_or_else(|| Watch::new(LiveView::new(self.live.file(name))));
-            if let Some(rss_bytes) = watch.sample(name, &self.observations, &self.drivers, &self.descendants)
-            {
-                neediest = neediest.max(watch.trend.need().map(|growth| (growth, rss_bytes, name)));
-                if let Some(pool) = self.pool.as_ref().filter(|pool| pool.is_per_process()) {
-                    let mut series = self.observations.of_image(name, |observed| observed.pool);
-                    self.sample_pool(pool, name.pid, &mut series);
-                    self.observations.of_image(name, |observed| observed.pool = series);
-                }
-            }
-            self.watches.insert(name, watch);
+        self.descendants.sample(tick, &self.observations, &mut changes);
+
+        let need = |(&name, watch): (&LiveName, &Watch)| {
+            watch.running_head().and(watch.trend.need()).map(|growth| (growth, watch.rss_bytes(), name))
+        };
+        let neediest = self.watches.iter().filter_map(need).max();
+        let is_ledger_taken = neediest.is_some_and(|(.., name)| self.take_ledger(name));
+
+        // A pool has no high-water mark to make up for a missed sample.
+        let is_lively = changes.of_processes || changes.of_memory || self.pool.is_some();
+        self.intervals = self.cadence.intervals_after(is_lively, tick.now_ns);
+        if is_ledger_taken {
+            self.intervals = 1;
         }
-        let heads = self.watches.values().filter_map(|watch| watch.head.as_ref());
-        let recorded = heads.map(|head| (head.header.pid_namespace, head.header.pid as u32)).collect();
-        self.descendants.sample(&recorded, &self.observations);
-        if let Some((.., name)) = neediest {
-            self.take_ledger(name);
-        }
-        self.cgroup_pace.when_due(|| sample_cgroup(self.cgroup.as_mut(), &self.observations, false))
-            == Some(true)
+        let advice = SamplerAdvice {
+            pause: self.cadence.pause(self.intervals),
+            has_news: changes.of_processes || changes.of_logs,
+            wants_sum: self.watches.len() > 1 && (changes.of_processes || changes.has_run),
+        };
+        self.last_changes = changes;
+        advice
     }
 
-    /// Takes the last look at the cgroup, once the program has ended.
-    pub fn finish(mut self) {
-        sample_cgroup(self.cgroup.as_mut(), &self.observations, true);
+    /// Gives each live file a watch, and says whether any has come or gone.
+    fn list_images(&mut self) -> bool {
+        self.listed_ns = now_ns();
+        let names = self.live.names().unwrap_or_default();
+        if names.iter().eq(self.watches.keys()) {
+            return false;
+        }
+        self.watches.retain(|name, _| names.binary_search(name).is_ok());
+        for name in names {
+            self.watches.entry(name).or_insert_with(|| Watch::new(name, LiveView::new(self.live.file(name))));
+        }
+        true
+    }
+
+    fn sample_pools(&self) {
+        let Some(pool) = &self.pool else { return };
+        if !pool.is_per_process() {
+            let mut series = self.observations.of_machine(|machine| machine.pool);
+            self.sample_pool(pool, 0, &mut series);
+            return self.observations.of_machine(|machine| machine.pool = series);
+        }
+        for (&name, _) in self.watches.iter().filter(|(_, watch)| watch.running_head().is_some()) {
+            let mut series = self.observations.of_image(name, |observed| observed.pool);
+            self.sample_pool(pool, name.pid, &mut series);
+            self.observations.of_image(name, |observed| observed.pool = series);
+        }
     }
 
     fn sample_pool(&self, pool: &Pool, pid: u32, series: &mut Series) {
@@ -131,8 +184,9 @@ impl Sampler {
         }
     }
 
-    fn take_ledger(&mut self, name: LiveName) -> Option<()> {
-        let mut watch = self.watches.remove(&name)?;
+    /// Takes the ledger of the image called `name` if one is due, and says whether it was.
+    fn take_ledger(&mut self, name: LiveName) -> bool {
+        let Some(mut watch) = self.watches.remove(&name) else { return false };
         let header = watch.head.as_ref().map(|head| head.header).unwrap_or_default();
         let is_parent = |head: &Head| {
             header.forked != 0
@@ -149,22 +203,17 @@ impl Sampler {
             )
         });
         self.watches.insert(name, watch);
-        let finding = taken??;
+        let Some(Some(finding)) = taken else { return taken.is_some() };
         self.observations.of_image(name, |observed| {
             observed.rss.outside_heap_bytes = observed.rss.outside_heap_bytes.max(finding.outside_heap_bytes);
-            let mut ledger = finding.ledger?;
-            ledger.at_ns = ledger.at_ns.saturating_sub(observed.timeline.origin_ns);
-            let ledgers = observed.ledger.into_iter().chain([ledger]);
+            let origin_ns = observed.timeline.origin_ns;
+            let new = finding
+                .ledger
+                .map(|ledger| Ledger { at_ns: ledger.at_ns.saturating_sub(origin_ns), ..ledger });
+            let ledgers = observed.ledger.into_iter().chain(new);
             observed.ledger =
                 ledgers.max_by_key(|ledger| ledger.total_bytes.saturating_sub(ledger.own_bytes));
-            Some(())
-        })
+        });
+        true
     }
-}
-
-/// Says whether the cgroup has come close to a kill.
-fn sample_cgroup(watch: Option<&mut CgroupWatch>, observations: &Observations, last: bool) -> bool {
-    let Some((cgroup, is_urgent)) = watch.map(|watch| watch.sample(last)) else { return false };
-    observations.of_machine(|machine| machine.cgroup = Some(cgroup));
-    is_urgent
 }

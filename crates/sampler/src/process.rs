@@ -1,14 +1,16 @@
 //! A running process, as `/proc` shows it.
 
+use std::cell::OnceCell;
 use std::fs::{self, File};
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use memline_process::pagemap::PagemapEntry;
 use memline_process::status::{self, Sizes};
-use memline_profile::{Head, LiveView, Resident};
+use memline_profile::{Head, LiveView, Resident, pid_namespace};
 
 /// The most entries of the page map that are read at once.
 const BATCH_PAGES: u64 = 1 << 14;
@@ -20,10 +22,24 @@ pub(crate) fn page_bytes() -> u64 {
     rustix::param::page_size() as u64
 }
 
+/// The contents of a file that the kernel makes up whole at the first read, such as `status`. It takes a third of the
+/// system calls of [`fs::read`].
+pub(crate) fn read_short(path: impl AsRef<Path>) -> Option<Vec<u8>> {
+    let (mut file, mut buffer) = (File::open(path).ok()?, [0; 4096]);
+    let length = file.read(&mut buffer).ok()?;
+    let mut bytes = buffer[..length].to_vec();
+    if length == buffer.len() {
+        file.read_to_end(&mut bytes).ok()?;
+    }
+    Some(bytes)
+}
+
 /// The start of a process's `stat`.
 #[derive(Clone, Copy)]
 pub(crate) struct Stat {
     pub(crate) parent_pid: u32,
+    /// Whether it is running, waiting for a disk or just ending, and so not asleep or stopped.
+    pub(crate) is_busy: bool,
     /// Whether it has run a program since it was forked.
     pub(crate) has_execed: bool,
     pub(crate) faults: u64,
@@ -40,13 +56,14 @@ impl Stat {
     pub(crate) fn of(pid: u32) -> Option<Self> {
         /// `PF_FORKNOEXEC`.
         const FORKED_ONLY: u64 = 0x40;
-        let text = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let text = read_short(format!("/proc/{pid}/stat"))?;
         // The name, which is the second field, may hold anything.
         let rest = std::str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
         let fields: Vec<_> = rest.split_ascii_whitespace().collect();
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Self {
             parent_pid: field(4)? as u32,
+            is_busy: matches!(*fields.first()?, "R" | "D" | "Z"),
             has_execed: field(9)? & FORKED_ONLY == 0,
             faults: field(10)? + field(12)?,
             has_reaped: field(11)? + field(13)? != 0,
@@ -63,17 +80,33 @@ pub(crate) fn own_number() -> Option<u32> {
 
 /// Whether the process `pid`, which has ended and not been waited for, is known to have waited for no child itself.
 pub fn has_reaped_none(pid: u32) -> bool {
-    own_number() == Some(std::process::id()) && Stat::of(pid).is_some_and(|stat| !stat.has_reaped)
+    pid_namespace::is_proc_ours() && Stat::of(pid).is_some_and(|stat| !stat.has_reaped)
+}
+
+/// The parent of the process that `/proc` lists as `pid`.
+pub fn parent_of(pid: u32) -> Option<u32> {
+    Stat::of(pid).map(|stat| stat.parent_pid)
+}
+
+/// Whether process `pid` is running, waiting for a disk or just ending, and so not asleep or stopped.
+pub fn is_busy(pid: u32) -> bool {
+    Stat::of(pid).is_some_and(|stat| stat.is_busy)
+}
+
+/// The numbers of all processes in `/proc`.
+pub fn listed_pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// The high-water mark of this process's RSS.
-pub fn own_high_water_bytes() -> Option<u64> {
+pub(crate) fn own_high_water_bytes() -> Option<u64> {
     Some(Sizes::in_status(&fs::read("/proc/self/status").ok()?)?.high_water_bytes)
 }
 
 /// The sizes of the process that `/proc` lists as `pid`, with the folder that has them, if it is running.
 pub(crate) fn sizes_of(pid: u32) -> Option<(Sizes, PathBuf)> {
-    let through = |folder: PathBuf| Some((Sizes::in_status(&fs::read(folder.join("status")).ok()?)?, folder));
+    let through = |folder: PathBuf| Some((Sizes::in_status(&read_short(folder.join("status"))?)?, folder));
     // A main thread that has exited before the others shows no memory.
     let other_threads =
         || fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().find_map(|entry| through(entry.path()));
@@ -120,20 +153,24 @@ pub(crate) struct Process {
     pub(crate) pid: u32,
     folder: PathBuf,
     pub(crate) sizes: Sizes,
-    page_map: File,
+    page_map: OnceCell<Option<File>>,
 }
 
 impl Process {
-    /// Opens the process that `/proc` lists as `pid`, if it is running and we may look at its pages. One that has made
-    /// itself undumpable shows its RSS, but not how much of that is the recorder's.
+    /// Opens the process that `/proc` lists as `pid`, if it is running.
     pub(crate) fn open(pid: u32) -> Option<Self> {
         let (sizes, folder) = sizes_of(pid)?;
-        Some(Self { pid, page_map: File::open(folder.join("pagemap")).ok()?, folder, sizes })
+        Some(Self { pid, page_map: OnceCell::new(), folder, sizes })
+    }
+
+    /// Its page map, unless we may not look at its pages.
+    fn page_map(&self) -> Option<&File> {
+        self.page_map.get_or_init(|| File::open(self.folder.join("pagemap")).ok()).as_ref()
     }
 
     /// Its sizes now.
     pub(crate) fn sizes_again(&self) -> Option<Sizes> {
-        Sizes::in_status(&self.read("status")?)
+        Sizes::in_status(&read_short(self.folder.join("status"))?)
     }
 
     /// One of its files in `/proc`.
@@ -167,7 +204,7 @@ impl Process {
         let end = range.end.div_ceil(page);
         let batch = move |first: u64| {
             let mut bytes = vec![0; BATCH_PAGES.min(end - first) as usize * 8];
-            self.page_map.read_exact_at(&mut bytes, first * 8).ok()?;
+            self.page_map()?.read_exact_at(&mut bytes, first * 8).ok()?;
             let entries: Vec<_> =
                 bytes.as_chunks().0.iter().map(|&entry| PagemapEntry(u64::from_ne_bytes(entry))).collect();
             Some((first..).map(move |number| number * page).zip(entries))
@@ -175,8 +212,9 @@ impl Process {
         (range.start / page..end).step_by(BATCH_PAGES as usize).map_while(batch).flatten()
     }
 
-    /// The pages of the recorder whose live file has `head`.
-    pub(crate) fn own(&self, view: &mut LiveView, head: &Head) -> Own {
+    /// The pages of the recorder whose live file has `head`, unless we may not look at the process's pages.
+    pub(crate) fn own(&self, view: &mut LiveView, head: &Head) -> Option<Own> {
+        self.page_map()?;
         let believable =
             head.own_ranges.iter().filter(|range| range.end - range.start <= MAX_OWN_RANGE_BYTES);
         let mut own = Own::default();
@@ -187,6 +225,6 @@ impl Process {
         for (_, page) in view.file_ranges(head).into_iter().flat_map(|range| self.pages(range)) {
             *if page.is_present() { &mut own.bytes } else { &mut own.paged_out_bytes } += page_bytes();
         }
-        own
+        Some(own)
     }
 }

@@ -27,6 +27,19 @@ pub(crate) fn marks(process: &Process, entries: &[ThreadEntry], is_foreign: bool
     entries.iter().filter(|entry| entry.state == THREAD_RUNNING).map(mark).collect()
 }
 
+/// Replaces the `known` marks with `new` ones. A thread that was being killed showed no stack or no name, and keeps
+/// what was known of it.
+pub(crate) fn update(known: &mut BTreeMap<u32, Mark>, mut new: BTreeMap<u32, Mark>) {
+    for (tid, mark) in &mut new {
+        let Some(earlier) = known.remove(tid) else { continue };
+        mark.name = mark.name.take().or(earlier.name);
+        if mark.peak_bytes == 0 {
+            mark.peak_bytes = earlier.peak_bytes;
+        }
+    }
+    *known = new;
+}
+
 fn depth(process: &Process, memory: &File, entry: &ThreadEntry) -> Option<u64> {
     // Only the process itself can tell what has changed in a stack that was not blank.
     (entry.surveyed_high == 0).then_some(())?;

@@ -84,8 +84,9 @@ fn of_rss(process: &Process, parent_end_ns: Option<u64>, seen_bytes: Option<u64>
             .saturating_add(split.backed_peak_bytes.saturating_sub(seen_bytes))
     });
     // A sample's lower bound is off by no more than the recorder's pages.
-    let own_bytes =
-        stored.own_bytes.saturating_add(stored.released_bytes).saturating_add(stored.paged_out_bytes);
+    let own_bytes = stored.own_peak_bytes.unwrap_or_else(|| {
+        stored.own_bytes.saturating_add(stored.released_bytes).saturating_add(stored.paged_out_bytes)
+    });
     Some(Holding {
         process,
         most_bytes,

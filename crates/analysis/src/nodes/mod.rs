@@ -101,11 +101,15 @@ fn joint_peak(figure: Figure, runs: &[&Run], processes: &[(&Process, Option<u64>
     Some(JointPeak { bytes, error_bytes, sum_of_peaks_bytes })
 }
 
+/// The worst cgroup of one machine's `runs`, with the kills of all.
+///
 /// Runs that share a cgroup each saw some of the same kills, and a rank may also have one to itself.
-fn cgroup(runs: &[&Run]) -> Option<Cgroup> {
+pub(crate) fn cgroup(runs: &[&Run]) -> Option<Cgroup> {
     let mut by_id = BTreeMap::<u64, Cgroup>::new();
     for seen in runs.iter().filter_map(|run| run.machine.cgroup) {
-        let all = by_id.entry(seen.id).or_insert(seen);
+        let all = by_id.entry(seen.id).or_insert(Cgroup { memline_bytes: None, ..seen });
+        all.memline_bytes =
+            all.memline_bytes.into_iter().chain(seen.memline_bytes).reduce(u64::saturating_add);
         all.peak_bytes = all.peak_bytes.max(seen.peak_bytes);
         all.oom_kills = all.oom_kills.max(seen.oom_kills);
         all.pressing_bytes = all.pressing_bytes.max(seen.pressing_bytes);

@@ -65,6 +65,8 @@ macro_rules! warnings {
 }
 
 warnings! {
+    /// memline's own memory may be why a process was killed or refused memory. A report opens with this.
+    MemlineShare = "memline_share", Process: RECORDED | RSS;
     /// The program has no dynamic loader. The programs that it starts are still seen.
     StaticProgram = "static_program", Process: RECORDED;
     /// The program is setuid or setgid. The loader keeps the recorder from its descendants too.

@@ -15,6 +15,13 @@ pub struct Notice {
     pub message: String,
 }
 
+impl Notice {
+    /// The message without the remedy, which is its last clause.
+    pub fn cause(&self) -> &str {
+        self.message.rsplit_once("; ").map_or(&self.message, |(cause, _)| cause)
+    }
+}
+
 /// A warning, as it bears on one process.
 #[derive(Clone, Debug)]
 pub struct Caveat {

@@ -16,6 +16,13 @@ pub(super) struct Cause {
     pub(super) hidden_bytes: Option<u64>,
 }
 
+impl Cause {
+    /// A cause that is about no file, and hides any amount.
+    pub(super) fn new(warning: Warning, text: String) -> Self {
+        Self { warning, text: text.into(), file: None, hidden_bytes: None }
+    }
+}
+
 const fn cause(warning: Warning, text: &'static str) -> Cause {
     Cause { warning, text: Cow::Borrowed(text), file: None, hidden_bytes: None }
 }
@@ -152,7 +159,7 @@ pub(super) fn of_loss(loss: Loss) -> Cause {
             Warning::SandboxedProgram,
             "{}: started in a sandbox that hides the live directory or makes it read-only, so nothing was seen; give --live-dir a folder that the sandbox can write under the same path, or run memline inside it",
         ),
-        Loss::Stillborn => cause(
+        Loss::InitFailed => cause(
             Warning::LostProcess,
             "{}: could not write a live file, so nothing was seen; the disk is full (see --live-dir), `ulimit -f` or `ulimit -v` is too low, or a seccomp filter forbids it",
         ),

@@ -2,6 +2,7 @@
 
 mod allocators;
 mod causes;
+mod interference;
 mod jobs;
 mod mistakes;
 mod processes;
@@ -57,7 +58,8 @@ impl Evidence {
         warnings.extend(about_failures(failures, stacks));
         warnings.extend(self.mistakes.warnings());
         warnings.extend(cut_stacks);
-        warnings.sort_by_key(|notice| !notice.warning.is_incomplete());
+        warnings
+            .sort_by_key(|notice| (notice.warning != Warning::MemlineShare, !notice.warning.is_incomplete()));
         warnings
     }
 
@@ -167,8 +169,14 @@ fn about_failures(failures: &[Failure], stacks: &CallTree) -> Option<Notice> {
 }
 
 fn about_memory_outside_heaps(members: &[Member]) -> Option<Notice> {
-    let holders =
-        || members.iter().filter_map(|member| Some((&member.process, member.process.outside_heap_bytes()?)));
+    let knows_heap =
+        |member: &&Member| member.process.caveats.iter().all(|it| it.warning != Warning::HeapAbandoned);
+    let holders = || {
+        members
+            .iter()
+            .filter(knows_heap)
+            .filter_map(|member| Some((&member.process, member.process.outside_heap_bytes()?)))
+    };
     let most_bytes = holders().map(|(_, bytes)| bytes).max()?;
     Some(Warning::OutsideHeap.notice(format!(
         "{}: {} MiB were resident outside the heap, in anonymous mappings, which a limit on heap.peak does not cover; limit rss.peak too",

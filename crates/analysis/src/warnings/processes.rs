@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::allocators::{self, Mapped};
 use super::causes::{self, Cause};
-use super::{Notice, Warning, jobs, list};
+use super::{Notice, Warning, interference, jobs, list};
 use crate::process::NOTABLE_OUTSIDE_HEAP_BYTES;
 use crate::process_tree::{Loss, Member};
 use crate::{Caveat, Ending, Figures, Process, Reach};
@@ -20,6 +20,8 @@ struct Witness {
     blind_spots: u64,
     overwritten: bool,
     allocator_replaced: bool,
+    /// See [`Image::refused_own_bytes`].
+    refused_own_bytes: u64,
     /// The number of each file that it had loaded, and what that mapped.
     modules: BTreeMap<u32, Mapped>,
 }
@@ -29,7 +31,9 @@ impl Witness {
     fn lacks_mappings(&self, process: &Process) -> bool {
         let mapped = self.modules.values().map(|mapped| mapped.most_bytes);
         let explained_bytes = mapped.fold(NOTABLE_OUTSIDE_HEAP_BYTES, u64::saturating_add);
-        process.rss.is_some_and(|rss| rss.outside_heap_bytes() > explained_bytes)
+        // A heap that was no longer counted would look like memory outside it.
+        self.blind_spots & BlindSpot::HeapAbandoned.bit() == 0
+            && process.rss.is_some_and(|rss| rss.outside_heap_bytes() > explained_bytes)
     }
 }
 
@@ -55,6 +59,7 @@ impl Witnesses {
             blind_spots: image.blind_spots,
             overwritten: image.overwritten,
             allocator_replaced: image.allocator_replaced,
+            refused_own_bytes: image.refused_own_bytes,
             modules: image.stacks.modules().iter().map(&mut number).zip(Mapped::by_module(image)).collect(),
         };
         self.images.insert(key(process), witness);
@@ -109,8 +114,11 @@ impl Witnesses {
                     (!is_explained && witness.lacks_mappings(process)).then_some(causes::UNSEEN_MAPPINGS),
                 );
                 process.partial = !found.is_empty();
+                let refused_own_bytes = Some(witness.refused_own_bytes).filter(|&bytes| bytes != 0);
+                found.extend(refused_own_bytes.map(interference::of_refusal));
                 found.extend(of_children.into_iter().map(causes::of_blind_spot));
             }
+            found.extend(interference::of_kill(process, &contents.runs));
             // There, the warning about the live files explains what is absent or approximate.
             let is_on_lost_host = lost_hosts.contains(process.host.as_str());
             found.extend(loss.filter(|&loss| loss != Loss::Silent || !is_on_lost_host).map(causes::of_loss));

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use memline_profile::{Launch, PeakReport, PeakSource, Reaped};
+use memline_sampler::{is_busy, listed_pids, parent_of};
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::launcher;
@@ -195,26 +196,7 @@ impl Supervisor {
 
 /// This process's children.
 fn children() -> Vec<u32> {
-    let child = |entry: std::fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        (parent_of(pid)? == std::process::id()).then_some(pid)
-    };
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
-}
-
-/// Whether process `pid` is running, waiting for a disk or just ending, and so not asleep or stopped.
-fn is_busy(pid: u32) -> bool {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    // The state follows the name, which may hold anything.
-    matches!(stat.rsplit(|&byte| byte == b')').next(), Some([b' ', b'R' | b'D' | b'Z', ..]))
-}
-
-/// The parent of process `pid`.
-pub(super) fn parent_of(pid: u32) -> Option<u32> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // After the name, which may hold anything, come the state and the parent.
-    let parent = stat.rsplit(|&byte| byte == b')').next()?.split(|&byte| byte == b' ').nth(2)?;
-    std::str::from_utf8(parent).ok()?.parse().ok()
+    listed_pids().filter(|&pid| parent_of(pid) == Some(std::process::id())).collect()
 }
 
 /// Lets the user end memline again. Signals that were meant for the program are dropped.

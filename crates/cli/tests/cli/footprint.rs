@@ -1,5 +1,7 @@
 //! What is sampled from outside: RSS and its ledger, the timeline, the cgroup and shared pools.
 
+mod activity;
+mod limits;
 mod nodes;
 mod outside_heap;
 mod peaks;

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use memline_layout::control::{CONTROL_FILE, Control, Settings};
+use memline_layout::control::{CONTROL_FILE, Control, Detail, Settings};
 use memline_process::mounts::{TABLE_FILE, VIEW_LINK, View};
-use rustix::fs::{Access, StatFs};
+use rustix::fs::{Access, Mode, OFlags, StatFs};
 use rustix::io::Errno;
 
 use super::neighbours;
@@ -15,9 +15,10 @@ use crate::Error;
 
 pub(super) const PREFIX: &str = "memline-live-";
 const PROFILE_LINK: &str = "profile";
+const TMPFS: u32 = 0x0102_1994;
 /// File systems on which a committed page of a mapped file can always be written again: ext4, XFS, tmpfs
 /// and overlayfs. Those that copy on write, or live across a network, may fail later with SIGBUS.
-const DEPENDABLE_FILE_SYSTEMS: [u32; 4] = [0xef53, 0x5846_5342, 0x0102_1994, 0x794c_7630];
+const DEPENDABLE_FILE_SYSTEMS: [u32; 4] = [0xef53, 0x5846_5342, TMPFS, 0x794c_7630];
 /// Enough for a million sites.
 const WANTED_FREE_BYTES: u64 = 128 << 20;
 
@@ -127,6 +128,23 @@ impl LiveDirectory {
     pub(crate) fn is_local(&self) -> bool {
         rustix::fs::fstatfs(&self.handle)
             .is_ok_and(|status| DEPENDABLE_FILE_SYSTEMS.contains(&(status.f_type as u32)))
+    }
+
+    /// Whether its files are in memory that the kernel cannot reclaim without swap.
+    pub fn is_in_memory(&self) -> bool {
+        rustix::fs::fstatfs(&self.handle).is_ok_and(|status| status.f_type as u32 == TMPFS)
+    }
+
+    /// Asks every recorder of the run to keep no more than `detail`, which must be less than they were last asked for.
+    pub fn ask_to_give_way(&self, detail: Detail) -> Result<(), Error> {
+        let path = self.path.join(CONTROL_FILE);
+        // The program may have put something else in its place.
+        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let write = || {
+            let file = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
+            file.write_all_at(&(detail as u64).to_ne_bytes(), Control::GIVE_WAY_OFFSET)
+        };
+        write().map_err(Error::io("write", &path))
     }
 
     /// The live files in it, oldest first.

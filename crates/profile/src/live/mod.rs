@@ -7,6 +7,7 @@ mod chunks;
 mod directory;
 mod log;
 mod neighbours;
+pub mod pid_namespace;
 mod presence;
 mod reader;
 mod regions;

@@ -52,6 +52,16 @@ impl Neighbours {
         self.place.as_ref().is_none_or(|(_, handle)| handle.try_lock().is_ok())
     }
 
+    /// Whether this run has no meeting place, and so will never have a neighbour.
+    pub fn is_alone(&self) -> bool {
+        self.place.is_none()
+    }
+
+    /// How many runs there are, this one included.
+    pub fn count(&self) -> usize {
+        self.place.as_ref().and_then(|(place, _)| fs::read_dir(place).ok()).map_or(1, Iterator::count).max(1)
+    }
+
     /// The live directory of each, this run's included.
     pub fn directories(&self) -> impl Iterator<Item = LiveDirectory> {
         let paths = match &self.place {

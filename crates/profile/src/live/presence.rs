@@ -6,27 +6,19 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::sync::LazyLock;
 
 use memline_layout::Header;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
+use super::pid_namespace::{self, field, is_proc_ours, numbers_of, status_of};
+
 /// `PROC_PID_INIT_INO`: the pid namespace from which every process can be seen.
 const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
 
-/// The inode of this process's pid namespace, or 0.
-pub(super) static OUR_NAMESPACE: LazyLock<u64> = LazyLock::new(|| namespace_of("self").unwrap_or(0));
-/// Whether `/proc` numbers processes as our namespace does. After a bare `unshare --pid` it does not.
-static IS_PROC_OURS: LazyLock<bool> = LazyLock::new(|| {
-    fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*std::process::id().to_string())
-        && numbers_of("self").is_ok_and(|numbers| numbers.len() <= 1)
-});
-
 /// Whether all that a `memline run` in the pid namespace `namespace` started can be seen from here.
 pub(crate) fn oversees(namespace: u64) -> bool {
-    [namespace, INITIAL_NAMESPACE].contains(&OUR_NAMESPACE)
+    [namespace, INITIAL_NAMESPACE].contains(&pid_namespace::ours())
 }
 
 /// What has been learned of where one image runs.
@@ -67,24 +59,24 @@ impl Presence {
     /// The number that the image's process has in our `/proc`, if it can be found.
     pub(super) fn local_pid(&mut self, header: &Header) -> Option<u32> {
         let Search::Found(pid) = self.search(header) else { return None };
-        IS_PROC_OURS.then_some(pid)
+        is_proc_ours().then_some(pid)
     }
 
     fn search(&mut self, header: &Header) -> Search {
         let (pid, namespace) = (header.pid as u32, header.pid_namespace);
-        if namespace != 0 && namespace == *OUR_NAMESPACE {
+        if namespace != 0 && namespace == pid_namespace::ours() {
             return Search::Found(pid);
         }
         if let Some(pid) = self.local_pid {
             return Search::Found(pid);
         }
         // `hidepid` hides the first process along with others.
-        let entries = fs::read_dir("/proc").ok().filter(|_| *IS_PROC_OURS && numbers_of("1").is_ok());
+        let entries = fs::read_dir("/proc").ok().filter(|_| is_proc_ours() && numbers_of("1").is_ok());
         let Some(entries) = entries.filter(|_| namespace != 0) else { return Search::Inconclusive };
         let mut outcome = Search::Absent;
         for name in entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()) {
             let Ok(local_pid) = name.parse() else { continue };
-            let theirs = namespace_of(&name).ok();
+            let theirs = pid_namespace::of(&name).ok();
             if theirs.is_some_and(|theirs| theirs != namespace) {
                 continue;
             }
@@ -113,7 +105,7 @@ impl Presence {
         if Pid::from_raw(pid as i32).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH)) {
             return true;
         }
-        if !*IS_PROC_OURS {
+        if !is_proc_ours() {
             return false;
         }
         // The list is empty from the moment that the first thread exits, and a process may forbid reading it.
@@ -128,28 +120,9 @@ impl Presence {
     }
 }
 
-fn namespace_of(process: &str) -> io::Result<u64> {
-    Ok(fs::metadata(format!("/proc/{process}/ns/pid"))?.ino())
-}
-
-/// The value of `field` in the text of a process's `status`.
-fn field<'a>(status: &'a str, field: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim()))
-}
-
-fn status_of(process: &str) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&fs::read(format!("/proc/{process}/status"))?).into_owned())
-}
-
-/// A process's number in each pid namespace, from that of `/proc` inward.
-fn numbers_of(process: &str) -> io::Result<Vec<u32>> {
-    let status = status_of(process)?;
-    Ok(field(&status, "NSpid").unwrap_or_default().split_whitespace().flat_map(str::parse).collect())
-}
-
 /// Whether every thread of `pid` has exited, and only its parent has yet to hear of it.
 fn is_zombie(pid: u32) -> bool {
-    status_of(&pid.to_string()).is_ok_and(|status| {
+    status_of(pid).is_ok_and(|status| {
         field(&status, "State").is_some_and(|state| state.starts_with('Z'))
             && field(&status, "Threads") == Some("1")
     })

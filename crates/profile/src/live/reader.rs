@@ -172,6 +172,7 @@ impl LiveReader {
             arenas: regions::arenas(&arena_entries.unwrap_or_default(), &self.replay),
             last_trace: regions::last_trace(header),
             mistakes: logged.mistakes.clone(),
+            refused_own_bytes: header.refused_own_bytes,
             sample_bytes: header.sample_bytes,
             gpu_peak_bytes: self.head.gauges[Kind::Gpu as usize].peak_bytes,
             devices: device_entries.unwrap_or_default().iter().map(Device::new).collect(),

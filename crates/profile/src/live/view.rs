@@ -10,7 +10,8 @@ use memline_layout::{
 };
 
 use super::chunks::{Chunk, Chunks, for_each_entry, read_in_order};
-use super::presence::{OUR_NAMESPACE, Presence};
+use super::pid_namespace;
+use super::presence::Presence;
 use crate::{Inheritance, Resident, Rss};
 
 /// The first page of a live file.
@@ -53,7 +54,7 @@ impl Head {
 
     /// The process's pid namespace, if it is not ours.
     pub fn foreign_namespace(&self) -> Option<u64> {
-        Some(self.header.pid_namespace).filter(|&theirs| theirs != 0 && theirs != *OUR_NAMESPACE)
+        Some(self.header.pid_namespace).filter(|&theirs| theirs != 0 && theirs != pid_namespace::ours())
     }
 
     /// What the process last measured of its own RSS.
@@ -78,6 +79,11 @@ impl Head {
         let header = &self.header;
         let own_limit = self.own_ranges.iter().map(|range| range.end - range.start);
         rss.own_limit_bytes = own_limit.fold(header.end_offset, u64::saturating_add);
+        if !rss.is_final {
+            // After its last sample, the recorder's share may have fallen by all that it gave back.
+            rss.own_bytes =
+                rss.own_bytes.saturating_sub(header.released_bytes.saturating_sub(rss.released_bytes));
+        }
         rss.series.peak_bytes = rss.series.peak_bytes.max(header.certain_peak_bytes);
         rss.evades_high_water |= header.evades_high_water != 0;
         rss.outside_heap_bytes = rss.outside_heap_bytes.max(header.outside_heap_bytes);

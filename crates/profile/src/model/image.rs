@@ -117,6 +117,9 @@ pub struct Image {
     /// What the C library had in use at the end. Profiles of version 0.1.0 have none.
     #[prost(message, optional, tag = "32")]
     pub census: Option<Census>,
+    /// The recorder's address space when the program was refused memory that it would have had without it, or 0.
+    #[prost(uint64, tag = "33")]
+    pub refused_own_bytes: u64,
 }
 
 /// What the C library still had in use as an image ended.

@@ -64,18 +64,37 @@ impl Observed {
         let rss = sample.resident.map(|resident| self.rss.add(resident));
         self.timeline.add(sample.at_ns, &sample.gauges, rss);
     }
+
+    /// Notes that the last sample, with these `gauges` and this RSS of the program, still held at `at_ns`, and counts
+    /// it `times` more.
+    pub fn repeat(
+        &mut self,
+        at_ns: u64,
+        gauges: &[Gauge; Kind::ALL.len()],
+        rss_bytes: Option<u64>,
+        times: u32,
+    ) {
+        rss_bytes.into_iter().for_each(|bytes| self.rss.series.repeat(bytes, times));
+        let Timeline { origin_ns, start_ns, step_ns, ref mut steps, .. } = self.timeline;
+        let since_origin_ns = at_ns.saturating_sub(origin_ns);
+        let number = |at_ns: u64| at_ns.saturating_sub(start_ns) / step_ns.max(1);
+        match steps.last_mut().filter(|last| number(last.at_ns) >= number(since_origin_ns)) {
+            Some(last) => last.at_ns = last.at_ns.max(since_origin_ns),
+            None => self.timeline.add(at_ns, gauges, rss_bytes),
+        }
+    }
 }
 
 /// The count, exact mean and peak of some samples.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Series {
-    /// How many. When this is full the mean starts over, and the peak stays.
+    /// The number of samples. When this is full the mean starts over, and the peak stays.
     #[prost(uint32, tag = "1")]
     pub samples: u32,
-    /// Their sum divided by their number, rounded down.
+    /// The sum of the samples divided by their number, rounded down.
     #[prost(uint64, tag = "2")]
     pub mean_bytes: u64,
-    /// The remainder of that division.
+    /// What is left of the sum after the division for `mean_bytes`.
     #[prost(uint32, tag = "3")]
     pub remainder: u32,
     /// The highest sample or high-water mark.
@@ -86,16 +105,25 @@ pub struct Series {
 impl Series {
     /// Adds a sample of `bytes`, from a source whose own high-water mark is `high_water_bytes`.
     pub fn add(&mut self, bytes: u64, high_water_bytes: u64) {
-        if self.samples == u32::MAX {
+        self.repeat(bytes, 1);
+        self.peak_bytes = self.peak_bytes.max(high_water_bytes);
+    }
+
+    /// Adds a sample of `bytes` so many `times`.
+    pub fn repeat(&mut self, bytes: u64, times: u32) {
+        if times == 0 {
+            return;
+        }
+        if self.samples.checked_add(times).is_none() {
             (self.samples, self.remainder) = (0, 0);
         }
         let sum = u128::from(self.mean_bytes) * u128::from(self.samples)
             + u128::from(self.remainder)
-            + u128::from(bytes);
-        self.samples += 1;
+            + u128::from(bytes) * u128::from(times);
+        self.samples += times;
         (self.mean_bytes, self.remainder) =
             ((sum / u128::from(self.samples)) as u64, (sum % u128::from(self.samples)) as u32);
-        self.peak_bytes = self.peak_bytes.max(bytes).max(high_water_bytes);
+        self.peak_bytes = self.peak_bytes.max(bytes);
     }
 }
 
@@ -125,6 +153,24 @@ mod tests {
             series.add(200, 0);
             assert_eq!(figures(series), (count, 200, 200));
         }
+    }
+
+    #[test]
+    fn repeats_weigh_in_the_mean_and_fill_the_timeline_as_samples_would() {
+        let (gauges, mut repeated) = (Default::default(), Observed::new(0, 0));
+        let sample = |milliseconds: u64, rss_bytes| {
+            let resident = Some(Resident { rss_bytes, high_water_bytes: rss_bytes, ..Resident::default() });
+            Sample { at_ns: milliseconds * 1_000_000, gauges, resident }
+        };
+        [sample(0, 10), sample(10, 700)].iter().for_each(|sample| repeated.add(sample));
+        let mut sampled = repeated.clone();
+        for milliseconds in (20..3000).step_by(10) {
+            sampled.add(&sample(milliseconds, 700));
+            repeated.repeat(milliseconds * 1_000_000, &gauges, Some(700), 1);
+        }
+        assert_eq!(repeated, sampled);
+        repeated.rss.series.repeat(100, 100);
+        assert_eq!(figures(repeated.rss.series), (400, (10 + 299 * 700 + 100 * 100) / 400, 700));
     }
 
     #[test]

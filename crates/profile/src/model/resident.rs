@@ -77,6 +77,9 @@ pub struct Rss {
     /// In a forked child, what it was last known to share with its parent.
     #[prost(message, optional, tag = "15")]
     pub inheritance: Option<Inheritance>,
+    /// The most that the recorder can have had resident between any two samples. Release 0.1.0 left it out.
+    #[prost(uint64, optional, tag = "16")]
+    pub own_peak_bytes: Option<u64>,
 }
 
 /// The two parts of a process's RSS, without the recorder's pages and hugetlb pages.
@@ -123,18 +126,25 @@ impl Inheritance {
 impl Rss {
     /// Adds a sample, and returns the most that was certainly resident since the one before.
     ///
-    /// The kernel's high-water mark includes the recorder's pages. Between two samples they are at least those of
-    /// either, and at most those of the later with what has been given back or paged out since.
+    /// The kernel's high-water mark includes the recorder's pages. Between two samples they are at most those of the
+    /// later with what has been given back or paged out since, and at least those of the earlier without what has been
+    /// given back.
     pub(super) fn add(&mut self, now: Resident) -> u64 {
         let program = now.rss_bytes.saturating_sub(now.own_bytes);
-        let lost_bytes = (now.released_bytes.saturating_sub(self.released_bytes))
-            .saturating_add(now.paged_out_bytes.saturating_sub(self.paged_out_bytes));
+        let released_bytes = now.released_bytes.saturating_sub(self.released_bytes);
+        let lost_bytes =
+            released_bytes.saturating_add(now.paged_out_bytes.saturating_sub(self.paged_out_bytes));
         let most_own = now.own_bytes.saturating_add(lost_bytes).max(self.own_bytes);
+        let least_own = self.own_bytes.saturating_sub(released_bytes).min(now.own_bytes);
         let has_risen = now.high_water_bytes > self.high_water_bytes;
         let least = program.max(if has_risen { now.high_water_bytes.saturating_sub(most_own) } else { 0 });
-        let most = (now.high_water_bytes.saturating_sub(self.own_bytes.min(now.own_bytes)))
+        // Once the recorder has given pages back, the program could take as many unseen under the old mark. But it
+        // would need faults for them.
+        let by_faults = self.split.filter(|_| !has_risen).and_then(|split| split.most_after_faults(&now));
+        let most = (now.high_water_bytes.saturating_sub(least_own).min(by_faults.unwrap_or(u64::MAX)))
             .max(program.saturating_sub(now.hugetlb_bytes));
 
+        self.own_peak_bytes = self.own_peak_bytes.max(Some(most_own));
         self.series.add(program, least);
         self.peak_limit_bytes = self.peak_limit_bytes.max(most);
         self.split.get_or_insert_default().add(&now, most, has_risen.then_some(least));
@@ -155,6 +165,14 @@ impl Rss {
 }
 
 impl Split {
+    /// The most that can have been resident between this sample and `now`, if both have the page faults. A fault brings
+    /// in no more than one page table's worth of pages.
+    fn most_after_faults(self, now: &Resident) -> Option<u64> {
+        let huge_page_bytes = now.page_bytes * (now.page_bytes / 8);
+        let new_bytes = now.faults?.checked_sub(self.faults?)?.saturating_mul(huge_page_bytes);
+        Some(new_bytes.saturating_add(self.anonymous_bytes).saturating_add(self.backed_bytes))
+    }
+
     /// Adds a sample, before which RSS was at `most`, and reached a `new_peak` if its mark rose.
     fn add(&mut self, now: &Resident, most: u64, new_peak: Option<u64>) {
         let others = [now.own_bytes, now.hugetlb_bytes, now.anonymous_bytes];
@@ -260,6 +278,45 @@ mod tests {
     fn a_live_file_that_is_paged_out_may_have_been_resident_at_the_peak_or_not() {
         assert_eq!(bounds(&[[110, 110, 100, 0], [20, 400, 10, 90]]), (300, 390));
         assert_eq!(bounds(&[[110, 110, 100, 0], [20, 110, 10, 90], [20, 400, 10, 90]]), (390, 390));
+    }
+
+    #[test]
+    fn pages_that_the_recorder_gave_back_widen_the_bound_only_as_far_as_faults_could_have_filled_them() {
+        // The program has 1000 and the recorder 200, of which it then gives back 190. A huge page has 32.
+        let limit = |later_faults: Option<u64>| {
+            let mut rss = Rss::default();
+            for (own_bytes, released_bytes, faults) in
+                [(200, 0, Some(0)), (200, 0, Some(0)), (10, 190, later_faults)]
+            {
+                let (rss_bytes, high_water_bytes, page_bytes) = (1000 + own_bytes, 1200, 16);
+                rss.peak_limit_bytes = 0;
+                rss.add(Resident {
+                    rss_bytes,
+                    high_water_bytes,
+                    own_bytes,
+                    released_bytes,
+                    faults,
+                    page_bytes,
+                    ..Resident::default()
+                });
+            }
+            rss.peak_limit_bytes
+        };
+        assert_eq!([Some(0), Some(2), Some(99), None].map(limit), [1000, 1064, 1190, 1190]);
+    }
+
+    #[test]
+    fn the_recorders_share_may_have_dipped_between_two_samples() {
+        let mut rss = Rss { own_bytes: 100, ..Rss::default() };
+        let (rss_bytes, high_water_bytes, own_bytes) = (600, 900, 100);
+        rss.add(Resident {
+            rss_bytes,
+            high_water_bytes,
+            own_bytes,
+            released_bytes: 70,
+            ..Resident::default()
+        });
+        assert_eq!((rss.series.peak_bytes, rss.peak_limit_bytes), (900 - 170, 900 - 30));
     }
 
     #[test]

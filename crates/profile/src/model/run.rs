@@ -26,7 +26,7 @@ pub struct Run {
     pub reaped: Vec<Reaped>,
     /// Processes that began a live file and could not fill it in.
     #[prost(uint32, repeated, tag = "6")]
-    pub stillborn_pids: Vec<u32>,
+    pub init_failed_pids: Vec<u32>,
     /// The image files that the profile must have.
     #[prost(string, repeated, tag = "7")]
     pub image_files: Vec<String>,
@@ -148,6 +148,10 @@ pub struct Cgroup {
     /// If it was near its limit when last seen: what it was charged then, without the page cache.
     #[prost(uint64, optional, tag = "6")]
     pub pressing_bytes: Option<u64>,
+    /// If it has been near its limit: how much of its charge was this run's recorders and `memline run`, when that
+    /// was last measured before any OOM kill.
+    #[prost(uint64, optional, tag = "7")]
+    pub memline_bytes: Option<u64>,
 }
 
 impl Cgroup {

@@ -159,6 +159,12 @@ impl<'a> Symbolizer<'a> {
         })
     }
 
+    /// Closes the files of modules, and keeps the names that were found.
+    pub(crate) fn close_files(&mut self) {
+        let Some(locator) = &self.locator else { return };
+        self.modules.iter_mut().for_each(|module| module.close_files(locator));
+    }
+
     /// Everything found so far.
     pub(crate) fn names(&self) -> Names {
         Names { modules: self.modules.iter().map(KnownModule::finished).collect() }

@@ -48,6 +48,17 @@ impl KnownModule {
         }
     }
 
+    /// Closes its files, unless they could not be opened again because the module has been deleted or rebuilt.
+    pub fn close_files(&mut self, locator: &Locator) {
+        let is_open = matches!(self.symbols, Some(Some(_))) || matches!(self.calls, Some(Some(_)));
+        if is_open && locator.binary_path(&identity(&self.names.module)).is_ok() {
+            if let Some(Some(symbols)) = self.symbols.take_if(|symbols| symbols.is_some()) {
+                self.names.notes = symbols.notes();
+            }
+            self.calls.take_if(|calls| calls.is_some());
+        }
+    }
+
     /// Its names, with the problems that have come up so far.
     pub fn finished(&self) -> ModuleNames {
         let mut names = self.names.clone();

@@ -131,6 +131,7 @@ struct Cgroup {
     limit_bytes: Option<u64>,
     peak_bytes: Option<u64>,
     oom_kills: Option<u64>,
+    memline_bytes: Option<u64>,
 }
 
 impl<'a> NodeEntry<'a> {
@@ -139,6 +140,7 @@ impl<'a> NodeEntry<'a> {
             limit_bytes: cgroup.limit_bytes,
             peak_bytes: cgroup.peak_bytes,
             oom_kills: cgroup.oom_kills,
+            memline_bytes: cgroup.memline_bytes,
         });
         let rss = node.peaks.get(&Figure::Rss).map(|&peak| peak.into());
         Self { host: &node.host, ranks: &node.ranks, memory: by_kind(&node.peaks), rss, cgroup }

@@ -1,6 +1,6 @@
 //! The opening of the report of a run that was cut short: the node, the rank, its regions and its sites.
 
-use memline_analysis::{Analysis, Cause, Kill, Node, Site};
+use memline_analysis::{Analysis, Cause, Kill, Node, Site, Warning};
 
 use super::page::{ALERT, FAINT, Page, styled};
 use super::regions;
@@ -12,6 +12,19 @@ use crate::units::{bytes, time};
 /// Sites that hold less than this part of the largest explain nothing.
 const SMALL_SITE_DIVISOR: u64 = 20;
 const MAX_OPEN_PATHS: usize = 3;
+
+/// Says so if memline's own memory may be why a process was killed or refused memory.
+pub(super) fn write_interference(page: &mut Page, analysis: &Analysis) {
+    let notice = analysis.warnings.iter().find(|notice| notice.warning == Warning::MemlineShare);
+    let Some(notice) = notice else { return };
+    page.gap();
+    for line in wrap(&escape(notice.cause()), page.columns()) {
+        page.line(styled(ALERT, line));
+    }
+    if analysis.kill.is_none() {
+        page.gap();
+    }
+}
 
 /// Writes what is known of the kill, with up to `top` sites.
 pub(super) fn write(page: &mut Page, analysis: &Analysis, kill: Kill, top: usize) {
@@ -34,6 +47,10 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, kill: Kill, top: usize
         });
     }
     page.paragraph("       last seen ", FAINT, &facts.join("; "));
+    // The program's sites may not be the cause.
+    if process.caveats.iter().any(|caveat| caveat.warning == Warning::MemlineShare) {
+        return page.gap();
+    }
     write_sites(page, analysis, kill.suspect, top, &process.largest_sites);
     if let Some(index) = kill.grower {
         let grower = &analysis.processes[index];
@@ -44,6 +61,15 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, kill: Kill, top: usize
             &format!("{} on {host} grew, to {rss} of RSS", name(grower)),
         );
         write_sites(page, analysis, index, top, &[]);
+    }
+    if let Some(own) =
+        cgroup.and_then(|cgroup| cgroup.memline_bytes).filter(|_| kill.cause == Cause::OutOfMemory)
+    {
+        page.paragraph(
+            "         memline ",
+            FAINT,
+            &format!("held {} of the cgroup's memory itself", bytes(own)),
+        );
     }
     page.gap();
 }

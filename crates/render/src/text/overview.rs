@@ -20,6 +20,7 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, rows: usize, wanted: b
         _ => &analysis.command,
     };
     page.line(styled(STRONG, cut_end(&command(title), page.columns())));
+    kill::write_interference(page, analysis);
     if let Some(kill) = analysis.kill {
         kill::write(page, analysis, kill, rows.min(3));
     }

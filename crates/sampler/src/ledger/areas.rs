@@ -10,7 +10,6 @@ use rustc_hash::FxHashSet;
 
 /// glibc aligns the heaps of its further arenas to this.
 const ARENA_ALIGNMENT: u64 = 64 << 20;
-const TMPFS_MAGIC: u32 = 0x0102_1994;
 /// What the kernel calls shared memory that has no file.
 const SHARED_NAMES: [&[u8]; 5] = [b"/dev/zero", b"/SYSV", b"/memfd:", b"/dev/shm/", b"[anon_shmem"];
 
@@ -144,7 +143,7 @@ pub(super) fn parse(smaps: &[u8], head: &Head) -> Vec<Area> {
 fn is_shared_memory(entry: &Entry) -> bool {
     let is_in_memory = || {
         rustix::fs::statfs(OsStr::from_bytes(entry.name))
-            .is_ok_and(|status| status.f_type as u32 == TMPFS_MAGIC)
+            .is_ok_and(|status| status.f_type == libc::TMPFS_MAGIC)
     };
     entry.permissions.ends_with(b"s")
         && (SHARED_NAMES.iter().any(|start| entry.name.starts_with(start)) || is_in_memory())

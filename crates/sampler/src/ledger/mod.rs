@@ -10,7 +10,7 @@ mod trend;
 
 use std::ops::Range;
 
-use memline_layout::{THREAD_ENDED, THREAD_UNBORN, index};
+use memline_layout::{BlindSpot, THREAD_ENDED, THREAD_UNBORN, index};
 use memline_process::pagemap::PagemapEntry;
 use memline_profile::{Head, Kind, Ledger, LiveView};
 
@@ -84,15 +84,17 @@ pub(crate) fn take(
     trend: &mut Trend,
     parents_spans: Vec<Range<u64>>,
 ) -> Option<Finding> {
+    // Without the block index, live blocks would look like slack or like memory outside the heap.
+    let has_index = |head: &Head| head.header.blind_spots & BlindSpot::HeapAbandoned.bit() == 0;
     let mut look = || {
-        let before = view.head()?;
+        let before = view.head().filter(has_index)?;
         let process = Process::open(pid?)?;
-        let (at_ns, areas) = (crate::now_ns(), areas::parse(&process.read("smaps")?, &before));
+        let (at_ns, areas) = (crate::clock::now_ns(), areas::parse(&process.read("smaps")?, &before));
         let between = view.head()?;
         let hugetlb_bytes: u64 = areas.iter().map(|area| area.anonymous_hugetlb_bytes).sum();
         let ledger = Ledger { at_ns, ..divide(&process, view, &between, areas, parents_spans.clone())? };
         let rss_after_bytes = process.sizes_again()?.rss_bytes;
-        let after = view.head().filter(|head| head.header.settled == 0)?;
+        let after = view.head().filter(|head| head.header.settled == 0 && has_index(head))?;
         Some((ledger, hugetlb_bytes, Circumstances { before, between, after, rss_after_bytes }))
     };
     let Some((ledger, hugetlb_bytes, around)) = look() else {

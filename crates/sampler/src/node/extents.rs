@@ -47,7 +47,7 @@ impl Extents {
         let (mut earlier, mut changes) = (std::mem::take(&mut self.running), Vec::new());
         for member in members {
             let mut known = earlier.remove(&member.name).unwrap_or_default();
-            if known.update(member).is_some() {
+            if known.update(member) {
                 changes
                     .push((Machine::image_key(member.name.started_ns, member.name.pid), known.seen.sizes()));
                 self.all.any.absorb(&known.seen.any);
@@ -66,18 +66,21 @@ impl Extents {
 }
 
 impl Known {
-    /// Reads the mappings of `member`, if they matter and may have changed.
-    fn update(&mut self, member: &mut Member) -> Option<()> {
-        let (process, mapped_bytes) = (member.process()?, member.level_bytes(Kind::Mapped));
-        let backed_bytes = process.sizes.rss_bytes.saturating_sub(process.sizes.anonymous_bytes);
+    /// Reads the mappings of `member` if they matter and may have changed, and says whether it did.
+    fn update(&mut self, member: &mut Member) -> bool {
+        let ((sizes, _), mapped_bytes) = (member.usage(), member.level_bytes(Kind::Mapped));
+        let backed_bytes = sizes.rss_bytes.saturating_sub(sizes.anonymous_bytes);
         let has_changed = mapped_bytes != self.mapped_bytes
             || backed_bytes > self.backed_bytes + self.backed_bytes / GROWTH_DIVISOR;
-        (has_changed && mapped_bytes.max(backed_bytes) >= SIGNIFICANT_SHARE_BYTES).then_some(())?;
-        let (spans, maps) = (member.view.spans(&member.head), process.read("maps")?);
+        if !has_changed || mapped_bytes.max(backed_bytes) < SIGNIFICANT_SHARE_BYTES {
+            return false;
+        }
+        let spans = member.view.spans(&member.head);
+        let Some(maps) = member.process().and_then(|process| process.read("maps")) else { return false };
         let maps = String::from_utf8_lossy(&maps);
         self.seen.any.add_all(&maps);
         self.seen.mapped.add(&maps, spans);
         (self.mapped_bytes, self.backed_bytes) = (mapped_bytes, backed_bytes);
-        Some(())
+        true
     }
 }

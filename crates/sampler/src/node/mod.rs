@@ -10,17 +10,23 @@ mod shared;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use memline_process::status;
+use memline_process::status::{self, Sizes};
 use memline_profile::{Head, Kind, LiveName, LiveView, Neighbours, Observations};
 
 use self::extents::Extents;
+use crate::activity::Activity;
+use crate::cadence::{Cadence, differs};
+use crate::clock::now_ns;
 use crate::pace::Pace;
-use crate::process::Process;
+use crate::process::{Process, Stat, page_bytes, sizes_of};
 
 /// Proportional shares cost a walk of the page tables, so they wait until RSS has changed by this part.
 const RSS_CHANGE_DIVISOR: u64 = 200;
-/// Or for this long, since the copying of shared pages leaves RSS as it is.
-const REWEIGH_NS: u64 = 100_000_000;
+/// The copying of shared pages leaves RSS as it is, and takes faults. After enough faults to copy that part of RSS the
+/// shares wait for the first of these times, and after fewer for the second.
+const REWEIGH_NS: [u64; 2] = [100_000_000, 2_000_000_000];
+/// How often a rank looks whether the one that watches its machine has ended.
+const STANDBY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A running process.
 struct Member {
@@ -29,6 +35,9 @@ struct Member {
     head: Head,
     /// Its number in `/proc`, if it can be found there.
     local_pid: Option<u32>,
+    activity: Activity,
+    /// Its sizes and its page faults, if they have been read since it last ran.
+    usage: Option<(Sizes, u64)>,
 }
 
 impl Member {
@@ -40,28 +49,46 @@ impl Member {
         self.head.gauges[kind as usize].level_bytes
     }
 
+    /// Its sizes and its page faults, or zeros if they cannot be read.
+    fn usage(&mut self) -> (Sizes, u64) {
+        let read = |pid| Some((sizes_of(pid)?.0, Stat::of(pid)?.faults));
+        *self.usage.get_or_insert_with(|| self.local_pid.and_then(read).unwrap_or_default())
+    }
+
     /// Its share of resident memory, without the recorder's pages.
     fn pss_bytes(&mut self) -> Option<u64> {
         let process = self.process()?;
         let rollup = process.read("smaps_rollup")?;
         let [pss, hugetlb] = ["Pss:", "Private_Hugetlb:"].map(|label| status::bytes(&rollup, label));
-        Some((pss? + hugetlb.unwrap_or(0)).saturating_sub(process.own(&mut self.view, &self.head).bytes))
+        Some((pss? + hugetlb.unwrap_or(0)).saturating_sub(process.own(&mut self.view, &self.head)?.bytes))
     }
 }
 
 /// Watches the processes of a run, or of all a job's runs on this machine.
-pub struct NodeWatch {
-    neighbours: Neighbours,
+pub struct NodeWatch<'a> {
+    neighbours: &'a Neighbours,
     observations: Observations,
+    cadence: Cadence,
     pace: Pace,
     levels: Levels,
+    /// The sum of the members' gauges, and of their RSS, when each was last read.
+    totals: [u64; 2],
     rss_pace: Pace,
-    /// The plain sum of RSS when the proportional shares were last read, and the time then.
-    weighed: (u64, u64),
+    weighing: Weighing,
     /// The processes that were running at the last sample.
     members: Vec<Member>,
     extents: Extents,
     extents_pace: Pace,
+}
+
+/// The plain sums over the processes when their proportional shares were last read.
+#[derive(Default)]
+struct Weighing {
+    at_ns: u64,
+    rss_bytes: u64,
+    faults: u64,
+    /// Whether the shares may have changed much since, and are waiting to be read.
+    is_pending: bool,
 }
 
 #[derive(Default)]
@@ -71,55 +98,96 @@ struct Levels {
     counted_mappings: Vec<(LiveName, u64)>,
 }
 
-impl NodeWatch {
-    /// A watch that leaves what it finds in `observations`.
-    pub fn new(neighbours: Neighbours, observations: Observations) -> Self {
-        let (pace, rss_pace) = (Pace::new(Duration::ZERO, 50), Pace::new(Duration::from_millis(20), 30));
-        let (levels, weighed, members, extents) = Default::default();
-        let extents_pace = Pace::new(Duration::ZERO, 50);
-        Self { neighbours, observations, pace, levels, rss_pace, weighed, members, extents, extents_pace }
+impl<'a> NodeWatch<'a> {
+    /// A watch that samples at this `interval`, and leaves what it finds in `observations`.
+    pub fn new(neighbours: &'a Neighbours, observations: Observations, interval: Duration) -> Self {
+        Self {
+            neighbours,
+            observations,
+            cadence: Cadence::new(interval),
+            pace: Pace::new(Duration::ZERO, 50),
+            levels: Levels::default(),
+            totals: [0; 2],
+            rss_pace: Pace::new(Duration::from_millis(20), 30),
+            weighing: Weighing::default(),
+            members: Vec::new(),
+            extents: Extents::default(),
+            extents_pace: Pace::new(Duration::ZERO, 50),
+        }
     }
 
-    /// Takes a sample if one is due, and says whether this run is the one to watch.
-    pub fn tick(&mut self) -> bool {
+    /// Takes a sample if one is due, and returns the time until the next. There is none if nothing can change before
+    /// the run's own sampler finds a process running.
+    pub fn tick(&mut self) -> Option<Duration> {
         if !self.neighbours.take_watch() {
-            return false;
+            return Some(self.cadence.pause(1).max(STANDBY_PAUSE));
         }
+        let (earlier_totals, earlier_count) = (self.totals, self.members.len());
+        let is_idle = self.sample();
+        let has_moved = |(&before, now): (&u64, u64)| differs(before, now, self.totals[1]);
+        let has_changed =
+            earlier_count != self.members.len() || earlier_totals.iter().zip(self.totals).any(has_moved);
+        let intervals = self.cadence.intervals_after(has_changed, now_ns());
+        (!is_idle || !self.neighbours.is_alone()).then(|| self.cadence.pause(intervals))
+    }
+
+    /// Takes what is due of a sample, and says whether all is known and no process has run.
+    fn sample(&mut self) -> bool {
         let members = &mut self.members;
-        let sampled = self.pace.when_due(|| {
-            *members = running(&self.neighbours, std::mem::take(members));
-            self.levels.sample(members);
+        let has_run = self.pace.when_due(|| {
+            let has_run = update(self.neighbours, members);
+            if has_run {
+                self.levels.sample(members);
+            }
+            has_run
         });
-        if sampled.is_none() || members.is_empty() {
-            return true;
-        }
+        let Some(has_run) = has_run.filter(|_| !members.is_empty()) else { return has_run.is_some() };
+        self.totals[0] =
+            sum(members.iter().flat_map(|member| member.head.gauges.map(|gauge| gauge.level_bytes)));
         let peak_bytes = self.observations.of_machine(|machine| machine.joint_rss_bytes);
-        let rss_bytes = self.rss_pace.when_due(|| resident(members, &mut self.weighed, peak_bytes));
-        self.extents_pace.when_due(|| self.extents.sample(members, &self.observations));
+        let rss_bytes = self.rss_pace.when_due(|| {
+            self.totals[1] = sum(members.iter_mut().map(|member| member.usage().0.rss_bytes));
+            self.weighing.resident(members, self.totals[1], peak_bytes)
+        });
+        let extents = self.extents_pace.when_due(|| self.extents.sample(members, &self.observations));
         self.observations.of_machine(|machine| {
             machine.joint_peak_bytes = self.levels.peak_bytes.to_vec();
             machine.joint_rss_bytes = peak_bytes.max(rss_bytes.flatten().unwrap_or(0));
         });
-        true
+        !has_run && rss_bytes.is_some() && extents.is_some() && !self.weighing.is_pending
     }
 }
 
-/// The processes that are running, unless there is only one: its own peaks are known better.
-fn running(neighbours: &Neighbours, earlier: Vec<Member>) -> Vec<Member> {
-    let mut files = Vec::new();
-    for live in neighbours.directories() {
-        files.extend(live.names().unwrap_or_default().into_iter().map(|name| (name, live.file(name))));
-    }
+/// Makes `members` the processes that are running, unless there is only one: its own peaks are known better. Says
+/// whether any of them has run.
+fn update(neighbours: &Neighbours, members: &mut Vec<Member>) -> bool {
+    let directories: Vec<_> = neighbours.directories().collect();
+    let files = directories
+        .iter()
+        .flat_map(|live| live.names().unwrap_or_default().into_iter().map(move |name| (name, live)));
+    let files: Vec<_> = files.collect();
+    let mut earlier: BTreeMap<_, _> = members.drain(..).map(|member| (member.name, member)).collect();
     if files.len() < 2 {
-        return Vec::new();
+        return false;
     }
-    let mut views: BTreeMap<_, _> = earlier.into_iter().map(|member| (member.name, member.view)).collect();
-    let member = |(name, path)| {
-        let mut view = views.remove(&name).unwrap_or_else(|| LiveView::new(path));
-        let head = view.head().filter(|head| head.header.settled == 0 && view.is_running(head))?;
-        Some(Member { name, local_pid: view.local_pid(&head), view, head })
-    };
-    files.into_iter().filter_map(member).collect()
+    let (now_ns, mut has_run) = (now_ns(), false);
+    for (name, live) in files {
+        let mut member = earlier.remove(&name).unwrap_or_else(|| {
+            let (head, local_pid, activity, usage) = Default::default();
+            Member { name, view: LiveView::new(live.file(name)), head, local_pid, activity, usage }
+        });
+        if member.activity.asleep_until(member.local_pid, now_ns).is_none() {
+            let view = &mut member.view;
+            let Some(head) = view.head().filter(|head| head.header.settled == 0 && view.is_running(head))
+            else {
+                continue;
+            };
+            (member.local_pid, member.head, member.usage, has_run) =
+                (view.local_pid(&head), head, None, true);
+        }
+        members.push(member);
+    }
+    has_run
 }
 
 fn sum(parts: impl Iterator<Item = u64>) -> u64 {
@@ -163,17 +231,22 @@ impl Levels {
     }
 }
 
-/// What `members` have resident together, if that may be above `peak_bytes`.
-fn resident(members: &mut [Member], weighed: &mut (u64, u64), peak_bytes: u64) -> Option<u64> {
-    let rss_bytes = sum(members.iter().filter_map(Member::process).map(|process| process.sizes.rss_bytes));
-    let is_current = rss_bytes.abs_diff(weighed.0) <= rss_bytes / RSS_CHANGE_DIVISOR
-        && crate::now_ns() < weighed.1 + REWEIGH_NS;
-    if rss_bytes <= peak_bytes || is_current {
-        return None;
+impl Weighing {
+    /// What `members`, whose RSS adds up to `rss_bytes`, have resident together, if that may be above `peak_bytes`.
+    fn resident(&mut self, members: &mut [Member], rss_bytes: u64, peak_bytes: u64) -> Option<u64> {
+        let faults = sum(members.iter_mut().map(|member| member.usage().1));
+        let is_large = |bytes: u64| bytes > rss_bytes / RSS_CHANGE_DIVISOR;
+        let may_have_copied = is_large(faults.abs_diff(self.faults).saturating_mul(page_bytes()));
+        let is_due = is_large(rss_bytes.abs_diff(self.rss_bytes))
+            || (faults != self.faults && now_ns() >= self.at_ns + REWEIGH_NS[usize::from(!may_have_copied)]);
+        self.is_pending = rss_bytes > peak_bytes && may_have_copied && !is_due;
+        if rss_bytes <= peak_bytes || !is_due {
+            return None;
+        }
+        *self = Self { at_ns: now_ns(), rss_bytes, faults, is_pending: false };
+        let share = |member: &mut Member| member.pss_bytes().unwrap_or(0);
+        let first: Vec<_> = members.iter_mut().map(share).collect();
+        (sum(first.iter().copied()) > peak_bytes)
+            .then(|| sum(members.iter_mut().zip(first).map(|(member, first)| share(member).min(first))))
     }
-    *weighed = (rss_bytes, crate::now_ns());
-    let share = |member: &mut Member| member.pss_bytes().unwrap_or(0);
-    let first: Vec<_> = members.iter_mut().map(share).collect();
-    (sum(first.iter().copied()) > peak_bytes)
-        .then(|| sum(members.iter_mut().zip(first).map(|(member, first)| share(member).min(first))))
 }

@@ -8,8 +8,23 @@ use memline_profile::{Contents, Error, Launch, Recording};
 
 use crate::console::Progress;
 use crate::launch::Outcome;
+use crate::os;
 
+/// The longest pause between polls, unless the live files have been quiet and are many.
 const MAX_PAUSE: Duration = Duration::from_millis(200);
+const MAX_QUIET_PAUSE: Duration = Duration::from_secs(2);
+/// The pause is this many times what the poll took. So however many processes there are, following them leaves most of
+/// a core to the program, and while they are quiet it takes almost none.
+const REST_FACTOR: u32 = 2;
+const QUIET_REST_FACTOR: u32 = 200;
+/// The pause grows to this part of the time since the last [`Event::News`].
+const QUIET_TIME_DIVISOR: u32 = 4;
+/// News need not be told more often than this, since the pause has not grown by then.
+pub(super) const NEWS_INTERVAL: Duration = Duration::from_millis(40);
+/// Once memory is short, a poll that finds a new address opens debug files anew. So it rests for this long, and for
+/// this many times what it took.
+const FRUGAL_PAUSE: Duration = Duration::from_millis(200);
+const FRUGAL_REST_FACTOR: u32 = 10;
 /// A run whose checkpoint is this late is taken for dead. Clocks differ, and debug information is slow to read.
 const MAX_LATENESS: Duration = Duration::from_secs(300);
 
@@ -18,7 +33,35 @@ pub(super) enum Event {
     Started(Launch),
     /// The run may be about to be killed, so a checkpoint is due.
     Threatened,
+    /// The live files are likely to have something new.
+    News,
+    /// The cgroup is near its limit, so caches must go.
+    ShortOfMemory,
+    /// Whether the cgroup has room for the memory that a checkpoint takes.
+    RoomForCheckpoints(bool),
     Ended(Outcome),
+}
+
+/// When the live files are read, and when they are copied to the profile.
+#[derive(Clone, Copy)]
+pub(super) struct Schedule {
+    /// The least time between polls.
+    pub(super) least_pause: Duration,
+    /// Whether [`Event::News`] comes promptly, so that polls can be rare without it.
+    pub(super) hears_news: bool,
+    /// The time between checkpoints.
+    pub(super) checkpoint: Duration,
+}
+
+impl Schedule {
+    /// The pause after a poll that has `taken` so long, if it came after a `quiet` time without news.
+    fn pause(self, taken: Duration, quiet: Duration, is_frugal: bool) -> Duration {
+        let quiet = if self.hears_news { quiet / QUIET_TIME_DIVISOR } else { Duration::ZERO };
+        let pause = (taken * REST_FACTOR)
+            .clamp(self.least_pause, MAX_PAUSE)
+            .max(quiet.min((taken * QUIET_REST_FACTOR).clamp(MAX_PAUSE, MAX_QUIET_PAUSE)));
+        if is_frugal { pause.max(FRUGAL_PAUSE).max(taken * FRUGAL_REST_FACTOR) } else { pause }
+    }
 }
 
 /// What this run put in the profile.
@@ -37,12 +80,11 @@ pub(super) fn merger() -> Merger {
     Merger::new(Query { only_holders: true, ..Query::default() })
 }
 
-/// Follows the run to its end, resting for at least `least_pause` between looks. `None` if the program could not be started.
+/// Follows the run to its end. `None` if the program could not be started.
 pub(super) fn collect(
     mut recording: Recording,
     events: &Receiver<Event>,
-    least_pause: Duration,
-    checkpoint: Duration,
+    schedule: Schedule,
     progress: &Progress,
 ) -> Option<Collected> {
     let Ok(Event::Started(launch)) = events.recv() else {
@@ -52,14 +94,21 @@ pub(super) fn collect(
     let began = Instant::now();
     let next_due = || {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        now.saturating_add(checkpoint).saturating_add(MAX_LATENESS).as_secs()
+        now.saturating_add(schedule.checkpoint).saturating_add(MAX_LATENESS).as_secs()
     };
     (recording.run.launch, recording.run.due_seconds) = (Some(launch), next_due());
     recording.store_run();
 
-    let (mut merger, mut pause, mut last_checkpoint) = (merger(), least_pause, Instant::now());
+    let (mut merger, mut taken) = (merger(), Duration::ZERO);
+    let [mut last_poll, mut last_news, mut last_checkpoint] = [Instant::now(); 3];
+    let (mut is_frugal, mut has_room) = (false, true);
     let outcome = 'following: loop {
-        let first = match events.recv_timeout(pause) {
+        let time_left = |last_news: Instant, is_frugal: bool| {
+            let pause = schedule.pause(taken, last_poll.saturating_duration_since(last_news), is_frugal);
+            let to_checkpoint = schedule.checkpoint.saturating_sub(last_poll - last_checkpoint);
+            pause.min(to_checkpoint.max(schedule.least_pause)).saturating_sub(last_poll.elapsed())
+        };
+        let first = match events.recv_timeout(time_left(last_news, is_frugal)) {
             Err(RecvTimeoutError::Disconnected) => return None,
             received => received.ok(),
         };
@@ -67,20 +116,38 @@ pub(super) fn collect(
         for event in first.into_iter().chain(events.try_iter()) {
             match event {
                 Event::Ended(outcome) => break 'following outcome,
-                _ => is_urged = true,
+                Event::News => last_news = Instant::now(),
+                Event::ShortOfMemory => {
+                    is_frugal = true;
+                    shed(&mut recording);
+                }
+                Event::RoomForCheckpoints(is_there) => has_room = is_there,
+                Event::Started(_) | Event::Threatened => is_urged = true,
             }
         }
+        if !is_urged && !time_left(last_news, is_frugal).is_zero() {
+            continue;
+        }
         // A checkpoint has only the sites that were logged before the poll began.
-        let (started, is_due) = (Instant::now(), is_urged || last_checkpoint.elapsed() >= checkpoint);
+        let (started, is_due) =
+            (Instant::now(), is_urged || last_checkpoint.elapsed() >= schedule.checkpoint);
         recording.poll(false, &mut |image| merger.add(image));
-        // However many processes there are, following them leaves most of a core to the program.
-        pause = (started.elapsed() * 2).clamp(least_pause, MAX_PAUSE);
+        taken = started.elapsed();
         if is_due {
             recording.run.due_seconds = next_due();
             recording.save_observations();
-            recording.checkpoint(&mut |_| {});
+            // Without room for the images, the run is still stored, so that it is not taken for dead.
+            if has_room {
+                recording.checkpoint(&mut |_| {})
+            } else {
+                recording.store_run()
+            }
             last_checkpoint = Instant::now();
         }
+        if is_frugal {
+            shed(&mut recording);
+        }
+        last_poll = Instant::now();
     };
 
     progress.set("writing the profile");
@@ -96,4 +163,10 @@ pub(super) fn collect(
     let (run, names, error) = recording.finish(outcome.survivors, &mut |image| merger.add(image));
     let contents = Contents { is_excerpt: run.rank.is_some(), runs: vec![run], names, gaps: Vec::new() };
     Some(Collected { merger, contents, error, has_failed, duration })
+}
+
+/// Gives the memory of caches back to the kernel.
+fn shed(recording: &mut Recording) {
+    recording.close_debug_files();
+    os::trim_heap();
 }

@@ -1,28 +1,30 @@
 //! `memline run`.
 //!
 //! The main thread looks after the program and its signals. A second thread follows the live files, and
-//! finds names while the program still runs. A third samples, so that a slow look-up delays no sample. A fourth
-//! sums over the machine's processes, which on a full node is slow too.
+//! finds names while the program still runs. Further threads watch it from outside, so that a slow look-up delays
+//! no sample.
 
 mod budget;
 mod collector;
 mod destination;
 mod summary;
+mod watchers;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::Context;
 use memline_layout::control::Settings;
 use memline_profile::{LiveDirectory, Neighbours, Recording, Run, Symbolizer};
-use memline_sampler::{NodeWatch, Pool, Sampler};
+use memline_sampler::Pool;
 use memline_symbols::Locator;
 
-use self::collector::{Event, collect};
+use self::collector::{Event, Schedule, collect};
 use self::summary::Summary;
+use self::watchers::Watchers;
 use crate::console::{self, Progress};
 use crate::launch::{self, Membership, Program, Supervisor};
 use crate::os::{self, InheritedSignals};
@@ -30,10 +32,6 @@ use crate::values;
 
 /// The exit status for memline's own failure, as for env(1).
 pub const FAILED: u8 = 125;
-/// A long tick was a ledger, which paces itself.
-const MAX_REST: Duration = Duration::from_millis(10);
-/// How often a rank looks whether the one that watches its machine has ended.
-const STANDBY_INTERVAL: Duration = Duration::from_millis(50);
 /// How often the live files are read. A short program's file may soon be deleted, and its names with it.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Each waking costs a job that has all cores busy. So a rank polls only this often, and a sampled run also
@@ -111,19 +109,20 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     let is_light = arguments.sample_bytes.is_some();
     let eased = move |interval: Duration| if is_light { interval.max(LIGHT_INTERVAL) } else { interval };
     let least_pause = if recording.run.rank.is_some() { LIGHT_INTERVAL } else { eased(POLL_INTERVAL) };
-    let sampler =
-        LiveDirectory::open(&live).map(|live| Sampler::new(live, observations.clone(), pool, is_light));
     let store = &recording.store().clone();
     // The summary tries again, and reports a failure.
     let _ = budget::share(own_budget, store, recording.run.rank);
     let neighbours = Neighbours::meet(recording.live_directory(), store.identity(), &recording.run);
-    let mut node = NodeWatch::new(neighbours, observations.clone());
+    let (interval, checkpoint) = (arguments.interval, arguments.checkpoint);
+    let options = watchers::Options { interval, sum_interval: eased(interval), pool, is_light };
+    let watchers = Watchers::new(&recording, &neighbours, options);
+    let schedule = Schedule { least_pause, hears_news: interval <= LIGHT_INTERVAL, checkpoint };
 
     let (tell, events) = mpsc::channel();
     let (deliver, collected) = mpsc::channel();
     std::thread::scope(|scope| {
         let collect = move || {
-            let collected = collect(recording, &events, least_pause, arguments.checkpoint, progress);
+            let collected = collect(recording, &events, schedule, progress);
             let _ =
                 deliver.send(collected.map(|collected| Summary::new(collected, store, own_budget, &status)));
         };
@@ -136,27 +135,9 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         observations.begin_at(launch.at_ns);
         let program_pid = launch.pid;
         let _ = tell.send(Event::Started(launch));
-        let ((keep_sampling, ticks), (keep_summing, node_ticks)) = (mpsc::channel(), mpsc::channel());
-        let (interval, warn) = (arguments.interval, tell.clone());
-        let sample = move || {
-            let Some(mut sampler) = sampler else { return };
-            sampler.begin(program_pid);
-            repeat(&ticks, || {
-                if sampler.tick() {
-                    let _ = warn.send(Event::Threatened);
-                }
-                interval
-            });
-            sampler.finish();
-        };
-        let sum = move || {
-            repeat(&node_ticks, || eased(if node.tick() { interval } else { interval.max(STANDBY_INTERVAL) }))
-        };
-        let sampling = std::thread::Builder::new().spawn_scoped(scope, sample);
-        let _ = std::thread::Builder::new().spawn_scoped(scope, sum);
+        let watchers = watchers.start(scope, program_pid, &tell);
         let outcome = supervisor.wait(|| _ = tell.send(Event::Threatened));
-        drop((keep_sampling, keep_summing));
-        let _ = sampling.map(|thread| thread.join());
+        watchers.stop();
         let (status, fatal_signal) = (outcome.exit_status, outcome.fatal_signal);
         let _ = tell.send(Event::Ended(outcome));
 
@@ -189,21 +170,6 @@ fn begin<'a>(arguments: &Arguments, symbolizer: Symbolizer<'a>) -> anyhow::Resul
         Err(error) => {
             live.discard();
             Err(error.into())
-        }
-    }
-}
-
-/// Calls `tick`, which returns the time until its next call, until the other end of `ticks` is dropped.
-fn repeat(ticks: &Receiver<()>, mut tick: impl FnMut() -> Duration) {
-    loop {
-        let started = Instant::now();
-        let interval = tick();
-        // With very many processes, sampling slows down before it takes half a core.
-        let taken = started.elapsed();
-        if ticks.recv_timeout(interval.saturating_sub(taken).max(taken.min(MAX_REST)))
-            != Err(RecvTimeoutError::Timeout)
-        {
-            return;
         }
     }
 }

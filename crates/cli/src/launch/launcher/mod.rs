@@ -7,7 +7,7 @@ use std::os::fd::RawFd;
 use memline_job::{BadRank, Job};
 use memline_profile::{Launcher, Rank};
 
-use super::supervisor::parent_of;
+use memline_sampler::parent_of;
 
 /// Open MPI's job id has only 16 bits that differ between runs. This is random, and the same for all ranks.
 const OPEN_MPI_KEY: &str = "OMPI_MCA_orte_precondition_transports";

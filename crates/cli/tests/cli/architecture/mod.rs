@@ -14,7 +14,7 @@ use self::imports::{Crate, Imports};
 use crate::support::{list, run};
 
 /// The crates that are not yet held to the rule against cycles.
-const STILL_CYCLIC: &[&str] = &["recorder", "sampler", "unwind"];
+const STILL_CYCLIC: &[&str] = &["recorder", "unwind"];
 
 fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")

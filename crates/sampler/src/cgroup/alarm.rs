@@ -15,9 +15,9 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    /// Whether `bytes` are near enough to `limit_bytes` to be watched closely.
-    pub(crate) fn is_near(bytes: u64, limit_bytes: u64) -> bool {
-        limit_bytes.saturating_sub(bytes) <= limit_bytes / FIRST_ROOM_DIVISOR
+    /// Whether a cgroup with this much room under its limit is to be watched closely.
+    pub(crate) fn is_near(room_bytes: u64, limit_bytes: u64) -> bool {
+        room_bytes <= limit_bytes / FIRST_ROOM_DIVISOR
     }
 
     /// Whether it rings at `now`, with this much room left. There is none to tell of far from the limit.
@@ -44,7 +44,7 @@ mod tests {
         let mut climb = |seconds| -> Vec<u64> {
             let now = start + Duration::from_secs(seconds);
             (0..=100)
-                .filter(|&bytes| alarm.rings(Alarm::is_near(bytes, 100).then_some(100 - bytes), now))
+                .filter(|&bytes| alarm.rings(Alarm::is_near(100 - bytes, 100).then_some(100 - bytes), now))
                 .collect()
         };
         assert_eq!([climb(0), climb(9), climb(10)], [vec![80, 91, 97, 100], vec![], vec![80, 91, 97, 100]]);
