@@ -3,8 +3,10 @@
 //! Each is a run of 64-bit words. The recorder lays it over the mapped file with `AtomicU64` for `W`,
 //! and a reader decodes a copy with `u64`.
 
+use crate::SiteId;
+
 /// The first word of a finished header. The last byte is the layout's version.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"memlive\x01");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"memlive\x02");
 
 /// The header and every chunk start at a multiple of this, whatever the size of a page.
 pub const CHUNK_UNIT_BYTES: u64 = 4096;
@@ -40,7 +42,7 @@ words! {
         exit,
         /// The [`BlindSpot`](crate::BlindSpot)s met so far, one bit each.
         blind_spots,
-        /// How many thread slots have held credit.
+        /// How many thread states have held credit.
         creditors,
         /// 1 if a library has replaced the C or C++ runtime's allocator.
         allocator_replaced,
@@ -50,7 +52,7 @@ words! {
         pid_namespace,
         /// 1 if the file's `flock` was seen to last with nothing but the mapping to hold it.
         keeps_lock,
-        /// Where the top of the [block index](crate::index) is in the process.
+        /// Where the root of the heap's [block index](crate::index) is in the process.
         index_address,
         /// How many [own ranges](OWN_RANGES_OFFSET) have been claimed.
         own_range_count,
@@ -151,14 +153,17 @@ words! {
         length_bytes,
         /// One of the constants below.
         content,
-        /// The thread slot that writes the chunk.
-        slot,
+        /// The number of the thread state that writes the chunk, or [`PROCESS_LOG`].
+        writer,
         /// How much of the chunk after this header is published.
         used_bytes,
         /// Where the chunk is in the process.
         address,
     }
 }
+
+/// The [writer](ChunkHeader::writer) of the log that has modules, frames and allocators.
+pub const PROCESS_LOG: u64 = u32::MAX as u64;
 
 /// A chunk of [`Row`]s.
 pub const ROWS: u64 = 1;
@@ -212,8 +217,8 @@ words! {
         blank_word,
         /// From the top to the deepest word written, when that was last measured.
         peak_bytes,
-        /// The site of the deepest call seen, or 0.
-        deepest_fingerprint,
+        /// The [`SiteId`] of the deepest call seen, plus 1, or 0 if none was seen.
+        deepest_site,
         /// How deep that call was.
         deepest_bytes,
         /// 1 if the stack overflowed.
@@ -246,17 +251,17 @@ pub const THREAD_ENDED: u64 = 3;
 pub const STACK_FLOOR_BYTES: u64 = 64;
 
 words! {
-    /// One thread slot's share of one site's totals. A site's figures are the sum of its rows.
+    /// One thread state's share of one site's totals. A site's figures are the sum of its rows.
     Row {
-        /// The site, as in [`Record::Site`](crate::Record::Site).
-        fingerprint,
+        /// The [`SiteId`] in the low half. The recorder keeps a part of the site's hash in the high half.
+        site,
         /// Blocks allocated, or calls that failed.
         allocations,
-        /// Their bytes, or the largest request that failed.
+        /// The bytes of the allocated blocks, or the largest request that failed.
         allocated_bytes,
         /// Blocks freed, whichever thread allocated them.
         frees,
-        /// Their bytes.
+        /// The bytes of the freed blocks.
         freed_bytes,
         /// Blocks freed before the thread's next allocation.
         temporaries,
@@ -268,6 +273,11 @@ words! {
 }
 
 impl Row {
+    /// The site that the row counts for.
+    pub fn site_id(&self) -> SiteId {
+        SiteId(self.site as u32)
+    }
+
     /// The row's share of the peak, wrapping as [`Row::at_seen_peak_bytes`] does.
     ///
     /// A row that has not changed since the peak still holds what it held then.

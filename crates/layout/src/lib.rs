@@ -22,6 +22,7 @@ mod peak_source;
 mod preload_blocker;
 mod record;
 mod regions;
+mod site;
 
 pub use blind_spot::BlindSpot;
 pub use devices::*;
@@ -33,3 +34,4 @@ pub use peak_source::PeakSource;
 pub use preload_blocker::PreloadBlocker;
 pub use record::*;
 pub use regions::*;
+pub use site::*;

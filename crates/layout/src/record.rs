@@ -1,17 +1,26 @@
-//! The log of facts that a thread slot appends to: modules, call stacks and child processes.
+//! The logs of facts that the recorder appends to: modules, call stacks, sites and child processes.
 //!
-//! A record is a byte with its tag, then its fields, unaligned. A slot numbers its
-//! own modules and code addresses from 0, and its nodes from [`FIRST_NODE`](crate::FIRST_NODE), in
-//! the order in which it logs them.
+//! A record is a byte with its tag, then its fields, unaligned. Each thread state has a log of its own. Modules, frames
+//! and allocators are in one more, the [`PROCESS_LOG`](crate::PROCESS_LOG), whose order gives them their ids. Each is
+//! published there before any other log refers to it.
+//!
+//! Nodes and sites are numbered for the whole process, and their records state their ids. A thread that is killed
+//! before it has logged one leaves that id unused. A node's parent is always in the same log as the node.
 
-use crate::{PreloadBlocker, SiteKind};
+use crate::{
+    AllocatorId, AllocatorInfo, MappingKind, MemoryKind, ModuleId, NodeId, Outcome, PreloadBlocker, SiteId,
+    SiteKey,
+};
 
 /// The bytes at this place in a log are not a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MalformedRecord;
 
-/// A list of 32-bit numbers as it lies in the log.
-pub type Words<'a> = &'a [[u8; 4]];
+/// [`FrameId`](crate::FrameId)s as they lie in the log, in the machine's byte order.
+pub type FrameList<'a> = &'a [[u8; 4]];
+
+/// The most frames in one [`Record::Branch`].
+pub const MAX_BRANCH_FRAMES: usize = 32;
 
 /// A value that can be a record's field.
 trait Field<'a>: Sized {
@@ -52,25 +61,84 @@ impl<'a> Field<'a> for &'a [u8] {
     }
 }
 
-impl<'a> Field<'a> for Words<'a> {
+impl<'a> Field<'a> for FrameList<'a> {
     #[inline]
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
-        self.as_flattened().put(sink);
+        debug_assert!(self.len() <= MAX_BRANCH_FRAMES);
+        (self.len() as u8).put(sink);
+        sink(self.as_flattened());
     }
 
     #[inline]
     fn take(bytes: &mut &'a [u8]) -> Option<Self> {
-        Some(<&[u8]>::take(bytes)?.as_chunks().0)
+        let count = usize::from(u8::take(bytes)?);
+        Some(bytes.split_off(..count * 4)?.as_chunks().0)
     }
 }
 
-impl Field<'_> for SiteKind {
+macro_rules! id_fields {
+    ($($id:ident),*) => {$(
+        impl Field<'_> for $id {
+            #[inline]
+            fn put(&self, sink: &mut impl FnMut(&[u8])) {
+                self.0.put(sink);
+            }
+
+            #[inline]
+            fn take(bytes: &mut &[u8]) -> Option<Self> {
+                u32::take(bytes).map(Self)
+            }
+        }
+    )*};
+}
+id_fields!(AllocatorId, ModuleId, NodeId, SiteId);
+
+impl Field<'_> for AllocatorInfo {
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
-        (*self as u8).put(sink);
+        sink(&[self.kind as u8, self.mapping.map_or(u8::MAX, |mapping| mapping as u8)]);
+        self.device.put(sink);
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
-        Self::ALL.get(usize::from(u8::take(bytes)?)).copied()
+        let kind =
+            *MemoryKind::ALL.get(usize::from(u8::take(bytes)?)).filter(|&&kind| kind != MemoryKind::Gpu)?;
+        let mapping = MappingKind::ALL.get(usize::from(u8::take(bytes)?)).copied();
+        Some(Self { kind, mapping, device: u32::take(bytes)? })
+    }
+}
+
+/// A process may log millions of sites, so a key leaves out the parts that have their usual value. The first byte has
+/// the outcome, and these bits for the parts that follow.
+const HAS_ALLOCATOR: u8 = 1 << 5;
+const HAS_INTERPRETED_STACK: u8 = 1 << 6;
+const HAS_REGIONS: u8 = 1 << 7;
+
+impl Field<'_> for SiteKey {
+    #[inline]
+    fn put(&self, sink: &mut impl FnMut(&[u8])) {
+        let allocator = Some(self.allocator).filter(|id| id.0 != 0);
+        let regions = Some(self.regions).filter(|&regions| regions != 0);
+        let parts = allocator.map_or(0, |_| HAS_ALLOCATOR)
+            | self.interpreted_stack.map_or(0, |_| HAS_INTERPRETED_STACK)
+            | regions.map_or(0, |_| HAS_REGIONS);
+        (self.outcome as u8 | parts).put(sink);
+        self.native_stack.put(sink);
+        allocator.inspect(|id| id.put(sink));
+        self.interpreted_stack.inspect(|node| node.put(sink));
+        regions.inspect(|regions| regions.put(sink));
+    }
+
+    #[inline]
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        let first = u8::take(bytes)?;
+        let has = |part: u8| first & part != 0;
+        Some(Self {
+            outcome: *Outcome::ALL.get(usize::from(first % HAS_ALLOCATOR))?,
+            native_stack: Field::take(bytes)?,
+            allocator: if has(HAS_ALLOCATOR) { Field::take(bytes)? } else { AllocatorId(0) },
+            interpreted_stack: if has(HAS_INTERPRETED_STACK) { Some(Field::take(bytes)?) } else { None },
+            regions: if has(HAS_REGIONS) { Field::take(bytes)? } else { 0 },
+        })
     }
 }
 
@@ -167,28 +235,24 @@ records! {
         /// The arguments, each ended by a zero byte.
         arguments: &'a [u8],
     }
-    /// A loaded ELF file that is on one of the slot's stacks. It takes the slot's next number.
+    /// A loaded ELF file. It takes the next [`ModuleId`].
     2 Module {
         /// The file.
         file: ModuleFile<'a>,
     }
-    /// A place in a module's code.
-    3 Code {
-        /// The slot's number for the module.
-        module: u32,
+    /// A native frame. It takes the next [`FrameId`](crate::FrameId).
+    3 Frame {
+        /// The module that has the frame's code.
+        module: ModuleId,
         /// An address inside the call instruction, as the ELF file states it.
         svma: u64,
     }
-    /// A site's call stack, as a new branch of the slot's call tree.
+    /// A site. Two threads that meet a new site at the same moment may each give it an id.
     4 Site {
-        /// What its rows count.
-        kind: SiteKind,
-        /// A hash of the kind and the whole stack, the same in every slot.
-        fingerprint: u64,
-        /// The node that the branch grows from.
-        parent: u32,
-        /// The code of each new node, outermost first.
-        codes: Words<'a>,
+        /// What rows and threads know the site by.
+        id: SiteId,
+        /// What its calls have in common.
+        key: SiteKey,
     }
     /// A process is starting a new program: this one, or a child that has no live file yet.
     5 Launch {
@@ -203,9 +267,9 @@ records! {
     }
     /// The launch with this process and time failed.
     6 LaunchFailed {
-        /// As in the launch.
+        /// The `pid` of the [`Record::Launch`].
         pid: u32,
-        /// As in the launch.
+        /// The `at_ns` of the [`Record::Launch`].
         at_ns: u64,
     }
     /// The process learned how a child ended.
@@ -234,10 +298,14 @@ records! {
         /// As the program gave it.
         text: &'a [u8],
     }
-    /// What the slot's sites have beside their stacks, from here on.
-    11 Context {
-        /// The [path](crate::RegionHead::fingerprint) of the open regions, or 0.
-        regions: u64,
+    /// New nodes of the call tree, each called by the one before.
+    11 Branch {
+        /// The first new node. The others take the ids after it.
+        first: NodeId,
+        /// The caller of the first new node. Below [`FIRST_NODE`](crate::FIRST_NODE), this says how the stack ends.
+        parent: NodeId,
+        /// The frame of each new node, outermost first.
+        frames: FrameList<'a>,
     }
     /// The program's first mistake of one sort in calling `memline.h`.
     12 Misused {
@@ -246,28 +314,21 @@ records! {
         /// The start of the label or name.
         subject: &'a [u8],
     }
-    /// The device of a site that is about to be logged.
-    13 OnDevice {
-        /// The site.
-        fingerprint: u64,
-        /// The [device's](crate::DeviceEntry) number.
-        device: u32,
+    /// An allocator. It takes the next [`AllocatorId`].
+    13 Allocator {
+        /// What it hands out.
+        info: AllocatorInfo,
     }
     /// Who held accelerator memory when a site's largest request so far was refused.
     14 Refused {
-        /// The site.
-        fingerprint: u64,
-        /// The request.
+        /// The site of the refused calls.
+        site: SiteId,
+        /// The size of the request.
         bytes: u64,
-        /// What was live then.
+        /// The live bytes of that kind and device at the refusal.
         live_bytes: u64,
-        /// A fingerprint and its bytes, as two words, for each of the largest owners.
+        /// Two words for each of the largest owners: its [`SiteId`], and its live bytes. Unused pairs are zero.
         owners: &'a [u8],
-    }
-    /// A loaded ELF file, which need be on no stack. It takes no number.
-    15 Loaded {
-        /// The file.
-        file: ModuleFile<'a>,
     }
     /// The process is about to ask another to end.
     16 Signalled {
@@ -318,8 +379,8 @@ mod tests {
     use super::*;
     use std::vec::Vec;
 
-    const SAMPLES: [Record; 4] = [
-        Record::Loaded {
+    const SAMPLES: [Record; 7] = [
+        Record::Module {
             file: ModuleFile {
                 path: b"/mnt/a",
                 outer_path: b"/home/a",
@@ -331,11 +392,29 @@ mod tests {
                 driver_api: 2,
             },
         },
+        Record::Allocator {
+            info: AllocatorInfo { kind: MemoryKind::Mapped, mapping: Some(MappingKind::Shared), device: 0 },
+        },
+        Record::Branch { first: NodeId(20), parent: NodeId(9), frames: &[[1; 4], [2; 4]] },
         Record::Site {
-            kind: SiteKind::FailedHeap,
-            fingerprint: u64::MAX,
-            parent: 9,
-            codes: &[[1; 4], [2; 4]],
+            id: SiteId(0),
+            key: SiteKey {
+                allocator: AllocatorId(0),
+                outcome: Outcome::Allocated,
+                native_stack: NodeId(21),
+                interpreted_stack: None,
+                regions: 0,
+            },
+        },
+        Record::Site {
+            id: SiteId(u32::MAX),
+            key: SiteKey {
+                allocator: AllocatorId(7),
+                outcome: Outcome::Refused,
+                native_stack: NodeId(21),
+                interpreted_stack: Some(NodeId(30)),
+                regions: u64::MAX,
+            },
         },
         Record::Launch { pid: 7, at_ns: 1 << 40, path: b"/bin/a b", blocker: Some(PreloadBlocker::Static) },
         Record::Reaped { pid: 0, at_ns: 3, status: -1 },

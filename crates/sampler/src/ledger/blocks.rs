@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use memline_layout::index::{
-    DIRECTORY_BITS, DIRECTORY_ENTRIES, LARGE_BITS, LARGE_ENTRIES, LEAF_BITS, PLANE_WORDS, SMALL_BITS,
-    TOP_ENTRIES, planes,
+    BLOCK_ALIGNMENT, DIRECTORY_BITS, DIRECTORY_ENTRIES, HeapValue, LEAF_BITS, LEAF_ENTRIES, MAX_REGIONS,
+    SPAN_BITS, Slot, SpanState, TOP_ENTRIES,
 };
 use memline_profile::Head;
 
@@ -55,25 +55,34 @@ pub(super) fn for_each(
     pages: &mut Pages,
     mut visit: impl FnMut(&mut Pages, Range<u64>),
 ) -> Option<()> {
-    let plane_count = planes(head.header.allocator_replaced != 0);
-    for (top_index, directory) in nonzero_words(memory, pages, head.header.index_address, TOP_ENTRIES)? {
-        for (index, leaf) in nonzero_words(memory, pages, directory, DIRECTORY_ENTRIES * 2)? {
-            let base = top_index << DIRECTORY_BITS | (index / 2) << LEAF_BITS;
-            if index % 2 == 0 {
-                words(memory, pages, leaf, plane_count * PLANE_WORDS, |pages, index, word| {
-                    let (plane, place) = (index / PLANE_WORDS as u64, index % PLANE_WORDS as u64);
-                    // A single plane does not say where in its 32 bytes a block starts, so it may be 16 bytes off.
-                    let start = base | place << SMALL_BITS | plane << 3;
-                    visit(pages, start..start + u64::from(word as u16));
-                })?;
-                continue;
-            }
-            for pair in nonzero_words(memory, pages, leaf, LARGE_ENTRIES * 2)?.windows(2) {
-                if let [(first, word), (second, size)] = *pair
-                    && (first % 2, second) == (0, first + 1)
-                {
-                    let start = base | (first / 2) << LARGE_BITS | u64::from(word as u16);
-                    visit(pages, start..start.saturating_add(size));
+    let root = head.header.index_address;
+    let regions = nonzero_words(memory, pages, root, MAX_REGIONS)?;
+    // The second slot of a huge block may be in the next span.
+    let (mut huge_start, mut slots) = (None, Vec::new());
+    for (top_index, directory) in
+        nonzero_words(memory, pages, root.checked_add(MAX_REGIONS as u64 * 8)?, TOP_ENTRIES)?
+    {
+        for (index, leaf) in nonzero_words(memory, pages, directory, DIRECTORY_ENTRIES)? {
+            for (span, state) in nonzero_words(memory, pages, leaf, LEAF_ENTRIES)? {
+                let (state, base) =
+                    (SpanState(state), top_index << DIRECTORY_BITS | index << LEAF_BITS | span << SPAN_BITS);
+                let region = regions.iter().find(|&&(number, _)| number == state.table().region() as u64);
+                let Some(&(_, region)) = region.filter(|_| state.live() != 0) else { continue };
+                slots.clear();
+                // The process may have given the table back since.
+                let table = region.wrapping_add(state.table().offset() as u64);
+                let _ = words(memory, pages, table, state.capacity(), |_, _, word| slots.push(Slot(word)));
+                slots.retain(|slot| slot.value() != 0);
+                slots.sort_unstable_by_key(|slot| slot.key());
+                for slot in &slots {
+                    let address = base | slot.offset();
+                    match (huge_start.take(), HeapValue(slot.value()).size()) {
+                        (Some(start), _) if address == start + BLOCK_ALIGNMENT => {
+                            visit(pages, start..start + slot.value())
+                        }
+                        (_, Some(size)) => visit(pages, address..address + size),
+                        (_, None) => huge_start = Some(address),
+                    }
                 }
             }
         }
