@@ -1,26 +1,27 @@
-//! Stack unwinding from call-frame information, fast enough to run at every allocation.
+//! Stack unwinding from DWARF call-frame information (CFI), fast enough to run at every allocation.
 //!
 //! [`CallFrameInfo`] reduces a return address's information to a [`Rule`] of one word, which the caller
-//! caches. A [`Walker`] follows those rules only until the stack joins the thread's previous one.
+//! caches. A [`Walker`] follows those rules only until the stack joins the thread's previous one, and a
+//! [`Predictor`](predictor::Predictor) recognises a hot stack without unwinding it at all.
 //! The few frames that no rule describes, such as a signal's, are stepped with every register by
 //! [`CallFrameInfo::step`]. Nothing here allocates, and all memory is read through [`Memory`].
 //!
 //! Both architectures compile on any host. [`Rule`] and [`Registers`] are the host's.
 
 #![no_std]
-#![forbid(unsafe_code)]
 
 pub mod aarch64;
 mod cfi;
 mod machine;
+pub mod predictor;
 mod walker;
 pub mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::{Registers, Rule};
 pub use cfi::{CallFrameInfo, Row, Step};
-pub use machine::{Caller, FrameRule, RegisterSet, Unwound};
-pub use walker::{Code, CodeMap, NeedsAllRegisters, Walker, extend_fingerprint};
+pub use machine::{FrameRule, RegisterSet, UnwindRegs, Unwound};
+pub use walker::{NeedsAllRegisters, UnwindEntry, UnwindTable, Walker, extend_fingerprint};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::{Registers, Rule};
 
@@ -29,8 +30,11 @@ pub trait Memory {
     /// The word at `address`, or `None` if it cannot be read.
     fn read(&mut self, address: u64) -> Option<u64>;
 
-    /// The word at an `address` that [`Memory::read`] accepted before, in a frame that is still live.
-    fn reread(&self, address: u64) -> u64;
+    /// The word at `address`, without a check.
+    ///
+    /// # Safety
+    /// [`Memory::read`] must have accepted the address before, and it must still be readable.
+    unsafe fn reread(&self, address: u64) -> u64;
 
     /// The address in a saved link register, whose upper bits an aarch64 processor may have used to sign it.
     fn without_signature(&self, link: u64) -> u64 {
@@ -42,7 +46,7 @@ pub trait Memory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum StackEnd {
-    /// It reached the entry point of the thread or coroutine.
+    /// The stack reached the entry point of the thread or coroutine.
     Complete = 0,
     /// The outermost frame's code has no call-frame information.
     NoUnwindInfo = 1,
@@ -52,10 +56,18 @@ pub enum StackEnd {
     TooDeep = 3,
     /// The call-frame information led to a frame that cannot exist.
     BadFrame = 4,
+    /// The stack was not recorded, to save memory.
+    NotTaken = 5,
 }
 
 impl StackEnd {
     /// Every ending, in the order of their numbers.
-    pub const ALL: [Self; 5] =
-        [Self::Complete, Self::NoUnwindInfo, Self::GeneratedCode, Self::TooDeep, Self::BadFrame];
+    pub const ALL: [Self; 6] = [
+        Self::Complete,
+        Self::NoUnwindInfo,
+        Self::GeneratedCode,
+        Self::TooDeep,
+        Self::BadFrame,
+        Self::NotTaken,
+    ];
 }

@@ -7,17 +7,17 @@ use gimli::{Register, Vendor};
 use crate::cfi::Row;
 use crate::{Memory, StackEnd};
 
-/// A frame that is waiting for a call to return, as far as a [`FrameRule`] needs it.
+/// The registers of a frame that is waiting for a call to return, as far as a [`FrameRule`] needs them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub struct Caller {
+pub struct UnwindRegs {
     /// The stack pointer once the call has returned.
     pub sp: u64,
     /// The value of `rbp` or `x29`, whether or not it is used as a frame pointer.
     pub fp: u64,
 }
 
-impl Caller {
+impl UnwindRegs {
     /// Where the innermost frame's return address is. On x86-64 the call put it there, and on aarch64 the hook's stub.
     #[inline]
     pub fn return_address_slot(self) -> u64 {
@@ -30,12 +30,12 @@ impl Caller {
 pub enum Unwound {
     /// There is a further frame.
     Caller {
-        /// Its registers.
-        caller: Caller,
-        /// The address that returns to it.
+        /// The caller's registers.
+        caller: UnwindRegs,
+        /// The address that returns to the caller.
         pc: u64,
     },
-    /// There is none.
+    /// There is no further frame.
     Last(StackEnd),
     /// The rule leads to memory that cannot be read.
     Impossible,
@@ -61,18 +61,19 @@ pub trait FrameRule: Copy {
     fn reduce(row: &Row) -> Option<Self>;
 
     /// Finds the caller of `frame`.
-    fn apply(self, frame: Caller, memory: &mut impl Memory) -> Unwound;
+    fn apply(self, frame: UnwindRegs, memory: &mut impl Memory) -> Unwound;
 
     /// Whether the way out from a frame with this rule depends on the frame's frame pointer.
     fn needs_fp(self, caller_needs_fp: bool) -> bool;
 
     /// Gives `read` each stack slot and value that has just led from `frame` to a caller, last read first.
     /// The caller comes with its `pc`, and whether it needs its frame pointer: if not, that is just a variable.
+    /// The slot of a frame pointer that is needed is given first.
     fn replay(
         self,
-        frame: Caller,
-        caller: (Caller, u64, bool),
-        memory: &impl Memory,
+        frame: UnwindRegs,
+        caller: (UnwindRegs, u64, bool),
+        memory: &mut impl Memory,
         read: impl FnMut(u64, u64),
     );
 }

@@ -5,21 +5,22 @@
 //! that frame on. The words are compared in the order in which an unwind would read them, stopping
 //! at the first that differs, so no read is made that a full unwind would not make.
 
-use crate::{Caller, FrameRule, Memory, Rule, StackEnd, Unwound};
+use crate::predictor::Dependency;
+use crate::{FrameRule, Memory, Rule, StackEnd, UnwindRegs, Unwound};
 
 /// What is known about a return address. All zero bytes make a valid value.
 #[derive(Clone, Copy, Debug)]
-pub struct Code<R = Rule> {
+pub struct UnwindEntry<R = Rule> {
     /// Names the place in the code, wherever its module is loaded.
     pub key: u64,
     /// Leads to the caller.
     pub rule: R,
 }
 
-/// The program's code.
-pub trait CodeMap<R = Rule> {
+/// The unwind information of all the program's code.
+pub trait UnwindTable<R = Rule> {
     /// Describes the code that a call returns to at `pc`.
-    fn code(&mut self, pc: u64) -> Code<R>;
+    fn entry(&mut self, pc: u64) -> UnwindEntry<R>;
 }
 
 /// The stack has a frame that no [`Rule`] describes. Step it with every register instead, and give
@@ -39,7 +40,7 @@ pub fn extend_fingerprint(fingerprint: u64, key: u64) -> u64 {
 /// A frame of the last stack captured.
 #[derive(Clone, Copy)]
 struct Frame {
-    registers: Caller,
+    registers: UnwindRegs,
     pc: u64,
     /// The hash of the stack from its outermost frame to this one.
     fingerprint: u64,
@@ -52,9 +53,9 @@ struct Frame {
 /// A frame that the walk in progress has unwound.
 #[derive(Clone, Copy)]
 struct Fresh<R> {
-    registers: Caller,
+    registers: UnwindRegs,
     pc: u64,
-    code: Code<R>,
+    entry: UnwindEntry<R>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +72,7 @@ impl Memory for Unread {
         None
     }
 
-    fn reread(&self, _: u64) -> u64 {
+    unsafe fn reread(&self, _: u64) -> u64 {
         0
     }
 }
@@ -93,33 +94,37 @@ pub struct Walker<const DEPTH: usize, R = Rule> {
 
 impl<const DEPTH: usize, R: FrameRule> Default for Walker<DEPTH, R> {
     fn default() -> Self {
-        let registers = Caller { sp: 0, fp: 0 };
+        let registers = UnwindRegs { sp: 0, fp: 0 };
         Self {
             depth: 0,
             joinable: 0,
             end: StackEnd::Complete,
             frames: [Frame { registers, pc: 0, fingerprint: 0, reads: 0, needs_fp: false }; DEPTH],
-            fresh: [Fresh { registers, pc: 0, code: Code { key: 0, rule: R::GENERAL } }; DEPTH],
+            fresh: [Fresh { registers, pc: 0, entry: UnwindEntry { key: 0, rule: R::GENERAL } }; DEPTH],
             reads: [[Read { address: 0, value: 0 }; 3]; DEPTH],
         }
     }
 }
 
 impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
-    /// Captures the stack from `caller` outward and returns its fingerprint.
+    /// Captures the stack from the frame with `registers` and the return address `pc` outward. Returns its fingerprint.
+    ///
+    /// # Safety
+    /// Each address that `memory` has accepted in a capture since [`Walker::forget`] must still be readable, if
+    /// unwinding this stack leads to it.
     #[inline(always)]
-    pub fn capture(
+    pub unsafe fn capture(
         &mut self,
-        caller: Caller,
-        codes: &mut impl CodeMap<R>,
+        mut registers: UnwindRegs,
+        mut pc: u64,
+        table: &mut impl UnwindTable<R>,
         memory: &mut impl Memory,
     ) -> Result<u64, NeedsAllRegisters> {
-        let (mut registers, mut pc) = (caller, memory.reread(caller.return_address_slot()));
         let mut kept = self.joinable.min(DEPTH);
         // Reads from this one inward are known to have changed.
         let mut changed = u32::MAX;
         let mut fresh = 0;
-        let (mut code_pc, mut code) = (!pc, Code { key: 0, rule: R::GENERAL });
+        let (mut entry_pc, mut entry) = (!pc, UnwindEntry { key: 0, rule: R::GENERAL });
         let end = loop {
             while kept > 0 && self.frames[kept - 1].registers.sp < registers.sp {
                 kept -= 1;
@@ -130,18 +135,19 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
                 && kept + fresh <= DEPTH
             {
                 let reads = &self.reads.as_flattened()[..old.reads as usize];
-                match reads.iter().rposition(|read| memory.reread(read.address) != read.value) {
+                // SAFETY: an earlier capture read each of these, and all that led to it is unchanged.
+                match reads.iter().rposition(|read| unsafe { memory.reread(read.address) } != read.value) {
                     None => return Ok(self.push_fresh(kept, fresh, memory)),
                     Some(first) => changed = first as u32,
                 }
             }
             let Some(place) = self.fresh.get_mut(fresh) else { break StackEnd::TooDeep };
-            if pc != code_pc {
-                (code_pc, code) = (pc, codes.code(pc));
+            if pc != entry_pc {
+                (entry_pc, entry) = (pc, table.entry(pc));
             }
-            *place = Fresh { registers, pc, code };
+            *place = Fresh { registers, pc, entry };
             fresh += 1;
-            match code.rule.apply(registers, memory) {
+            match entry.rule.apply(registers, memory) {
                 Unwound::Caller { caller, pc: caller_pc } => (registers, pc) = (caller, caller_pc),
                 Unwound::Last(end) => break end,
                 Unwound::Impossible => break StackEnd::BadFrame,
@@ -153,17 +159,17 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
 
     /// Takes the stack that `next` gives, as return address and code from the innermost frame outward,
     /// and returns its fingerprint.
-    pub fn replace(&mut self, mut next: impl FnMut() -> Result<(u64, Code<R>), StackEnd>) -> u64 {
+    pub fn replace(&mut self, mut next: impl FnMut() -> Result<(u64, UnwindEntry<R>), StackEnd>) -> u64 {
         let mut fresh = 0;
         let end = loop {
             match (next(), self.fresh.get_mut(fresh)) {
                 (Err(end), _) => break end,
                 (Ok(_), None) => break StackEnd::TooDeep,
-                (Ok((pc, code)), Some(place)) => (place.pc, place.code) = (pc, code),
+                (Ok((pc, entry)), Some(place)) => (place.pc, place.entry) = (pc, entry),
             }
             fresh += 1;
         };
-        let fingerprint = self.start_over(end, fresh, &Unread);
+        let fingerprint = self.start_over(end, fresh, &mut Unread);
         self.forget();
         fingerprint
     }
@@ -183,13 +189,52 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
         self.frames[..self.depth].iter().map(|frame| (frame.pc, frame.fingerprint))
     }
 
+    /// Gives `visit` each value that the last stack depends on, beside its innermost stack pointer and return address.
+    /// Returns false, and gives nothing, if the stack depends on more than such values.
+    ///
+    /// A saved frame pointer is given only when a frame is reached that needs it. So the values so far always decide
+    /// which one comes next, whatever the rest of the stack is.
+    pub fn dependencies(
+        &self,
+        table: &mut impl UnwindTable<R>,
+        memory: &mut impl Memory,
+        mut visit: impl FnMut(Dependency),
+    ) -> bool {
+        let Some(innermost) = self.frames[..self.joinable].last() else { return false };
+        let mut unused_fp = Some(Dependency::FramePointer { value: innermost.registers.fp });
+        for [outer, frame] in self.frames[..self.joinable].array_windows().rev() {
+            let rule = table.entry(frame.pc).rule;
+            if rule.needs_fp(false) {
+                unused_fp.take().map(&mut visit);
+            }
+            let mut slots = |needs_fp| {
+                let (mut slots, mut count) = ([None; 3], 0);
+                rule.replay(
+                    frame.registers,
+                    (outer.registers, outer.pc, needs_fp),
+                    memory,
+                    |address, value| {
+                        (slots[count], count) = (Some(Dependency::Word { address, value }), count + 1);
+                    },
+                );
+                slots
+            };
+            let (without_fp, with_fp) = (slots(false), slots(true));
+            without_fp.into_iter().flatten().rev().for_each(&mut visit);
+            if with_fp != without_fp {
+                unused_fp = with_fp[0];
+            }
+        }
+        true
+    }
+
     /// Makes the fresh frames the whole stack.
     #[inline(never)]
-    fn start_over(&mut self, end: StackEnd, fresh: usize, memory: &impl Memory) -> u64 {
+    fn start_over(&mut self, end: StackEnd, fresh: usize, memory: &mut impl Memory) -> u64 {
         let seed = extend_fingerprint(1, u64::from(end as u8) << 32);
         (self.end, self.depth, self.joinable) = (end, 0, 0);
-        let Some(&Fresh { registers, pc, code }) = self.fresh[..fresh].last() else { return seed };
-        let fingerprint = extend_fingerprint(seed, code.key);
+        let Some(&Fresh { registers, pc, entry }) = self.fresh[..fresh].last() else { return seed };
+        let fingerprint = extend_fingerprint(seed, entry.key);
         self.frames[0] = Frame { registers, pc, fingerprint, reads: 0, needs_fp: false };
         let fingerprint = self.push_fresh(1, fresh - 1, memory);
         // Such an ending depends on more than the reads that are kept.
@@ -201,13 +246,13 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
 
     /// Puts the first `fresh` fresh frames on top of the `kept` outermost ones, of which there are some.
     #[inline(always)]
-    fn push_fresh(&mut self, kept: usize, fresh: usize, memory: &impl Memory) -> u64 {
+    fn push_fresh(&mut self, kept: usize, fresh: usize, memory: &mut impl Memory) -> u64 {
         let reads = self.reads.as_flattened_mut();
         let mut outer = self.frames[kept - 1];
         let places = self.frames[kept..kept + fresh].iter_mut();
-        for (place, &Fresh { registers, pc, code }) in places.zip(self.fresh[..fresh].iter().rev()) {
+        for (place, &Fresh { registers, pc, entry }) in places.zip(self.fresh[..fresh].iter().rev()) {
             let mut count = outer.reads;
-            code.rule.replay(
+            entry.rule.replay(
                 registers,
                 (outer.registers, outer.pc, outer.needs_fp),
                 memory,
@@ -216,13 +261,13 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
                     count += 1;
                 },
             );
-            let fingerprint = extend_fingerprint(outer.fingerprint, code.key);
+            let fingerprint = extend_fingerprint(outer.fingerprint, entry.key);
             outer = Frame {
                 registers,
                 pc,
                 fingerprint,
                 reads: count,
-                needs_fp: code.rule.needs_fp(outer.needs_fp),
+                needs_fp: entry.rule.needs_fp(outer.needs_fp),
             };
             *place = outer;
         }

@@ -2,8 +2,8 @@
 
 use gimli::Register;
 use memline_unwind::{
-    CallFrameInfo, Caller, Code, CodeMap, FrameRule, Memory, RegisterSet, Step, Unwound, Walker, aarch64,
-    x86_64,
+    CallFrameInfo, FrameRule, Memory, RegisterSet, Step, UnwindEntry, UnwindRegs, UnwindTable, Unwound,
+    Walker, aarch64, x86_64,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -13,7 +13,7 @@ const CODE_BYTES: u32 = 64;
 const INDEX_BYTES: u32 = 20;
 /// The instructions that take an expression: for the frame, and for each machine's frame pointer and return address.
 const EXPRESSION_STARTS: &[&[u8]] = &[&[0x0f], &[0x10, 6], &[0x16, 16], &[0x10, 29], &[0x16, 30]];
-const CALLER: Caller = Caller { sp: 0x8000, fp: 0x8040 };
+const CALLER: UnwindRegs = UnwindRegs { sp: 0x8000, fp: 0x8040 };
 const PC: u64 = CODE as u64 + 9;
 
 trait Machine: FrameRule {
@@ -61,19 +61,23 @@ struct Stack;
 
 impl Memory for Stack {
     fn read(&mut self, address: u64) -> Option<u64> {
-        (address < 1 << 47).then(|| self.reread(address))
+        (address < 1 << 47).then(|| word_at(address))
     }
 
-    fn reread(&self, address: u64) -> u64 {
-        if address % 16 == 8 { PC } else { address + 48 }
+    unsafe fn reread(&self, address: u64) -> u64 {
+        word_at(address)
     }
 }
 
-struct Codes<'a, M>(CallFrameInfo<'a, M>);
+fn word_at(address: u64) -> u64 {
+    if address % 16 == 8 { PC } else { address + 48 }
+}
 
-impl<M: Machine> CodeMap<M> for Codes<'_, M> {
-    fn code(&mut self, pc: u64) -> Code<M> {
-        Code { key: pc, rule: self.0.rule(pc) }
+struct Entries<'a, M>(CallFrameInfo<'a, M>);
+
+impl<M: Machine> UnwindTable<M> for Entries<'_, M> {
+    fn entry(&mut self, pc: u64) -> UnwindEntry<M> {
+        UnwindEntry { key: pc, rule: self.0.rule(pc) }
     }
 }
 
@@ -82,10 +86,12 @@ impl<M: Machine> CodeMap<M> for Codes<'_, M> {
 fn unwind_on<M: Machine>(instructions: &[u8], damage: impl Fn(&mut [u8])) -> Option<(Step, u64)> {
     let mut module = module::<M>(instructions);
     damage(&mut module);
-    let mut codes = Codes::<M>(CallFrameInfo::new(0, |address| module.get(address as usize..))?);
+    let mut codes = Entries::<M>(CallFrameInfo::new(0, |address| module.get(address as usize..))?);
     let mut walker = Walker::<16, M>::default();
-    let first = walker.capture(CALLER, &mut codes, &mut Stack);
-    assert_eq!(walker.capture(CALLER, &mut codes, &mut Stack), first);
+    // SAFETY: this stack has a value at every address.
+    let mut capture = || unsafe { walker.capture(CALLER, PC, &mut codes, &mut Stack) };
+    // The second capture joins the first.
+    assert_eq!(capture(), capture());
     let mut registers = M::registers();
     let step = codes.0.step(PC, &mut registers, &mut Stack);
     match codes.0.rule(PC).apply(CALLER, &mut Stack) {

@@ -1,12 +1,14 @@
-//! The incremental walk against a model: a stack that is built call by call, so its frames are known.
+//! The incremental walk and the predictor against a model: a stack that is built call by call, so its frames are known.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
+use memline_unwind::predictor::{Edge, Predictor, Start, Step};
 use memline_unwind::x86_64::Rule;
-use memline_unwind::{Caller, FrameRule, Memory, StackEnd};
+use memline_unwind::{FrameRule, Memory, StackEnd, UnwindRegs};
 use proptest::prelude::*;
 
-type Code = memline_unwind::Code<Rule>;
+type UnwindEntry = memline_unwind::UnwindEntry<Rule>;
 type Walker<const DEPTH: usize> = memline_unwind::Walker<DEPTH, Rule>;
 
 const TOP: u64 = 1 << 20;
@@ -16,8 +18,8 @@ const ENTRY: u64 = 1000;
 /// Functions are numbered, and a function's number is also the return address into it.
 struct Functions;
 
-impl memline_unwind::CodeMap<Rule> for Functions {
-    fn code(&mut self, pc: u64) -> Code {
+impl memline_unwind::UnwindTable<Rule> for Functions {
+    fn entry(&mut self, pc: u64) -> UnwindEntry {
         let rule = match pc % 4 {
             _ if pc == ENTRY => Rule::last(StackEnd::Complete),
             0 => Rule::from_sp(32, 0),
@@ -25,7 +27,7 @@ impl memline_unwind::CodeMap<Rule> for Functions {
             2 => Rule::frame_pointer(),
             _ => Rule::realigned(-8),
         };
-        Code { key: pc, rule }
+        UnwindEntry { key: pc, rule }
     }
 }
 
@@ -33,24 +35,41 @@ impl memline_unwind::CodeMap<Rule> for Functions {
 struct Machine {
     words: BTreeMap<u64, u64>,
     /// Each function that is waiting for a call, and its registers.
-    frames: Vec<(u64, Caller)>,
+    frames: Vec<(u64, UnwindRegs)>,
 }
 
 impl Memory for Machine {
     fn read(&mut self, address: u64) -> Option<u64> {
-        Some(self.reread(address))
+        Some(self.word(address))
     }
 
-    fn reread(&self, address: u64) -> u64 {
-        // Only the slots of live frames may be read.
-        assert!(address >= self.frames.last().unwrap().1.sp - 8 && address < TOP, "read of {address}");
-        self.words[&address]
+    unsafe fn reread(&self, address: u64) -> u64 {
+        self.word(address)
     }
 }
 
 impl Machine {
+    fn word(&self, address: u64) -> u64 {
+        // Only the slots of live frames may be read.
+        assert!(address >= self.frames.last().unwrap().1.sp - 8 && address < TOP, "read of {address}");
+        self.words[&address]
+    }
+
+    fn capture(
+        &mut self,
+        walker: &mut Walker<DEPTH>,
+        table: &mut impl memline_unwind::UnwindTable<Rule>,
+    ) -> u64 {
+        let &(pc, registers) = self.frames.last().unwrap();
+        // SAFETY: the machine checks every read.
+        unsafe { walker.capture(registers, pc, table, self) }.unwrap()
+    }
+
     fn new() -> Self {
-        Self { words: BTreeMap::from([(TOP - 8, ENTRY)]), frames: vec![(ENTRY, Caller { sp: TOP, fp: 0 })] }
+        Self {
+            words: BTreeMap::from([(TOP - 8, ENTRY)]),
+            frames: vec![(ENTRY, UnwindRegs { sp: TOP, fp: 0 })],
+        }
     }
 
     /// Enters `function`, which takes `extra` bytes by `alloca` if its frame allows, and makes a call itself.
@@ -58,20 +77,20 @@ impl Machine {
         let outer = self.frames.last().unwrap().1;
         let mut store = |address, value| self.words.insert(address, value);
         let registers = match function % 4 {
-            0 => Caller { sp: outer.sp - 32, fp: outer.fp },
+            0 => UnwindRegs { sp: outer.sp - 32, fp: outer.fp },
             1 => {
                 store(outer.sp - 16, outer.fp);
-                Caller { sp: outer.sp - 32, fp: extra }
+                UnwindRegs { sp: outer.sp - 32, fp: extra }
             }
             2 => {
                 store(outer.sp - 16, outer.fp);
-                Caller { sp: outer.sp - 32 - extra, fp: outer.sp - 16 }
+                UnwindRegs { sp: outer.sp - 32 - extra, fp: outer.sp - 16 }
             }
             _ => {
                 let fp = (outer.sp - 8) / 64 * 64 - 16;
                 store(fp, outer.fp);
                 store(fp - 8, outer.sp);
-                Caller { sp: fp - 16 - extra, fp }
+                UnwindRegs { sp: fp - 16 - extra, fp }
             }
         };
         store(registers.sp - 8, function);
@@ -94,7 +113,7 @@ proptest! {
         for (returns, calls) in moves {
             machine.frames.truncate(machine.frames.len().saturating_sub(returns).max(1));
             calls.into_iter().for_each(|(function, extra)| machine.call(function, extra * 32));
-            let fingerprint = walker.capture(machine.frames.last().unwrap().1, &mut Functions, &mut machine).unwrap();
+            let fingerprint = machine.capture(&mut walker, &mut Functions);
 
             let dropped = machine.frames.len().saturating_sub(DEPTH);
             let end = if dropped == 0 { StackEnd::Complete } else { StackEnd::TooDeep };
@@ -105,23 +124,59 @@ proptest! {
             prop_assert_eq!(&*by_fingerprint.entry(fingerprint).or_insert(stack.clone()), &stack);
         }
     }
+
+    /// The tables are small, so that they fill up and are cleared now and then.
+    #[test]
+    fn a_prediction_is_the_true_stack_and_a_remembered_stack_is_predicted(
+        moves in prop::collection::vec((0..7usize, prop::collection::vec((4..9u64, 0..2u64), 0..4), 0..2u64), 1..200)
+    ) {
+        let (mut machine, mut walker) = (Machine::new(), Walker::<DEPTH>::default());
+        let mut predictor = Predictor::new(vec![Edge::default(); 128], vec![Step::default(); 512]);
+        let (mut stacks, mut remembered) = (Vec::new(), Vec::new());
+        for (returns, calls, context) in moves {
+            machine.frames.truncate(machine.frames.len().saturating_sub(returns).max(1));
+            calls.into_iter().for_each(|(function, extra)| machine.call(function, extra * 32));
+            let &(pc, registers) = machine.frames.last().unwrap();
+            let start = Start { registers, pc, context: context << 50 };
+            let stack = (context, machine.frames.iter().map(|&(function, _)| function).collect::<Vec<_>>());
+            // The same calls with the same frame sizes are the same stack, whatever variables are in `rbp`.
+            let shape = (stack.clone(), machine.frames.iter().map(|(_, registers)| registers.sp).collect::<Vec<_>>());
+            // SAFETY: the machine checks every read.
+            if let Some(number) = unsafe { predictor.predict(start, &machine) } {
+                prop_assert_eq!(&stacks[number.get() as usize - 1], &stack);
+                continue;
+            }
+            prop_assert!(!remembered.contains(&shape), "{:?} was not predicted", shape);
+            machine.capture(&mut walker, &mut Functions);
+            stacks.push(stack);
+            let number = NonZeroU32::new(stacks.len() as u32).unwrap();
+            let depth = walker.frames().len();
+            match predictor.learn(start, depth, number, |visit| walker.dependencies(&mut Functions, &mut machine, visit)) {
+                Ok(()) => remembered.extend((machine.frames.len() <= DEPTH).then_some(shape)),
+                Err(_) => {
+                    predictor.clear();
+                    remembered.clear();
+                }
+            }
+        }
+    }
 }
 
 #[test]
 fn a_stack_that_joins_the_last_one_looks_up_only_its_new_frames() {
     struct Counting(Vec<u64>);
-    impl memline_unwind::CodeMap<Rule> for Counting {
-        fn code(&mut self, pc: u64) -> Code {
+    impl memline_unwind::UnwindTable<Rule> for Counting {
+        fn entry(&mut self, pc: u64) -> UnwindEntry {
             self.0.push(pc);
-            Functions.code(pc)
+            Functions.entry(pc)
         }
     }
     let (mut machine, mut walker, mut codes) =
         (Machine::new(), Walker::<DEPTH>::default(), Counting(Vec::new()));
     (4..14).for_each(|function| machine.call(function, 0));
-    walker.capture(machine.frames.last().unwrap().1, &mut Functions, &mut machine).unwrap();
+    machine.capture(&mut walker, &mut Functions);
     machine.frames.pop();
     [20, 21].into_iter().for_each(|function| machine.call(function, 0));
-    walker.capture(machine.frames.last().unwrap().1, &mut codes, &mut machine).unwrap();
+    machine.capture(&mut walker, &mut codes);
     assert_eq!(codes.0, [21, 20]);
 }

@@ -7,7 +7,7 @@ use gimli::{AArch64, CfaRule, RegisterRule};
 
 use super::Registers;
 use crate::cfi::Row;
-use crate::{Caller, FrameRule, Memory, StackEnd, Unwound};
+use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound};
 
 /// An offset is kept in this many bits, as a count of words. So a frame of 32 MiB has no rule.
 const OFFSET_BITS: u32 = 22;
@@ -119,7 +119,7 @@ impl FrameRule for Rule {
     }
 
     #[inline(always)]
-    fn apply(self, frame: Caller, memory: &mut impl Memory) -> Unwound {
+    fn apply(self, frame: UnwindRegs, memory: &mut impl Memory) -> Unwound {
         if self.form() > Form::FromFp as u8 {
             return self.end().map_or(Unwound::NeedsAllRegisters, Unwound::Last);
         }
@@ -133,7 +133,7 @@ impl FrameRule for Rule {
         match (memory.read(link_slot), memory.read(link_slot.wrapping_add_signed(self.fp_offset()))) {
             (Some(link), Some(saved)) => {
                 let fp = core::hint::select_unpredictable(self.fp_offset() != 0, saved, frame.fp);
-                Unwound::Caller { caller: Caller { sp, fp }, pc: memory.without_signature(link) }
+                Unwound::Caller { caller: UnwindRegs { sp, fp }, pc: memory.without_signature(link) }
             }
             _ => Unwound::Impossible,
         }
@@ -147,9 +147,9 @@ impl FrameRule for Rule {
     #[inline(always)]
     fn replay(
         self,
-        _: Caller,
-        (caller, _, caller_needs_fp): (Caller, u64, bool),
-        memory: &impl Memory,
+        _: UnwindRegs,
+        (caller, _, caller_needs_fp): (UnwindRegs, u64, bool),
+        memory: &mut impl Memory,
         mut read: impl FnMut(u64, u64),
     ) {
         let link_slot = self.link_slot(caller.sp);
@@ -157,6 +157,6 @@ impl FrameRule for Rule {
             read(link_slot.wrapping_add_signed(self.fp_offset()), caller.fp);
         }
         // The slot holds the return address with its signature.
-        read(link_slot, memory.reread(link_slot));
+        read(link_slot, memory.read(link_slot).unwrap_or(0));
     }
 }

@@ -7,7 +7,7 @@ use gimli::{CfaRule, Operation, RegisterRule, UnitOffset, X86_64};
 
 use super::Registers;
 use crate::cfi::{Operations, Row};
-use crate::{Caller, FrameRule, Memory, StackEnd, Unwound};
+use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -69,12 +69,15 @@ impl Rule {
     }
 
     #[cold]
-    fn apply_realigned(self, frame: Caller, memory: &mut impl Memory) -> Option<Unwound> {
+    fn apply_realigned(self, frame: UnwindRegs, memory: &mut impl Memory) -> Option<Unwound> {
         let sp = memory.read(frame.fp.wrapping_add_signed(self.cfa_offset().into()))?;
         if sp <= frame.sp {
             return Some(Unwound::NeedsAllRegisters);
         }
-        Some(Unwound::Caller { caller: Caller { sp, fp: memory.read(frame.fp)? }, pc: memory.read(sp - 8)? })
+        Some(Unwound::Caller {
+            caller: UnwindRegs { sp, fp: memory.read(frame.fp)? },
+            pc: memory.read(sp - 8)?,
+        })
     }
 }
 
@@ -125,7 +128,7 @@ impl FrameRule for Rule {
     }
 
     #[inline(always)]
-    fn apply(self, frame: Caller, memory: &mut impl Memory) -> Unwound {
+    fn apply(self, frame: UnwindRegs, memory: &mut impl Memory) -> Unwound {
         let offset = i64::from(self.cfa_offset());
         // The two common forms share one path, so that no branch has to predict which comes next.
         let sp = if self.form() <= Form::FromFp as u8 {
@@ -147,7 +150,7 @@ impl FrameRule for Rule {
         match (memory.read(sp - 8), memory.read(fp_slot)) {
             (Some(pc), Some(saved)) => {
                 let fp = core::hint::select_unpredictable(saves_fp, saved, frame.fp);
-                Unwound::Caller { caller: Caller { sp, fp }, pc }
+                Unwound::Caller { caller: UnwindRegs { sp, fp }, pc }
             }
             _ => Unwound::Impossible,
         }
@@ -161,9 +164,9 @@ impl FrameRule for Rule {
     #[inline(always)]
     fn replay(
         self,
-        frame: Caller,
-        (caller, caller_pc, caller_needs_fp): (Caller, u64, bool),
-        _: &impl Memory,
+        frame: UnwindRegs,
+        (caller, caller_pc, caller_needs_fp): (UnwindRegs, u64, bool),
+        _: &mut impl Memory,
         mut read: impl FnMut(u64, u64),
     ) {
         let realigned = self.form() == Form::Realigned as u8;
