@@ -58,6 +58,8 @@ words! {
         own_range_count,
         /// Bytes of its own that the recorder has given back to the kernel.
         released_bytes,
+        /// The part of those bytes that the recorder has not taken again. With its share now, this bounds its greatest share.
+        released_unused_bytes,
         /// The recorder's address space when the program was refused memory that `RLIMIT_AS` or `RLIMIT_DATA` would
         /// have allowed without it, or 0.
         refused_own_bytes,

@@ -1,38 +1,46 @@
 //! `libmemline.so`: the library that `memline run` preloads into a program, and that a program may link.
 //!
-//! A call enters through [`hooks`], takes its thread's [`slot`], has its call stack captured by
-//! [`stacks`], and is counted by [`accounts`] in the process's [`live`] file. [`sdk`] has the functions of
-//! `memline.h`. Without `memline run` the file is private memory, and no stacks are taken.
+//! The library has layers, and no layer imports from one above it:
 //!
-//! The library must be safe to enter at any moment: before any initialiser, in a signal handler,
-//! in the child of a threaded fork. So the heap's hooks take no lock, and the others only with signals
-//! held back. It never allocates from the heap, leaves `errno` alone, and keeps no descriptor or thread.
-//! When it runs out of anything it skips the call and marks a blind spot in the live file.
+//! | Layer | What it has |
+//! |---|---|
+//! | `exports` | The C symbols: the functions that are interposed, and those of `memline.h` |
+//! | `sources`, `observers` | What hands out memory, and what listens to that: regions, traces and assertions |
+//! | `tracker` | The core: thread states, stacks, sites, counters and the block index |
+//! | `elf` | Loaded objects, their symbols, and patching |
+//! | `os` | Architectures, system calls, pages and locks |
 //!
-//! Without the `hooks` feature the crate is empty; the command line's build script turns it on.
+//! The library must be safe to enter at any moment: before any initialiser, in a signal handler, in the child of a
+//! threaded fork. So a lock is only waited for if its holder has blocked signals, or with a timeout. The library never
+//! allocates from the heap, leaves `errno` alone, and keeps no descriptor or thread. When it runs out of anything it
+//! skips the call and marks a blind spot in the live file. Without `memline run` that file is private memory, and no
+//! stacks are taken.
+//!
+//! Without the `hooks` feature the crate is empty; the command line's build script turns it on. Unit tests have the
+//! layers up to `tracker`, and interpose nothing.
 
-#![no_std]
-#![cfg(feature = "hooks")]
+#![cfg_attr(not(test), no_std)]
+#![cfg(any(test, feature = "hooks"))]
+#![cfg_attr(test, allow(dead_code, unused_imports, unused_macros, reason = "the upper layers are left out"))]
 
-mod accelerators;
-mod accounts;
-mod arch;
-mod environment;
-mod hooks;
-mod keyed;
-mod live;
-mod loader;
-mod lock;
-mod memory;
-mod pages;
-mod process;
-mod resident;
-mod sdk;
-mod slot;
-mod stacks;
-mod sys;
-mod thread;
-mod threads;
+mod elf;
+#[cfg(not(test))]
+mod exports;
+#[cfg(not(test))]
+mod observers;
+mod os;
+#[cfg(not(test))]
+mod sources;
+mod tracker;
+
+/// What the tracker's [`Observers`](tracker::Observers) are.
+#[cfg(not(test))]
+type AllObservers = observers::Observers;
+/// What the tracker's [`Sources`](tracker::Sources) are.
+#[cfg(not(test))]
+type AllSources = sources::Sources;
+#[cfg(test)]
+use tracker::testing::{NoLayer as AllObservers, NoLayer as AllSources};
 
 #[link(name = "c")]
 unsafe extern "C" {}

@@ -185,7 +185,7 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
     }
 
     /// The last stack, outermost first: each frame's return address, and the fingerprint up to it.
-    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> + ExactSizeIterator {
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> + ExactSizeIterator + Clone {
         self.frames[..self.depth].iter().map(|frame| (frame.pc, frame.fingerprint))
     }
 

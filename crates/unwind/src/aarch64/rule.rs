@@ -33,6 +33,18 @@ enum Form {
 pub struct Rule(u64);
 
 impl Rule {
+    /// The rule as a word, for a cache.
+    #[inline(always)]
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The rule that [`Rule::to_bits`] gave `bits` for. Any other bits make some rule too.
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
     /// A frame of `frame_bytes`, which saves the link register at CFA + `link_offset`, and `x29` likewise if at all.
     pub fn from_sp(frame_bytes: i64, link_offset: i64, fp_offset: Option<i64>) -> Option<Self> {
         Self::new(Form::FromSp, frame_bytes, link_offset, fp_offset)

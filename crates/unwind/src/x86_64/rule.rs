@@ -32,6 +32,18 @@ enum Form {
 pub struct Rule(u64);
 
 impl Rule {
+    /// The rule as a word, for a cache.
+    #[inline(always)]
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    /// The rule that [`Rule::to_bits`] gave `bits` for. Any other bits make some rule too.
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
     const fn new(form: Form, cfa_offset: i32, fp_offset: i16) -> Self {
         Self(cfa_offset as u32 as u64 | (fp_offset as u16 as u64) << 32 | (form as u64) << 48)
     }

@@ -1,0 +1,23 @@
+//! What the dynamic loader has loaded, found without calling anything that allocates or locks.
+
+pub mod bootstrap;
+mod directory;
+mod functions;
+mod interposition;
+mod list;
+mod object;
+mod patching;
+mod probes;
+mod symbols;
+mod unloading;
+pub mod watched_frees;
+
+pub use directory::notice_loads;
+pub use functions::Real;
+pub use interposition::{CXX_RUNTIMES, is_looking_up, is_plain_call, runtime};
+pub use list::{first_definition, for_each_new_object, is_adding, with_list_locked};
+pub use object::{AddressRange, Object, executed_path};
+pub use patching::{rebind, redirect};
+pub use probes::{is_malloc_ours, is_mmap_overwritten, refuses_heap, refusing_heap};
+pub use symbols::{Definition, LinkMap, SymbolTable, hook_address, link_maps, symbol_hash};
+pub use unloading::{notice_free, unload_count, watch};

@@ -1,0 +1,98 @@
+//! Changes what the loader has bound, or will bind, a function's name to.
+
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Release;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use rustix::mm::{self, MprotectFlags};
+use rustix::thread::futex::{self, WakeOp, WakeOpCmp};
+
+use super::Object;
+use super::symbols::{Definition, LinkMap};
+use crate::os::arch::{self, page_bytes};
+
+const DT_PLTRELSZ: i64 = 2;
+const DT_RELA: i64 = 7;
+const DT_RELASZ: i64 = 8;
+const DT_JMPREL: i64 = 23;
+const DT_RELACOUNT: i64 = 0x6fff_fff9;
+
+/// `Elf64_Rela`.
+#[repr(C)]
+struct Relocation {
+    offset: u64,
+    info: u64,
+    addend: i64,
+}
+
+/// Has every later look-up of `definition` give `address`. Whether a look-up finds it does not change.
+///
+/// # Safety
+/// Its object must stay loaded meanwhile, and `address` must be a function that can stand in for it.
+pub unsafe fn redirect(definition: Definition, address: usize) -> Option<()> {
+    // SAFETY: the entry is in the object's table, and the loader adds the bias to its value with wrapping.
+    unsafe {
+        let value = &raw const (*definition.symbol).st_value;
+        overwrite(value as u64, (address as u64).wrapping_sub(definition.map.bias))
+    }
+}
+
+/// Gives `replacement` each address that a reference of `map` to a symbol holds, and stores what it returns.
+/// It may ask for the symbol's name.
+///
+/// # Safety
+/// The object must stay loaded meanwhile, and each replacement must be able to stand in for the original.
+pub unsafe fn rebind(
+    map: &'static LinkMap,
+    replacement: impl Fn(usize, &dyn Fn() -> &'static CStr) -> Option<usize>,
+) -> Option<()> {
+    let symbols = map.symbols();
+    let [start, bytes, relative_count, lazy_start, lazy_bytes] =
+        map.dynamic_values([DT_RELA, DT_RELASZ, DT_RELACOUNT, DT_JMPREL, DT_PLTRELSZ]);
+    // Those that need no symbol come first, and are nearly all of a large library's.
+    for (start, skipped, bytes) in [(start, relative_count, bytes), (lazy_start, 0, lazy_bytes)] {
+        let table = map.loaded_address(start) as *const Relocation;
+        for index in skipped as usize..bytes as usize / size_of::<Relocation>() {
+            // SAFETY: the loader has read this entry of the table, and written the word that it names.
+            unsafe {
+                let relocation = &*table.add(index);
+                let place = map.bias.wrapping_add(relocation.offset);
+                let name = || symbols.name((relocation.info >> 32) as usize);
+                if arch::ADDRESS_RELOCATIONS.contains(&(relocation.info as u32))
+                    && place.is_multiple_of(8)
+                    && let Some(address) = replacement(*(place as *const usize), &name)
+                {
+                    overwrite(place, address as u64)?;
+                }
+            }
+        }
+    }
+    Some(())
+}
+
+/// Stores a word in a loaded object, and leaves its page's protection as it was.
+///
+/// # Safety
+/// `address` must be aligned, and the change must be one that the object can bear.
+unsafe fn overwrite(address: u64, value: u64) -> Option<()> {
+    // SAFETY: the caller vouches for the word.
+    let (word, half) = unsafe { (AtomicU64::from_ptr(address as _), AtomicU32::from_ptr(address as _)) };
+    // Whether relocated data has been made read-only yet is not written anywhere. The kernel adds 0 to the
+    // word, or refuses to.
+    if futex::wake_op(half, futex::Flags::PRIVATE, 0, 0, half, WakeOp::Add, WakeOpCmp::Lt, 0, 0).is_ok() {
+        word.store(value, Release);
+        return Some(());
+    }
+    let mut access = MprotectFlags::READ;
+    access.set(
+        MprotectFlags::EXEC,
+        Object::by_iteration(address)?.segment_with(address)?.p_flags & libc::PF_X != 0,
+    );
+    let page = (address as usize / page_bytes() * page_bytes()) as _;
+    // SAFETY: the page only gains write access, and only while we change it.
+    unsafe {
+        mm::mprotect(page, page_bytes(), access | MprotectFlags::WRITE).ok()?;
+        word.store(value, Release);
+        mm::mprotect(page, page_bytes(), access).ok()
+    }
+}

@@ -1,0 +1,22 @@
+//! The functions that this library exports in place of the C and C++ runtimes'.
+//!
+//! Each forwards to the real function, and holds no thread state while it does.
+
+mod clear_refs;
+mod endings;
+mod exec;
+mod kills;
+mod late_operators;
+mod libraries;
+mod lifecycle;
+mod malloc;
+mod mapping_events;
+mod mappings;
+mod operators;
+mod pidfd;
+mod sdk;
+mod shell;
+mod signals;
+mod syscall;
+mod target;
+mod threads;

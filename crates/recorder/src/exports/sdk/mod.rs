@@ -1,0 +1,3 @@
+//! The functions of `memline.h`, which has their contract.
+
+mod arenas;

@@ -1,7 +1,0 @@
-//! The writing side of the live file.
-
-mod file;
-mod writers;
-
-pub use file::{LiveFile, RowId, SharedRow};
-pub use writers::{EntrySupply, Log, RowSupply};

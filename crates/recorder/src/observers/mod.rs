@@ -1,0 +1,153 @@
+//! What listens to the tracker: regions, traces and assertions. Beside them are the other things that a program asks
+//! for through `memline.h`: events, tables and samples.
+
+pub mod assertions;
+pub mod census;
+mod console;
+pub mod events;
+pub mod labels;
+pub mod regions;
+mod sampling;
+mod table;
+pub mod tags;
+mod trace;
+
+use core::ffi::c_int;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use memline_layout::{MemoryKind, Misuse, Record};
+use rustix::io::Errno;
+
+use crate::os::sys;
+use crate::tracker::process::{self, Process};
+use crate::tracker::record::Amount;
+use crate::tracker::thread_state::{self, ThreadState};
+use crate::tracker::{self, AllocationEvent, ObserverTags, Resources, thread};
+
+/// What a process has said through `memline.h`. A forked child starts afresh.
+pub struct Observers {
+    trace: trace::Trace,
+    assertions: assertions::Assertions,
+    /// What its threads' regions share.
+    pub regions: regions::Regions,
+    sampling: sampling::Sampling,
+    /// The lock on the subscribers to events.
+    events_lock: AtomicU32,
+    /// A bit for each [`Misuse`] that has been told.
+    misuses: AtomicU32,
+}
+
+impl tracker::Observers for Observers {
+    type PerThread = regions::Tree;
+
+    fn new(resources: Resources) -> Self {
+        let (regions, events_lock, misuses) = Default::default();
+        let (trace, sampling) = (trace::Trace::new(), sampling::Sampling::new());
+        Self {
+            trace,
+            assertions: assertions::Assertions::new(resources.memory),
+            regions,
+            sampling,
+            events_lock,
+            misuses,
+        }
+    }
+
+    fn new_thread(resources: Resources) -> regions::Tree {
+        regions::Tree::new(resources.file)
+    }
+
+    fn attached(process: &'static Process) {
+        match process.ancestor {
+            Some(parent) => regions::reopen_after_fork(parent),
+            None => trace::start_if_logged(process),
+        }
+    }
+
+    fn will_use(&self, kind: MemoryKind) {
+        self.regions.note_use(kind);
+    }
+
+    #[inline(always)]
+    fn locate(state: &mut ThreadState) -> u64 {
+        regions::locate(state)
+    }
+
+    #[inline(never)]
+    fn allocated(
+        state: &mut ThreadState,
+        &AllocationEvent { kind, amount, levels, caller }: &AllocationEvent,
+    ) -> ObserverTags {
+        for (kind, level) in kind.with_total().zip(levels) {
+            regions::allocated(state, kind, amount.blocks, amount.bytes, level);
+        }
+        // What a driver takes to keep track of accelerator memory is no part of a trace or an assertion.
+        if kind == MemoryKind::Heap && thread::current().is_in_driver.get() {
+            return ObserverTags::NONE;
+        }
+        let trace = state.process.observers.trace.allocated(kind, amount.bytes);
+        ObserverTags([trace, assertions::allocated(state, kind, amount.bytes, caller)])
+    }
+
+    #[inline(never)]
+    fn freed(
+        process: &Process,
+        ObserverTags([trace, serial]): ObserverTags,
+        kind: MemoryKind,
+        amount: Amount,
+    ) {
+        if trace != 0 {
+            process.observers.trace.freed(trace, kind, amount.bytes, amount.blocks != 0);
+        }
+        if serial != 0 {
+            assertions::freed(process, serial, amount.bytes, amount.blocks != 0);
+        }
+    }
+
+    fn thread_ending() {
+        regions::end_thread();
+    }
+}
+
+/// Ends what the program has left running, as it exits normally.
+pub fn at_exit() {
+    if let Some(process) = process::current().filter(|process| process.pid == sys::process_id()) {
+        sampling::stop(process);
+        trace::stop_at_exit(process);
+        regions::warn_of_open(process);
+    }
+}
+
+/// Tells of the first mistake of each sort: in the profile if there is one, and otherwise on standard error.
+#[cold]
+pub fn warn(process: &Process, misuse: Misuse, subject: &[u8]) {
+    if process.observers.misuses.fetch_or(1 << misuse as u32, Relaxed) & 1 << misuse as u32 != 0 {
+        return;
+    }
+    let subject = labels::cut(subject, Misuse::SUBJECT_BYTES);
+    if process.file.is_shared {
+        thread_state::log(&Record::Misused { sort: misuse as u8, subject });
+    } else {
+        console::print(format_args!("memline: {}\n", misuse.message(subject)));
+    }
+}
+
+/// Does `work` for this process, and returns 0 or the number of its error.
+fn call(work: impl FnOnce(&'static Process) -> Result<(), Errno>) -> c_int {
+    process::current().ok_or(Errno::NOTSUP).and_then(work).map_or_else(Errno::raw_os_error, |()| 0)
+}
+
+/// Copies as much of `figures` as the caller's version of the structure has room for, and zeroes the rest.
+///
+/// # Safety
+/// `out` must be null, or have room for `out_bytes`. `T` must have no padding.
+unsafe fn hand_over<T>(figures: &T, out: *mut u8, out_bytes: usize) -> Result<(), Errno> {
+    let out = core::ptr::NonNull::new(out).ok_or(Errno::INVAL)?.as_ptr();
+    // SAFETY: passed on to the caller.
+    unsafe {
+        out.write_bytes(0, out_bytes);
+        out.copy_from_nonoverlapping(core::ptr::from_ref(figures).cast(), out_bytes.min(size_of::<T>()));
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! Begins and ends one thread's passes through regions.
+
+use core::ptr;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
+
+use memline_layout::{BlindSpot, Misuse};
+
+use super::tree::{self, Region};
+use super::{follow, prepend, starters};
+use crate::elf::Real;
+use crate::observers::labels::Label;
+use crate::observers::warn;
+use crate::os::sys;
+use crate::tracker::add;
+use crate::tracker::process::Process;
+use crate::tracker::thread_state::{self, SharedThreadState, ThreadGuard};
+
+/// A thread's open regions. It goes with its slot to a later thread.
+pub struct Opener {
+    innermost: AtomicPtr<Region>,
+    process: &'static Process,
+    owner: &'static SharedThreadState,
+    tid: AtomicU32,
+    /// How many passes inside the innermost were ignored, being past a limit.
+    ignored: AtomicU32,
+    pub(super) previous: AtomicPtr<Opener>,
+}
+
+impl Opener {
+    #[inline(always)]
+    pub(super) fn innermost(&self) -> Option<&'static Region> {
+        follow(&self.innermost)
+    }
+
+    /// Whether it was not inherited through a fork.
+    #[inline(always)]
+    pub(super) fn is_of(&self, process: &Process) -> bool {
+        ptr::eq(self.process, process)
+    }
+
+    /// Ends the innermost pass, which is that of `region`. One that is not `timed` only leaves its peak.
+    #[inline(always)]
+    fn close(&self, region: &Region, timed: bool) {
+        let (process, entry) = (self.process, region.figures(self.process));
+        let is_pass = timed && !region.repeats;
+        if timed {
+            let nanoseconds = clock_ns().saturating_sub(region.began_ns.load(Relaxed));
+            region.add_sample(process, nanoseconds as i64 as f64 / 1e9, is_pass);
+        }
+        for kind in process.observers.regions.used_kinds() {
+            let (memory, level) =
+                (&entry.memory[kind as usize], process.file.gauge(kind).level_bytes.load(Relaxed));
+            let (start, high) =
+                (memory.start_bytes.load(Relaxed), memory.high_bytes.load(Relaxed).max(level));
+            memory.peak_bytes.store(memory.peak_bytes.load(Relaxed).max(high.saturating_sub(start)), Relaxed);
+            add(&memory.growth_bytes, if is_pass { level.wrapping_sub(start) } else { 0 });
+        }
+        add(&entry.head.passes, is_pass.into());
+        entry.head.open_tid.store(0, Release);
+        self.innermost.store(region.parent.map_or(ptr::null(), ptr::from_ref).cast_mut(), Release);
+    }
+
+    /// Gives up the passes inside `kept`, or all.
+    #[cold]
+    fn abandon(&self, kept: Option<&Region>) {
+        let is_inside = |region: &&Region| kept.is_none_or(|kept| region.depth > kept.depth);
+        for region in Region::chain(self.innermost()).take_while(is_inside) {
+            warn(self.process, Misuse::NotEnded, region.label.text);
+            self.close(region, false);
+        }
+    }
+}
+
+/// The monotonic clock, through the C library, which spares the system call.
+#[inline(always)]
+fn clock_ns() -> u64 {
+    type ClockGettime = unsafe extern "C" fn(libc::clockid_t, &mut libc::timespec) -> libc::c_int;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: that is its type.
+    unsafe { Real::ClockGettime.get::<ClockGettime>()(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The calling thread's open regions, with the slot that has their figures.
+#[inline(always)]
+fn enter(process: &'static Process, label: Label) -> Option<(&'static Opener, ThreadGuard)> {
+    let known = super::own().opener.get().filter(|opener| opener.is_of(process));
+    let opener = known.or_else(|| adopt(process))?;
+    // SAFETY: the opener is the calling thread's, and so is the state that it was adopted with.
+    let state = unsafe { opener.owner.try_enter() };
+    if state.is_none() {
+        warn(process, Misuse::Reentered, label.text);
+    }
+    Some((opener, state?))
+}
+
+#[cold]
+#[inline(never)]
+fn adopt(process: &'static Process) -> Option<&'static Opener> {
+    let (mut state, regions) = (thread_state::enter()?, &process.observers.regions);
+    if state.observers.opener.is_none() {
+        let (owner, (innermost, tid, ignored, previous)) = (state.shared, Default::default());
+        let Some(opener) = process.memory.keep(Opener { innermost, process, owner, tid, ignored, previous })
+        else {
+            process.file.mark(BlindSpot::OutOfMemory);
+            return None;
+        };
+        prepend(&regions.newest_opener, opener, &opener.previous);
+        state.observers.opener = Some(opener);
+    }
+    let (opener, tid) = (state.observers.opener?, sys::thread_id());
+    opener.abandon(None);
+    opener.ignored.store(0, Relaxed);
+    opener.tid.store(tid, Relaxed);
+    if tid == process.pid {
+        regions.main_opener.store(ptr::from_ref(opener).cast_mut(), Release);
+    }
+    process.is_observed.store(true, Relaxed);
+    super::own().opener.set(Some(opener));
+    starters::publish(process, opener);
+    Some(opener)
+}
+
+#[inline(always)]
+pub(super) fn begin(process: &'static Process, label: Label) {
+    let Some((opener, mut state)) = enter(process, label) else { return };
+    let ignored = opener.ignored.load(Relaxed);
+    let Some(region) = (ignored == 0).then(|| tree::child(&mut state, opener.innermost(), label)).flatten()
+    else {
+        return opener.ignored.store(ignored.saturating_add(1), Relaxed);
+    };
+    // An allocation on another thread either finds this pass open, or is in the levels that are read next.
+    opener.innermost.store(ptr::from_ref(region).cast_mut(), SeqCst);
+    let (entry, regions) = (region.figures(process), &process.observers.regions);
+    for kind in regions.used_kinds() {
+        let (memory, floor) = (&entry.memory[kind as usize], &regions.floors[kind as usize]);
+        let level = process.file.gauge(kind).level_bytes.load(SeqCst);
+        memory.start_bytes.store(level, Relaxed);
+        memory.high_bytes.store(level, Relaxed);
+        if floor.load(SeqCst) > level {
+            floor.fetch_min(level, SeqCst);
+        }
+    }
+    entry.head.open_tid.store(opener.tid.load(Relaxed).into(), Release);
+    region.began_ns.store(clock_ns(), Relaxed);
+}
+
+#[inline(always)]
+pub(super) fn end(process: &'static Process, label: Label) {
+    let Some((opener, _state)) = enter(process, label) else { return };
+    if let Some(fewer) = opener.ignored.load(Relaxed).checked_sub(1) {
+        return opener.ignored.store(fewer, Relaxed);
+    }
+    let mut chain = Region::chain(opener.innermost()).enumerate();
+    let Some((inner_count, region)) = chain.find(|(_, region)| region.label.fingerprint == label.fingerprint)
+    else {
+        return warn(process, Misuse::NotOpen, label.text);
+    };
+    if inner_count != 0 {
+        opener.abandon(Some(region));
+    }
+    opener.close(region, true);
+}
+
+/// Gives up the passes that the calling thread, which is ending, has left open. They would take in later peaks.
+pub(super) fn abandon_all(process: &Process) {
+    let own = super::own().opener.get().filter(|opener| opener.innermost().is_some());
+    if let Some(opener) = own
+        && opener.is_of(process)
+        // SAFETY: the opener is the calling thread's, and so is the state that it was adopted with.
+        && let Some(_state) = unsafe { opener.owner.try_enter() }
+    {
+        opener.abandon(None);
+    }
+}
+
+/// Has `change` add to the figures of `label`, which need not be open.
+pub(super) fn with_region(process: &'static Process, label: Label, change: impl FnOnce(&Region)) {
+    if let Some((_, mut state)) = enter(process, label) {
+        tree::child(&mut state, None, label).map(change);
+    }
+}

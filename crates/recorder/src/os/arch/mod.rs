@@ -1,0 +1,21 @@
+//! Everything written in assembly, with a folder for each architecture. The folders define the same names.
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+mod calls;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+pub use aarch64::*;
+pub use calls::*;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::*;
+
+/// The smallest page of any architecture. What holds for one address of so many holds for them all.
+pub const MIN_PAGE_BYTES: usize = 4096;
+
+/// The size of a transparent huge page: as many pages as one page of a page table maps.
+pub fn huge_page_bytes() -> usize {
+    page_bytes() * (page_bytes() / 8)
+}

@@ -1,0 +1,11 @@
+//! The recorder's x86-64 code.
+
+mod abi;
+mod cpu;
+mod stubs;
+mod tls;
+
+pub use abi::*;
+pub use cpu::*;
+pub(crate) use stubs::*;
+pub(crate) use tls::*;

@@ -1,0 +1,15 @@
+//! Accelerator memory: CUDA, HIP, Level Zero and OpenCL.
+//!
+//! [`entry`] puts a wrapper in front of each function in the tables of [`apis`]. The wrapper hands its
+//! [`Request`](request::Request) to the row's rule, which says what the call means. Every rule ends in the
+//! same few steps of [`request`], and those keep the [`ledger`].
+
+mod apis;
+mod devices;
+mod entry;
+mod ledger;
+mod owners;
+mod request;
+
+pub use entry::{driver_in, notice_first_libraries, notice_libraries, unwrapped};
+pub use ledger::DeviceAllocations;

@@ -1,0 +1,211 @@
+//! The heap: keeps its live blocks in the index, and samples them under `--sample-bytes`.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use memline_layout::BlindSpot;
+use memline_layout::control::Detail;
+use memline_layout::index::{BLOCK_ALIGNMENT, HeapValue, weight};
+
+use crate::elf::watched_frees;
+use crate::observers::tags;
+use crate::os::arch::Caller;
+use crate::tracker::give_way::{self, LARGE_REQUEST_BYTES};
+use crate::tracker::index::Inserted;
+use crate::tracker::live::RowId;
+use crate::tracker::process::{self, Process};
+use crate::tracker::record::{self, Allocation, Amount};
+use crate::tracker::thread_state::{self, ThreadState};
+use crate::tracker::{ObserverTags, sampler, stacks, thread};
+
+/// glibc may unmap a freed block of this size, or trim it off its heap, without passing a hook.
+const UNMAPPED_FROM_BYTES: u64 = 64 << 10;
+
+/// A block that has been taken out of the index.
+#[derive(Clone, Copy)]
+struct Block {
+    address: u64,
+    size: u64,
+    row: RowId,
+    tags: ObserverTags,
+}
+
+/// Counts a block of `size` bytes, which is not 0, at `address`.
+#[inline(always)]
+pub fn allocated(address: u64, size: u64, caller: Caller) {
+    match thread_state::enter() {
+        Some(mut state) if state.process.sample_bytes == 0 => {
+            count_allocation(&mut state, address, size, 1, caller)
+        }
+        Some(mut state) => sample(&mut state, address, size, caller),
+        None => {}
+    }
+}
+
+#[inline(never)]
+fn sample(state: &mut ThreadState, address: u64, size: u64, caller: Caller) {
+    state.latest_address = 0;
+    if let Some(weight) = sampler::decide(size, state.process.sample_bytes) {
+        watched_frees::watch(address);
+        count_allocation(state, address, size, weight, caller);
+        state.latest_countdown_bytes = thread::current().countdown_bytes.get();
+    }
+}
+
+/// Counts a request for `size` bytes that the allocator refused.
+#[cold]
+#[inline(never)]
+pub fn refused(size: u64, caller: Caller) {
+    if let Some(mut state) = thread_state::enter() {
+        let process = state.process;
+        record::record_refusal(&mut state, &process.heap, size, caller);
+    }
+}
+
+/// Counts the end of the block at `address`, if there is one. This must precede the real free, after
+/// which another thread may be given the address.
+#[inline(always)]
+pub fn freeing(address: u64) {
+    if let Some(mut state) = thread_state::enter()
+        && let Some(block) = take(state.process, address)
+    {
+        count_free(&mut state, block);
+    }
+}
+
+/// A block that is out of the index while `realloc` decides its fate.
+pub struct Resizing {
+    block: Block,
+    /// Guards against a fork in between, which makes the block the parent's.
+    generation: u64,
+}
+
+impl Resizing {
+    /// Takes the block at `address` out of the index, if there is one.
+    #[inline]
+    pub fn begin(address: u64) -> Option<Self> {
+        let process = thread_state::enter()?.process;
+        Some(Self { block: take(process, address)?, generation: process::generation() })
+    }
+
+    /// The block's size.
+    pub fn size(&self) -> u64 {
+        self.block.size
+    }
+
+    /// Counts the old block as freed if it was `released`, and otherwise puts it back.
+    #[inline]
+    pub fn finish(self, released: bool) {
+        let Some(mut state) = thread_state::enter().filter(|_| process::is_current(self.generation)) else {
+            return;
+        };
+        if released { count_free(&mut state, self.block) } else { put_back(state.process, self.block) }
+    }
+}
+
+#[cold]
+fn put_back(process: &Process, Block { address, size, row, tags }: Block) {
+    let inserted =
+        process.blocks.entry(address).and_then(|entry| entry.insert(HeapValue::new(row.get(), size).0));
+    match inserted.and_then(|_| keep_huge_size(process, address, size)) {
+        Ok(()) => tags::keep(process, address, tags),
+        Err(cause) => process.file.mark(cause),
+    }
+}
+
+/// Counts a block that stands for `weight` of its size.
+#[inline(always)]
+fn count_allocation(state: &mut ThreadState, address: u64, size: u64, weight: u64, caller: Caller) {
+    let process = state.process;
+    if give_way::detail(process) == Detail::NoHeap {
+        return;
+    }
+    let entry = match process.blocks.entry(address) {
+        Ok(entry) => entry,
+        Err(cause) => return process.file.mark(cause),
+    };
+    let track = |state: &mut ThreadState, row: RowId| {
+        let inserted = entry.insert(HeapValue::new(row.get(), size).0)?;
+        let is_usual = inserted == Inserted::default() && size < LARGE_REQUEST_BYTES;
+        if is_usual { Ok(()) } else { finish_insertion(state, address, size, inserted) }
+    };
+    let amount = Amount { blocks: weight, bytes: size * weight };
+    if let Ok(Allocation { tags, .. }) = record::record_alloc(state, &process.heap, amount, caller, track) {
+        state.latest_address = address;
+        if tags != ObserverTags::NONE {
+            tags::keep(process, address, tags);
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn finish_insertion(
+    state: &mut ThreadState,
+    address: u64,
+    size: u64,
+    inserted: Inserted,
+) -> Result<(), BlindSpot> {
+    let process = state.process;
+    // The address of a live block has been handed out again, so that block was freed behind our back.
+    if let Some(value) = inserted.displaced {
+        process.file.mark(BlindSpot::MissedFree);
+        state.latest_address = 0;
+        block_of(process, address, HeapValue(value)).inspect(|&block| count_free(state, block));
+    }
+    if inserted.has_grown || size >= LARGE_REQUEST_BYTES {
+        give_way::poll(process);
+    }
+    keep_huge_size(process, address, size).inspect_err(|_| _ = process.blocks.remove(address))
+}
+
+/// Gives a block whose size does not fit beside its row a second slot.
+fn keep_huge_size(process: &Process, address: u64, size: u64) -> Result<(), BlindSpot> {
+    match HeapValue::new(0, size).size() {
+        Some(_) => Ok(()),
+        None => process.blocks.entry(address + BLOCK_ALIGNMENT)?.insert(size).map(drop),
+    }
+}
+
+#[inline(always)]
+fn take(process: &Process, address: u64) -> Option<Block> {
+    block_of(process, address, HeapValue(process.blocks.remove(address)?))
+}
+
+/// Takes all else that is kept of the block at `address`, whose `value` has left the index.
+#[inline(always)]
+fn block_of(process: &Process, address: u64, value: HeapValue) -> Option<Block> {
+    let size = value
+        .size()
+        .filter(|&size| size < UNMAPPED_FROM_BYTES)
+        .or_else(|| take_large_size(process, address, value))?;
+    let tags =
+        if process.is_observed.load(Relaxed) { tags::take(process, address) } else { ObserverTags::NONE };
+    Some(Block { address, size, row: RowId::new(value.row())?, tags })
+}
+
+#[inline(never)]
+fn take_large_size(process: &Process, address: u64, value: HeapValue) -> Option<u64> {
+    let size = value.size().or_else(|| process.blocks.remove(address + BLOCK_ALIGNMENT))?;
+    // The block may have been a coroutine's stack.
+    stacks::forget_pages(address..address + size);
+    Some(size)
+}
+
+#[inline(always)]
+fn count_free(state: &mut ThreadState, Block { address, size, row, tags }: Block) {
+    let (process, is_latest) = (state.process, state.latest_address == address);
+    let allocation = Allocation { allocator: &process.heap, row, tags };
+    match process.sample_bytes {
+        0 => record::record_free(state, allocation, Amount::block(size), is_latest),
+        _ => count_sampled_free(state, allocation, address, size),
+    }
+}
+
+#[inline(never)]
+fn count_sampled_free(state: &mut ThreadState, allocation: Allocation, address: u64, size: u64) {
+    watched_frees::unwatch(address);
+    let is_latest = state.latest_address == address
+        && state.latest_countdown_bytes == thread::current().countdown_bytes.get();
+    let blocks = weight(size, state.process.sample_bytes);
+    record::record_free(state, allocation, Amount { blocks, bytes: size * blocks }, is_latest);
+}

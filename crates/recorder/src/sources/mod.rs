@@ -1,0 +1,50 @@
+//! What hands out memory. Each source knows which of its blocks are live, and counts them through
+//! [`tracker::record`](crate::tracker::record).
+
+pub mod accelerators;
+pub mod arenas;
+pub mod heap;
+pub mod mappings;
+pub mod resident;
+
+use memline_layout::Api;
+
+use crate::elf::Object;
+use crate::tracker::process::Process;
+use crate::tracker::{self, Resources};
+
+/// What a process holds of each source but the heap, whose index is the tracker's.
+pub struct Sources {
+    /// What the process has mapped.
+    pub mappings: mappings::Mappings,
+    /// What the process remembers between its looks at how much is resident.
+    pub resident: resident::Watch,
+    /// What the process holds of accelerators.
+    pub accelerators: accelerators::DeviceAllocations,
+    /// The allocators of the program's own.
+    pub arenas: arenas::Arenas,
+}
+
+impl tracker::Sources for Sources {
+    fn new(resources: Resources) -> Option<Self> {
+        Some(Self {
+            mappings: mappings::Mappings::new(resources)?,
+            resident: resident::Watch::default(),
+            accelerators: accelerators::DeviceAllocations::new(resources),
+            arenas: arenas::Arenas::new(resources)?,
+        })
+    }
+
+    fn attached(process: &'static Process, forked: bool) {
+        if !forked {
+            accelerators::notice_first_libraries();
+        }
+        if process.file.is_shared {
+            resident::begin(process, forked);
+        }
+    }
+
+    fn driver_in(object: &Object) -> Option<Api> {
+        accelerators::driver_in(object)
+    }
+}

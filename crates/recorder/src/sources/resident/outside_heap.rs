@@ -1,0 +1,238 @@
+//! Finds how much private anonymous memory is resident outside the heap, the stacks and static data.
+//!
+//! The sampler's ledger tells the same, but only of memory that lasts until one is taken. This survey goes through
+//! `smaps`, and errs on the low side. Mappings that passed a hook are known by their addresses. Others cannot be told from
+//! the large blocks that `malloc` maps, so the live heap is taken off their sum.
+
+use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use memline_layout::MemoryKind;
+use memline_process::status::{Sizes, line_bytes};
+
+use super::SIGNIFICANT_BYTES;
+use crate::elf;
+use crate::os::page_map::PageMap;
+use crate::os::pages::Pages;
+use crate::os::sys;
+use crate::tracker::process::Process;
+
+/// glibc aligns the heaps of its further arenas to this, and none is larger.
+const ARENA_BYTES: u64 = 64 << 20;
+/// A piece larger than this is not gone through page by page.
+const MAX_PIECE_BYTES: u64 = 64 << 30;
+/// Listing a mapping costs about as much as going through this many resident bytes.
+const BYTES_PER_AREA: u64 = 256 << 10;
+/// The next survey is due when anonymous memory has grown by this part.
+const GROWTH_DIVISOR: u64 = 16;
+/// Headers and rounding add at most this part to blocks that have a mapping each.
+const OVERHEAD_DIVISOR: u64 = 16;
+
+/// When the next survey is due. Surveys cost a small part of what making their pages resident did.
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// The most anonymous memory at any survey.
+    surveyed_bytes: AtomicU64,
+    /// What has been released since the last one.
+    released_bytes: AtomicU64,
+    /// How many mappings that one found.
+    areas: AtomicU64,
+}
+
+/// Surveys the process if that is due, now that it is releasing another `released_bytes`.
+pub(super) fn before_release(process: &Process, sizes: &Sizes, released_bytes: u64) {
+    let (schedule, bytes) = (&process.sources.resident.survey, sizes.anonymous_bytes + sizes.hugetlb_bytes);
+    let released_bytes =
+        schedule.released_bytes.fetch_add(released_bytes, Relaxed).saturating_add(released_bytes);
+    let (surveyed_bytes, areas) = (schedule.surveyed_bytes.load(Relaxed), schedule.areas.load(Relaxed));
+    let is_due = bytes > surveyed_bytes + surveyed_bytes / GROWTH_DIVISOR
+        || released_bytes >= bytes / 2 + areas * BYTES_PER_AREA;
+    if is_due && let Some(areas) = survey(process, sizes) {
+        schedule.surveyed_bytes.fetch_max(bytes, Relaxed);
+        schedule.released_bytes.store(0, Relaxed);
+        schedule.areas.store(areas, Relaxed);
+    }
+}
+
+/// Surveys the process as its image ends.
+pub(super) fn at_end(process: &Process, sizes: &Sizes) {
+    survey(process, sizes);
+}
+
+/// The most that `malloc` can have resident in mappings of its own, if only it maps memory for the heap.
+fn mapped_blocks_bytes(process: &Process) -> Option<u64> {
+    let (runtime, heap) = (elf::runtime(), process.file.gauge(MemoryKind::Heap));
+    // A forked child has its parent's blocks too.
+    (runtime.only_glibc_allocates && process.sample_bytes == 0 && process.ancestor.is_none()).then_some(())?;
+    // Another thread may be in the middle of freeing a block.
+    let bytes = if runtime.is_single_threaded() { &heap.level_bytes } else { &heap.peak_bytes }.load(Relaxed);
+    Some(bytes.saturating_add(bytes / OVERHEAD_DIVISOR))
+}
+
+/// Keeps what is outside the heap now, unless that cannot be much more than before. Returns how many mappings there are.
+fn survey(process: &Process, sizes: &Sizes) -> Option<u64> {
+    let highest = &process.file.header.outside_heap_bytes;
+    let anonymous_bytes = sizes.anonymous_bytes + sizes.hugetlb_bytes;
+    let mapped_bytes = process.file.gauge(MemoryKind::Mapped).level_bytes.load(Relaxed);
+    let unexplained = mapped_blocks_bytes(process).map_or(0, |heap| anonymous_bytes.saturating_sub(heap));
+    let inherits = ancestors(process).any(|ancestor| ancestor.sources.mappings.has_any());
+    let most = if inherits { anonymous_bytes } else { anonymous_bytes.min(mapped_bytes).max(unexplained) };
+    (most >= highest.load(Relaxed) + SIGNIFICANT_BYTES / 2 && most >= SIGNIFICANT_BYTES).then_some(())?;
+
+    let mut sums = Sums { process, map: PageMap::open(), own_bytes: 0, inherited_bytes: 0, unknown_bytes: 0 };
+    let areas = for_each_area(|area| sums.add(area))?;
+    highest.fetch_max(sums.finish(), Relaxed);
+    Some(areas)
+}
+
+fn ancestors(process: &Process) -> impl Iterator<Item = &'static Process> {
+    core::iter::successors(process.ancestor, |ancestor| ancestor.ancestor)
+}
+
+struct Sums<'a> {
+    process: &'a Process,
+    map: PageMap,
+    /// In the mappings that this image made.
+    own_bytes: u64,
+    /// In those that its forked ancestors made, and no longer shared with them.
+    inherited_bytes: u64,
+    /// In mappings that passed no hook, and that are nothing else by their looks.
+    unknown_bytes: u64,
+}
+
+impl Sums<'_> {
+    fn add(&mut self, area: &Area) {
+        let process = self.process;
+        let is_forked = process.ancestor.is_some();
+        let bytes = area.hugetlb_bytes + if is_forked { area.private_bytes } else { area.anonymous_bytes };
+        if !area.is_anonymous || bytes == 0 {
+            return;
+        }
+        let (mut exclusive_bytes, mut other_bytes, mut is_known) = (0, 0, false);
+        let mut count = |piece: Range<u64>| {
+            is_known = true;
+            if piece == area.range {
+                exclusive_bytes += bytes;
+            } else if piece.end - piece.start <= MAX_PIECE_BYTES {
+                let census = self.map.count(piece);
+                exclusive_bytes += census.exclusive_bytes;
+                other_bytes += census.present_bytes - census.exclusive_bytes;
+            }
+            exclusive_bytes
+        };
+        let mut own_bytes = 0;
+        process.sources.mappings.for_each_anonymous(area.range.clone(), |piece| own_bytes = count(piece));
+        // SAFETY: they are this process's ancestors.
+        ancestors(process).for_each(|ancestor| unsafe {
+            ancestor.sources.mappings.for_each_inherited(area.range.clone(), |piece| _ = count(piece));
+        });
+        // Pages that a child shares look like the zero page, so only as many count as the kernel says are shared.
+        let shared_bytes =
+            if is_forked { 0 } else { area.anonymous_bytes.saturating_sub(area.private_bytes) };
+        let own_bytes = (own_bytes + other_bytes.min(shared_bytes)).min(bytes);
+        self.own_bytes += own_bytes;
+        self.inherited_bytes += exclusive_bytes.min(bytes).saturating_sub(own_bytes);
+
+        let is_arena = area.range.start.is_multiple_of(ARENA_BYTES)
+            && (area.is_unreserved || area.range.end - area.range.start <= ARENA_BYTES);
+        if !(is_known
+            || is_arena
+            || area.is_heap
+            || area.follows_data
+            || process.memory.overlaps(&area.range))
+        {
+            self.unknown_bytes += bytes;
+        }
+    }
+
+    fn finish(mut self) -> u64 {
+        let process = self.process;
+        for stack in process.threads.stacks() {
+            let is_programs = process.sources.mappings.kind_at(stack.end - 1).is_some();
+            let sum = if is_programs { &mut self.own_bytes } else { &mut self.unknown_bytes };
+            if *sum != 0 {
+                *sum = sum.saturating_sub(self.map.count(stack).present_bytes);
+            }
+        }
+        let unknown_bytes =
+            mapped_blocks_bytes(process).map_or(0, |heap| self.unknown_bytes.saturating_sub(heap));
+        // The heap may have taken the addresses of what it has unmapped.
+        let inherited_bytes =
+            self.inherited_bytes.saturating_sub(process.sources.mappings.unmapped_inherited_bytes());
+        self.own_bytes + inherited_bytes + unknown_bytes
+    }
+}
+
+/// An entry of `smaps`.
+#[derive(Default)]
+struct Area {
+    range: Range<u64>,
+    is_anonymous: bool,
+    /// Whether it is the one that `brk` moves.
+    is_heap: bool,
+    /// Whether it is a writable, private mapping of a file, as a library's data is.
+    is_data: bool,
+    /// Whether it starts where one of those ends, as `.bss` does.
+    follows_data: bool,
+    is_unreserved: bool,
+    anonymous_bytes: u64,
+    private_bytes: u64,
+    hugetlb_bytes: u64,
+}
+
+impl Area {
+    /// Reads a line such as `7f00-7f80 rw-p 00000000 fe:00 1234    /usr/lib/libc.so.6`.
+    fn after(&self, line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        let (permissions, name) = (fields.next()?, fields.nth(3).unwrap_or_default().trim_ascii_start());
+        let is_heap = name == b"[heap]";
+        let is_named = [&b"[anon:"[..], b"/anon_hugepage"].iter().any(|start| name.starts_with(start));
+        let is_anonymous = permissions.ends_with(b"p") && (name.is_empty() || is_heap || is_named);
+        Some(Self {
+            follows_data: self.is_data && self.range.end == range.start,
+            is_data: !is_anonymous && permissions == b"rw-p",
+            range,
+            is_anonymous,
+            is_heap,
+            ..Self::default()
+        })
+    }
+
+    fn add(&mut self, line: &[u8]) {
+        let bytes = |label| line_bytes(line, label).unwrap_or(0);
+        self.anonymous_bytes += bytes("Anonymous:");
+        self.private_bytes += bytes("Private_Dirty:") + bytes("Private_Clean:");
+        self.hugetlb_bytes += bytes("Private_Hugetlb:");
+        self.is_unreserved |=
+            line.starts_with(b"VmFlags:") && line.split(|&byte| byte == b' ').any(|flag| flag == b"nr");
+    }
+}
+
+/// Gives `visit` each mapping of this process, and returns how many there are.
+fn for_each_area(mut visit: impl FnMut(&Area)) -> Option<u64> {
+    let (file, mut buffer) = (sys::open_to_read(c"/proc/thread-self/smaps")?, Pages::<u8>::new(32 << 10)?);
+    let (mut area, mut count, mut kept) = (Area::default(), 0, 0);
+    loop {
+        let length = kept + sys::read_all(&file, &mut buffer[kept..])?.len();
+        let Some(whole) = buffer[..length].iter().rposition(|&byte| byte == b'\n') else {
+            visit(&area);
+            return Some(count);
+        };
+        for line in buffer[..whole].split(|&byte| byte == b'\n') {
+            if line.first().is_some_and(u8::is_ascii_uppercase) {
+                area.add(line);
+            } else if let Some(next) = area.after(line) {
+                // A mapping that grows while the file is read is listed again.
+                if next.range.start >= area.range.end {
+                    visit(&area);
+                }
+                (area, count) = (next, count + 1);
+            }
+        }
+        buffer.copy_within(whole + 1..length, 0);
+        kept = length - whole - 1;
+    }
+}

@@ -1,0 +1,7 @@
+//! The writing side of the live file.
+
+mod file;
+mod writers;
+
+pub use file::{LiveFile, RowId, SharedRow, Writer};
+pub use writers::{EntrySupply, Log, RowSupply};

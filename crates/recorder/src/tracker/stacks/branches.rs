@@ -1,0 +1,90 @@
+//! Logs a new site's stack as a branch of the call tree.
+//!
+//! The tree is never searched: sites are found by fingerprint. A small cache of the thread's recent nodes finds where a
+//! new branch can be attached. When the cache has forgotten a node, that part of the path is logged again.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use memline_layout::{BlindSpot, MAX_BRANCH_FRAMES, MAX_STACK_DEPTH, NodeId, Record};
+use memline_unwind::Walker;
+
+use super::SharedStacks;
+use super::rule_cache::Resolver;
+use crate::os::pages::Zeroable;
+use crate::tracker::live::Log;
+use crate::tracker::tables::Table;
+
+const FIRST_CAPACITY: usize = 64;
+const MAX_CAPACITY: usize = 8192;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+struct Recent {
+    /// The fingerprint of the stack as far as the node.
+    fingerprint: u64,
+    /// The node, or 0.
+    node: NodeId,
+}
+
+// SAFETY: integers.
+unsafe impl Zeroable for Recent {}
+
+/// The nodes that one thread state has logged lately.
+#[derive(Default)]
+pub struct Branches {
+    /// A direct-mapped cache, which grows with the number of nodes.
+    recent: Option<Table<Recent>>,
+    node_count: usize,
+}
+
+fn index_of(recent: &[Recent], fingerprint: u64) -> usize {
+    (fingerprint >> 40) as usize & (recent.len() - 1)
+}
+
+impl Branches {
+    /// Logs what is new of the stack that `walker` holds, and returns its innermost node.
+    pub(super) fn log(
+        &mut self,
+        walker: &Walker<MAX_STACK_DEPTH>,
+        shared: &'static SharedStacks,
+        log: &mut Log,
+    ) -> Result<NodeId, BlindSpot> {
+        let recent = match &mut self.recent {
+            Some(recent) if recent.len() >= MAX_CAPACITY.min(self.node_count) => recent,
+            old => {
+                let capacity = old.as_ref().map_or(FIRST_CAPACITY, |old| MAX_CAPACITY.min(old.len() * 4));
+                let mut larger =
+                    Table::new(shared.resources.memory, capacity).ok_or(BlindSpot::OutOfMemory)?;
+                for &known in old.iter().flat_map(|old| old.iter()) {
+                    let index = index_of(&larger, known.fingerprint);
+                    larger[index] = known;
+                }
+                old.insert(larger)
+            }
+        };
+        let mut resolver = Resolver::new(shared);
+        let attachment = walker.frames().enumerate().rev().find_map(|(depth, (_, prefix))| {
+            let Recent { fingerprint, node } = recent[index_of(recent, prefix)];
+            (fingerprint == prefix && node.0 != 0).then_some((depth + 1, node))
+        });
+        // An address in no module can only be the outermost frame. The stack's ending speaks for it.
+        let mut unnamed = || walker.frames().take(1).filter(|&(pc, _)| resolver.frame(pc).is_none()).count();
+        let (known, mut parent) = attachment.unwrap_or_else(|| (unnamed(), NodeId(walker.end() as u32)));
+
+        let mut new_frames = walker.frames().skip(known);
+        while new_frames.len() != 0 {
+            let (mut frames, count) = ([[0; 4]; MAX_BRANCH_FRAMES], new_frames.len().min(MAX_BRANCH_FRAMES));
+            for (place, (pc, _)) in frames.iter_mut().zip(new_frames.clone()) {
+                *place = resolver.frame(pc).ok_or(BlindSpot::OutOfMemory)?.0.to_ne_bytes();
+            }
+            let first = NodeId(shared.next_node.fetch_add(count as u32, Relaxed));
+            log.append(&Record::Branch { first, parent, frames: &frames[..count] })?;
+            for ((_, fingerprint), node) in new_frames.by_ref().take(count).zip(first.0..) {
+                let index = index_of(recent, fingerprint);
+                (recent[index], parent) = (Recent { fingerprint, node: NodeId(node) }, NodeId(node));
+            }
+            self.node_count += count;
+        }
+        Ok(parent)
+    }
+}

@@ -1,0 +1,169 @@
+//! Captures a thread's call stacks, and writes each new one to its log.
+//!
+//! A [hot](hot) stack is recognised without unwinding. Any other is walked with the rules of the [`rule_cache`] until it
+//! joins the thread's previous stack. The few that no rule describes take the [`general`] unwinder.
+
+mod branches;
+mod general;
+mod hot;
+mod loaded;
+mod outer;
+mod own_stack;
+mod readable;
+mod rule_cache;
+
+use core::num::NonZeroU32;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+use memline_layout::{BlindSpot, FIRST_NODE, MAX_STACK_DEPTH, NodeId};
+use memline_unwind::Walker;
+use memline_unwind::predictor::Start;
+
+use self::branches::Branches;
+use self::hot::HotStacks;
+pub use self::loaded::{file_of, log_loaded, notice_loads};
+pub use self::own_stack::OwnStacks;
+use self::readable::ReadablePages;
+pub use self::readable::forget_pages;
+use self::rule_cache::{Resolver, RuleCache};
+use super::Resources;
+use super::live::{Log, RowId};
+use crate::elf;
+use crate::os::arch::Caller;
+
+/// What the unwinders of a process share.
+pub struct SharedStacks {
+    rules: RuleCache,
+    resources: Resources,
+    own_stacks: &'static OwnStacks,
+    next_node: AtomicU32,
+    /// What predictors may still take.
+    predictor_budget_bytes: AtomicUsize,
+}
+
+impl SharedStacks {
+    /// The state of a process that has unwound nothing.
+    pub fn new(resources: Resources, own_stacks: &'static OwnStacks) -> Option<Self> {
+        let (next_node, predictor_budget_bytes) = (FIRST_NODE.into(), hot::BUDGET_BYTES.into());
+        Some(Self {
+            rules: RuleCache::new(resources.memory)?,
+            resources,
+            own_stacks,
+            next_node,
+            predictor_budget_bytes,
+        })
+    }
+}
+
+/// The large parts of an unwinder. All zero bytes are their starting state, and they are touched as needed.
+#[repr(C)]
+pub struct Scratch {
+    readable: ReadablePages,
+    walker: Walker<MAX_STACK_DEPTH>,
+}
+
+/// One thread state's unwinder.
+pub struct Unwinder {
+    /// [`epoch`] when what is remembered here was last known to hold.
+    epoch: u64,
+    hot: HotStacks,
+    scratch: &'static mut Scratch,
+    shared: &'static SharedStacks,
+    branches: Branches,
+}
+
+/// A number that changes whenever code is unloaded, or a page of a stack may have been unmapped.
+#[inline(always)]
+fn epoch() -> u64 {
+    elf::unload_count().wrapping_add(readable::revocation_count())
+}
+
+#[inline(always)]
+fn start(caller: Caller, context: u64) -> Start {
+    Start { registers: caller.registers(), pc: caller.return_address(), context }
+}
+
+impl Unwinder {
+    /// An unwinder that has seen nothing.
+    pub fn new(shared: &'static SharedStacks, scratch: &'static mut Scratch) -> Self {
+        // The first capture finds the epoch changed, and so makes sure of the shared rules.
+        let epoch = epoch().wrapping_sub(1);
+        Self { epoch, hot: HotStacks::default(), scratch, shared, branches: Branches::default() }
+    }
+
+    /// Forgets every stack and page, as when the state passes to another thread.
+    pub fn forget_stacks(&mut self) {
+        self.scratch.walker.forget();
+        self.scratch.readable.forget();
+        self.hot.forget();
+    }
+
+    /// The row that the stack of `caller` was [remembered](Unwinder::remember) with in this `context`, if it was.
+    #[inline(always)]
+    pub fn predict(&self, caller: Caller, context: u64) -> Option<RowId> {
+        (self.epoch == epoch()).then_some(())?;
+        // SAFETY: the call is in progress, and the epoch says that nothing has been unloaded or revoked.
+        RowId::new(unsafe { self.hot.predict(start(caller, context), &self.scratch.readable) }?.get())
+    }
+
+    /// Captures the stack from `caller` outward and returns its fingerprint.
+    #[inline(always)]
+    pub fn capture(&mut self, caller: Caller) -> u64 {
+        if self.epoch != epoch() {
+            self.begin_epoch();
+        }
+        let Scratch { readable, walker } = &mut *self.scratch;
+        readable.begin(caller.sp());
+        let resolver = &mut Resolver::new(self.shared);
+        // SAFETY: the walker has forgotten each capture whose pages were revoked, or could be without notice.
+        let captured =
+            unsafe { walker.capture(caller.registers(), caller.return_address(), resolver, readable) };
+        if readable.has_strayed() {
+            walker.forget();
+        }
+        captured.unwrap_or_else(|_| general::capture(self.shared, self.scratch, caller))
+    }
+
+    /// Has the stack of `caller`, which was captured last, [predicted](Unwinder::predict) as `row` in this `context`.
+    #[inline(always)]
+    pub fn remember(&mut self, caller: Caller, context: u64, row: RowId) {
+        if self.hot.wants_more() {
+            self.learn(start(caller, context), row);
+        }
+    }
+
+    #[inline(never)]
+    fn learn(&mut self, start: Start, row: RowId) {
+        let (Scratch { readable, walker }, Some(row)) = (&mut *self.scratch, NonZeroU32::new(row.get()))
+        else {
+            return;
+        };
+        let resolver = &mut Resolver::new(self.shared);
+        self.hot.remember(self.shared, start, walker.frames().len(), row, |visit| {
+            walker.dependencies(resolver, readable, visit)
+        });
+    }
+
+    /// Each frame of the stack that was captured last, outermost first: its return address, and the fingerprint of
+    /// the stack as far as that frame.
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> {
+        self.scratch.walker.frames()
+    }
+
+    /// Logs the stack that was captured last, and returns its innermost node.
+    pub fn log_captured(&mut self, log: &mut Log) -> Result<NodeId, BlindSpot> {
+        self.branches.log(&self.scratch.walker, self.shared, log)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn begin_epoch(&mut self) {
+        let (now, SharedStacks { rules, resources, own_stacks, .. }) = (epoch(), self.shared);
+        let notice = || resources.registry.with_signals(|tables| rules.notice_unloads(tables));
+        match rules.is_current().then_some(()).map_or_else(|| own_stacks.run(notice), Ok) {
+            Ok(()) => self.epoch = now,
+            Err(cause) => resources.file.mark(cause),
+        }
+        self.forget_stacks();
+    }
+}
