@@ -15,7 +15,7 @@ pub(crate) struct CallEdge {
 }
 
 /// How far the stacks of one image have been searched for edges.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct CallEdges {
     next_node: NodeId,
     is_shown: IdVec<FrameId, bool>,
@@ -25,8 +25,8 @@ pub(crate) struct CallEdges {
 }
 
 impl CallEdges {
-    /// The edges that `stacks` has gained since the last call.
-    pub(crate) fn find_new(&mut self, stacks: &Stacks) -> Vec<CallEdge> {
+    /// The edges that `stacks` has gained since the last call, in its nodes before `end`.
+    pub(crate) fn find_new(&mut self, stacks: &Stacks, end: NodeId) -> Vec<CallEdge> {
         let mut edges = Vec::new();
         for frame in (self.is_shown.len() as u32..stacks.next_frame().0).map(FrameId) {
             let is_shown =
@@ -35,7 +35,7 @@ impl CallEdges {
             self.last_callers.push(None);
             edges.extend(is_shown.then_some(CallEdge { outer: None, caller: frame, callee: None }));
         }
-        for (_, callee, caller) in stacks.calls_from(self.next_node) {
+        for (_, callee, caller) in stacks.calls_from(self.next_node).take_while(|&(node, ..)| node < end) {
             if matches!(stacks.node(caller), Node::Call { frame, .. } if self.last_callers[callee] == Some(frame))
             {
                 continue;
@@ -48,7 +48,7 @@ impl CallEdges {
                 }
             }
         }
-        self.next_node = stacks.next_node();
+        self.next_node = end;
         edges
     }
 }
@@ -66,7 +66,9 @@ mod tests {
         let [main, hook, work] = [(program, 1), (recorder, 2), (program, 3)]
             .map(|(module, svma)| stacks.add_frame(Frame::Native { module, svma }));
         let mut found = |stacks: &Stacks| {
-            Vec::from_iter(edges.find_new(stacks).iter().map(|edge| (edge.caller, edge.callee)))
+            Vec::from_iter(
+                edges.find_new(stacks, stacks.next_node()).iter().map(|edge| (edge.caller, edge.callee)),
+            )
         };
 
         let inner =

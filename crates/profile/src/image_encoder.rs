@@ -23,35 +23,40 @@ pub(crate) struct ImageEncoder {
 }
 
 impl ImageEncoder {
-    /// Encodes the whole batches of nodes that `stacks` has gained.
-    pub(crate) fn catch_up(&mut self, stacks: &Stacks) {
+    /// Encodes the whole batches of nodes that `stacks` has gained before `end`. Those nodes must never change.
+    pub(crate) fn catch_up(&mut self, stacks: &Stacks, end: NodeId) {
         // After a failure the encoder is empty, so `finish` starts over, and reports it if it fails again.
-        if self.begun.is_some() || stacks.next_node().0 >= Stacks::FIRST_NODE.0 + BATCH_NODES {
-            self.begun = self.take_with_nodes(stacks, BATCH_NODES).ok();
+        if self.begun.is_some() || end.0 >= Stacks::FIRST_NODE.0 + BATCH_NODES {
+            self.begun = self.take_with_nodes(stacks, end, BATCH_NODES).ok();
         }
     }
 
     /// The bytes of the file for `image`, whose stacks have only grown since the last `catch_up`. It is left as it was.
     pub(crate) fn finish(mut self, image: &mut Image) -> io::Result<Vec<u8>> {
-        let (mut stream, _) = self.take_with_nodes(&image.stacks, 1)?;
+        let (mut stream, _) = self.take_with_nodes(&image.stacks, image.stacks.next_node(), 1)?;
         let nodes = image.stacks.take_nodes();
         let appended = stream.append(image);
         image.stacks.put_nodes(nodes);
         appended.and_then(|()| stream.finish())
     }
 
-    /// Takes the stream, and adds nodes to it for as long as `stacks` has at least `least_count` more.
-    fn take_with_nodes(&mut self, stacks: &Stacks, least_count: u32) -> io::Result<(StreamEncoder, NodeId)> {
+    /// Takes the stream, and adds nodes to it for as long as `stacks` has at least `least_count` more before `end`.
+    fn take_with_nodes(
+        &mut self,
+        stacks: &Stacks,
+        end: NodeId,
+        least_count: u32,
+    ) -> io::Result<(StreamEncoder, NodeId)> {
         let (mut stream, mut next) = match self.begun.take() {
             Some(begun) => begun,
             None => (StreamEncoder::new()?, Stacks::FIRST_NODE),
         };
-        while let count = BATCH_NODES.min(stacks.next_node().0 - next.0)
+        while let count = BATCH_NODES.min(end.0 - next.0)
             && count >= least_count
         {
-            let end = NodeId(next.0 + count);
-            stream.append(&ImageNodes { stacks: stacks.batch(next..end) })?;
-            next = end;
+            let batch = next..NodeId(next.0 + count);
+            next = batch.end;
+            stream.append(&ImageNodes { stacks: stacks.batch(batch) })?;
         }
         Ok((stream, next))
     }
@@ -75,7 +80,7 @@ mod tests {
         for count in 0..BATCH_NODES * 5 / 2 {
             image.stacks.push(frames[count as usize % 2], NodeId(count / 3));
             if count % 50_000 == 0 {
-                encoder.catch_up(&image.stacks);
+                encoder.catch_up(&image.stacks, image.stacks.next_node());
             }
         }
         assert_eq!(

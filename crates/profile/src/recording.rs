@@ -175,14 +175,14 @@ impl<'a> Recording<'a> {
                 Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && !self.is_owner => continue,
                 Err(cause) => self.fail(Error::io("read", &path)(cause)),
             }
-            let stacks = followed.reader.stacks();
-            let edges = followed.edges.find_new(stacks);
+            let (stacks, settled) = (followed.reader.stacks(), followed.reader.settled_nodes());
+            let edges = followed.edges.find_new(stacks, settled);
             if followed.progress == Progress::Ended || !edges.is_empty() {
                 self.symbolizer.name(stacks, edges);
             }
             if followed.progress != Progress::Ended {
                 if self.is_owner {
-                    followed.encoder.catch_up(stacks);
+                    followed.encoder.catch_up(stacks, settled);
                 }
                 self.followed.insert(name, followed);
                 continue;
@@ -208,8 +208,10 @@ impl<'a> Recording<'a> {
             followed.iter_mut().filter(|(_, followed)| followed.progress == Progress::Running)
         {
             let observed = self.observations.of_image(name, |observed| observed.clone());
+            let stacks = running.reader.stacks();
+            let unsettled_edges = running.edges.clone().find_new(stacks, stacks.next_node());
             let _ = running.reader.with_snapshot(observed, |image| {
-                self.symbolizer.name(&image.stacks, Vec::new());
+                self.symbolizer.name(&image.stacks, unsettled_edges);
                 self.store_image(image, ImageEncoder::default());
                 take(image);
             });

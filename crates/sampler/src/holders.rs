@@ -1,34 +1,35 @@
 //! Finds the sites that hold the most memory now.
 
-use memline_profile::{Head, LiveView, Moment};
-use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use memline_layout::{MAX_FILE_BYTES, Row};
+use memline_profile::{Column, Head, LiveView, Moment, SiteId};
 
 /// How many sites a moment keeps, of all kinds together.
 const MAX_SITES: usize = 24;
 
 /// The largest sites of the image whose live file is `view`.
 pub(crate) fn largest(view: &mut LiveView, head: &Head) -> Moment {
-    let mut live = FxHashMap::<u64, i64>::default();
+    // A site takes more of the file than a row does, so a higher id has been overwritten.
+    let id_limit = head.header.end_offset.min(MAX_FILE_BYTES) as usize / Row::BYTES;
+    let mut live = Column::default();
     view.rows(head, |row| {
-        if row.allocated_bytes != row.freed_bytes {
-            let sum = live.entry(row.fingerprint).or_default();
-            *sum = sum.wrapping_add_unsigned(row.allocated_bytes).wrapping_sub_unsigned(row.freed_bytes);
+        let (index, bytes) = (row.site_id().index(), row.allocated_bytes.wrapping_sub(row.freed_bytes));
+        if bytes != 0 && index < id_limit {
+            live.update(index, |sum| sum.wrapping_add(bytes));
         }
     });
-    let mut sites: Vec<_> =
-        live.into_iter().filter(|&(_, bytes)| bytes > 0).map(|(site, bytes)| (site, bytes as u64)).collect();
-    let rank = |&(site, bytes): &(u64, u64)| (std::cmp::Reverse(bytes), site);
-    if sites.len() > MAX_SITES {
-        sites.select_nth_unstable_by_key(MAX_SITES, rank);
-        sites.truncate(MAX_SITES);
+    // The lowest in rank is on top. A free can be read without its allocation, which leaves a sum below zero.
+    let mut largest = BinaryHeap::new();
+    for (index, bytes) in live.nonzero().filter(|&(_, bytes)| bytes as i64 > 0) {
+        let rank = (Reverse(bytes), SiteId(index as u32));
+        if largest.len() < MAX_SITES {
+            largest.push(rank);
+        } else if let Some(mut lowest) = largest.peek_mut().filter(|lowest| rank < **lowest) {
+            *lowest = rank;
+        }
     }
-    sites.sort_unstable_by_key(rank);
-    let (fingerprints, site_bytes) = sites.into_iter().unzip();
-    Moment {
-        live_bytes: head.gauges.iter().map(|gauge| gauge.level_bytes).collect(),
-        fingerprints,
-        site_bytes,
-        region_fingerprint: view.main_regions(head),
-        ..Moment::default()
-    }
+    let sites = largest.into_sorted_vec().into_iter().map(|(Reverse(bytes), id)| (id, bytes));
+    Moment::new(head.gauges.iter().map(|gauge| gauge.level_bytes).collect(), sites, view.main_regions(head))
 }

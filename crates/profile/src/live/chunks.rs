@@ -6,9 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{Ordering, fence};
 
 use memline_layout::{
-    ARENAS, CHUNK_UNIT_BYTES, ChunkHeader, DEVICES, LOG, MAX_FILE_BYTES, REGIONS, ROWS, SEGMENT_BYTES, SPANS,
-    THREADS,
+    ARENAS, CHUNK_UNIT_BYTES, ChunkHeader, DEVICES, LOG, MAX_FILE_BYTES, PROCESS_LOG, REGIONS, ROWS,
+    SEGMENT_BYTES, SPANS, THREADS,
 };
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Overwritten;
 
@@ -18,23 +20,21 @@ const MAX_UNUSED_UNITS: u32 = 1 << 16;
 /// A chunk, and how much of it has been read.
 #[derive(Clone, Copy)]
 pub(super) struct Chunk {
-    pub(super) slot: u64,
+    writer: u64,
     offset: u64,
     capacity_bytes: u64,
     consumed_bytes: u64,
 }
 
 impl Chunk {
-    /// Reads into `buffer` what has been published since the last call.
-    pub(super) fn read_new(&mut self, file: &File, buffer: &mut Vec<u8>) -> Result<(), Overwritten> {
+    /// Reads into `buffer` what has been published and not consumed.
+    fn read_rest(&self, file: &File, buffer: &mut Vec<u8>) -> Result<(), Overwritten> {
         let used = header_at(file, self.offset)?.used_bytes;
         if !(self.consumed_bytes..=self.capacity_bytes).contains(&used) {
             return Err(Overwritten);
         }
         buffer.resize((used - self.consumed_bytes) as usize, 0);
-        read_in_order(file, buffer, self.offset + ChunkHeader::BYTES as u64 + self.consumed_bytes)?;
-        self.consumed_bytes = used;
-        Ok(())
+        Ok(read_in_order(file, buffer, self.offset + ChunkHeader::BYTES as u64 + self.consumed_bytes)?)
     }
 }
 
@@ -43,7 +43,7 @@ impl Chunk {
 pub(super) struct Chunks {
     /// Where the search goes on, or 0 before it has begun.
     next_offset: u64,
-    pub(super) logs: Vec<Chunk>,
+    logs: Vec<Chunk>,
     pub(super) rows: Vec<Chunk>,
     pub(super) spans: Vec<Chunk>,
     pub(super) threads: Vec<Chunk>,
@@ -78,7 +78,7 @@ impl Chunks {
             }
             let capacity_bytes = header.length_bytes - ChunkHeader::BYTES as u64;
             let chunk =
-                Chunk { slot: header.slot, offset: self.next_offset, capacity_bytes, consumed_bytes: 0 };
+                Chunk { writer: header.writer, offset: self.next_offset, capacity_bytes, consumed_bytes: 0 };
             match header.content {
                 LOG => self.logs.push(chunk),
                 ROWS => self.rows.push(chunk),
@@ -95,11 +95,44 @@ impl Chunks {
         Ok(())
     }
 
-    /// Drops the log chunks that a later chunk of the same slot has closed. They must have been read.
-    pub(super) fn drop_closed_logs(&mut self) {
-        let newest: rustc_hash::FxHashMap<_, _> =
-            self.logs.iter().map(|chunk| (chunk.slot, chunk.offset)).collect();
-        self.logs.retain(|chunk| newest[&chunk.slot] == chunk.offset);
+    /// How many bytes of the file the chunks found so far cover.
+    pub(super) fn scanned_bytes(&self) -> u64 {
+        self.next_offset
+    }
+
+    /// Gives `apply` what is new in each log, and says whether it has consumed it all.
+    ///
+    /// `apply` returns how many bytes it has consumed. It stops at a record that depends on another log, and gets the rest
+    /// of that writer's log again once the others have moved on.
+    pub(super) fn read_logs(
+        &mut self,
+        file: &File,
+        mut apply: impl FnMut(&[u8]) -> Result<usize, Overwritten>,
+    ) -> Result<bool, Overwritten> {
+        // The other logs depend on the process's. The sort is stable, so each writer's chunks stay in order.
+        self.logs.sort_by_key(|chunk| chunk.writer != PROCESS_LOG);
+        let newest: FxHashMap<_, _> = self.logs.iter().map(|chunk| (chunk.writer, chunk.offset)).collect();
+        let (mut buffer, mut earlier_stalls) = (Vec::new(), None::<FxHashSet<u64>>);
+        loop {
+            let (mut stalls, mut has_advanced) = (FxHashSet::default(), false);
+            for chunk in &mut self.logs {
+                // Only a stalled log is read again, since a busy one would never be done.
+                let is_due = earlier_stalls.as_ref().is_none_or(|stalls| stalls.contains(&chunk.writer));
+                if is_due && !stalls.contains(&chunk.writer) {
+                    chunk.read_rest(file, &mut buffer)?;
+                    let consumed_bytes = apply(&buffer)?;
+                    chunk.consumed_bytes += consumed_bytes as u64;
+                    has_advanced |= consumed_bytes != 0;
+                    stalls.extend((consumed_bytes < buffer.len()).then_some(chunk.writer));
+                }
+            }
+            // A chunk is closed once its writer has begun another.
+            self.logs.retain(|chunk| stalls.contains(&chunk.writer) || newest[&chunk.writer] == chunk.offset);
+            if stalls.is_empty() || !has_advanced {
+                return Ok(stalls.is_empty());
+            }
+            earlier_stalls = Some(stalls);
+        }
     }
 }
 
@@ -110,8 +143,8 @@ pub(super) fn for_each_entry<const N: usize>(
     mut visit: impl FnMut(&[u8; N]),
 ) -> Result<(), Overwritten> {
     let mut buffer = Vec::new();
-    for mut chunk in chunks.iter().copied() {
-        chunk.read_new(file, &mut buffer)?;
+    for chunk in chunks {
+        chunk.read_rest(file, &mut buffer)?;
         buffer.as_chunks().0.iter().for_each(&mut visit);
     }
     Ok(())

@@ -1,147 +1,132 @@
-//! Replays the slots' logs into one image, giving their modules, code and nodes common numbers.
+//! Replays a live file's logs into an image. Modules, frames, nodes and sites keep the ids that the recorder gave them.
 
-use std::cell::OnceCell;
-
-use memline_layout::{FIRST_NODE, ModuleFile, Record, SiteKind, Words};
-use rustc_hash::FxHashMap;
+use memline_layout::{AllocatorId, AllocatorInfo, FrameList, ModuleFile, Record, SiteKey};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Overwritten;
+use super::sites::SiteKeys;
 use crate::{
-    Census, Frame, FrameId, Holders, Image, Launch, Mistake, Module, ModuleId, NodeId, PeakReport, Reaped,
-    Signalled,
+    Census, Frame, FrameId, Holders, IdVec, Image, Launch, Mistake, Module, NodeId, PeakReport, Reaped,
+    Signalled, SiteId, Stacks,
 };
-
-/// What one slot's numbers stand for in the image.
-#[derive(Default)]
-struct SlotNumbers {
-    modules: Vec<ModuleId>,
-    codes: Vec<FrameId>,
-    node_count: u32,
-    /// The regions of the sites that it logs now.
-    regions: u64,
-    /// Where each unbroken run of nodes starts, in the slot's numbers and in the image's.
-    runs: Vec<(u32, u32)>,
-}
-
-impl SlotNumbers {
-    fn node(&self, own: u32) -> Option<u32> {
-        if own < FIRST_NODE {
-            return Some(own);
-        }
-        let runs = self.runs.partition_point(|&(start, _)| start <= own);
-        let (start, common) = self.runs[..runs].last().filter(|_| own - FIRST_NODE < self.node_count)?;
-        Some(common + (own - start))
-    }
-}
-
-/// A site whose stack has been logged.
-#[derive(Clone, Copy)]
-pub(super) struct LoggedSite {
-    pub(super) fingerprint: u64,
-    pub(super) node: u32,
-    pub(super) kind: SiteKind,
-}
 
 /// The largest request of a site that a driver refused.
 #[derive(Default)]
 struct Refusal {
     bytes: u64,
     live_bytes: u64,
-    /// Fingerprints with their bytes. Another slot may be yet to log them.
-    owners: Vec<[u64; 2]>,
+    /// The largest sites with their live bytes. Another thread may be yet to log them.
+    owners: Vec<(SiteId, u64)>,
 }
+
+/// A record refers to something that has not been read. In a running process, another log may yet bring that.
+struct UnknownId;
 
 /// The logs read so far.
 #[derive(Default)]
 pub(super) struct Replay {
     /// Everything but the header's facts and the sites' figures.
     pub(super) image: Image,
-    pub(super) sites: Vec<LoggedSite>,
-    /// Each site's place in `sites`, by fingerprint. One slot logs no site twice, and its rows come in the
-    /// same order, so this is only made once there is a second.
-    site_numbers: OnceCell<FxHashMap<u64, u32>>,
-    /// The slot that logged the first site.
-    first_slot: Option<u64>,
-    /// The fingerprint of the open regions, for each place in `sites` that has any.
-    pub(super) site_regions: FxHashMap<u32, u64>,
-    /// The number of each accelerator site's device, by fingerprint.
-    pub(super) site_devices: FxHashMap<u64, u32>,
-    refusals: FxHashMap<u64, Refusal>,
+    pub(super) allocators: IdVec<AllocatorId, AllocatorInfo>,
+    pub(super) sites: SiteKeys,
     /// Labels and names, by fingerprint.
     pub(super) names: FxHashMap<u64, Vec<u8>>,
-    slots: FxHashMap<u64, SlotNumbers>,
-    module_numbers: FxHashMap<Module, ModuleId>,
-    code_numbers: FxHashMap<(ModuleId, u64), FrameId>,
+    refusals: FxHashMap<SiteId, Refusal>,
+    /// Nodes that have not been logged, though later ones have. The stacks have placeholders for them.
+    missing_nodes: FxHashSet<NodeId>,
 }
 
 impl Replay {
-    fn site_numbers(&self) -> &FxHashMap<u64, u32> {
-        self.site_numbers.get_or_init(|| self.sites.iter().map(|site| site.fingerprint).zip(0..).collect())
+    /// The first node that may yet change. All before it are final.
+    pub(super) fn settled_nodes(&self) -> NodeId {
+        self.missing_nodes.iter().copied().min().unwrap_or(self.image.stacks.next_node())
     }
 
-    /// The place in `sites` of the one with `fingerprint`.
-    pub(super) fn site_number(&self, fingerprint: u64) -> Option<usize> {
-        self.site_numbers().get(&fingerprint).map(|&number| number as usize)
-    }
-
-    /// The site with `fingerprint`, for a caller that wants only a few.
-    pub(super) fn site(&self, fingerprint: u64) -> Option<&LoggedSite> {
-        match self.site_numbers.get() {
-            Some(_) => self.site_number(fingerprint).map(|number| &self.sites[number]),
-            None => self.sites.iter().find(|site| site.fingerprint == fingerprint),
-        }
-    }
-
-    /// Who held memory when the largest request of the site with `fingerprint` was refused.
-    pub(super) fn holders(&self, fingerprint: u64) -> Option<Holders> {
-        let Refusal { live_bytes, owners, .. } = self.refusals.get(&fingerprint)?;
-        let known = |&[site, bytes]: &[u64; 2]| Some((self.site(site).filter(|_| bytes != 0)?.node, bytes));
+    /// Who held memory when the largest request of `site` was refused.
+    pub(super) fn holders(&self, site: SiteId) -> Option<Holders> {
+        let Refusal { live_bytes, owners, .. } = self.refusals.get(&site)?;
+        let known = |&(site, bytes): &(SiteId, u64)| Some((self.sites.native_stack(site)?.0, bytes));
         let (nodes, bytes) = owners.iter().filter_map(known).unzip();
         Some(Holders { live_bytes: *live_bytes, nodes, bytes })
     }
 
-    /// Applies the next whole records of the log of `slot`.
-    pub(super) fn apply(&mut self, slot: u64, mut bytes: &[u8]) -> Result<(), Overwritten> {
-        let mut numbers = self.slots.remove(&slot).unwrap_or_default();
-        while !bytes.is_empty() {
-            let record = Record::decode(&mut bytes).map_err(|_| Overwritten)?;
-            self.apply_one(slot, &mut numbers, record).ok_or(Overwritten)?;
+    /// Applies the whole records in `bytes`, up to the first that refers to something unknown, and returns how many
+    /// bytes those are. No node or site of a file of this size can have an id of `id_limit` or more.
+    pub(super) fn apply(&mut self, bytes: &[u8], id_limit: u32) -> Result<usize, Overwritten> {
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            let applied_bytes = bytes.len() - rest.len();
+            let applied = match Record::decode(&mut rest).map_err(|_| Overwritten)? {
+                Record::Branch { first, parent, frames } if first.0 < id_limit => {
+                    self.add_branch(first, parent, frames)
+                }
+                Record::Site { id, key } if id.0 < id_limit => self.add_site(id, key),
+                record => self.apply_rare(record),
+            };
+            if applied.is_err() {
+                return Ok(applied_bytes);
+            }
         }
-        self.slots.insert(slot, numbers);
+        Ok(bytes.len())
+    }
+
+    #[inline]
+    fn has_node(&self, node: NodeId) -> bool {
+        node < self.image.stacks.next_node()
+            && (self.missing_nodes.is_empty() || !self.missing_nodes.contains(&node))
+    }
+
+    #[inline]
+    fn add_branch(&mut self, first: NodeId, parent: NodeId, frames: FrameList) -> Result<(), UnknownId> {
+        let frames = frames.iter().map(|&bytes| FrameId(u32::from_ne_bytes(bytes)));
+        let (next_frame, next_node) = (self.image.stacks.next_frame(), self.image.stacks.next_node());
+        let is_free = |node| NodeId(node) >= next_node || self.missing_nodes.contains(&NodeId(node));
+        let is_valid = parent < first
+            && self.has_node(parent)
+            && frames.clone().all(|frame| frame < next_frame)
+            && (first >= next_node || (first.0..).take(frames.len()).all(is_free));
+        if !is_valid {
+            return Err(UnknownId);
+        }
+        let (stacks, mut caller) = (&mut self.image.stacks, parent);
+        for (node, frame) in (first.0..).map(NodeId).zip(frames) {
+            while stacks.next_node() < node {
+                self.missing_nodes.insert(stacks.push(frame, Stacks::EMPTY));
+            }
+            if node == stacks.next_node() {
+                stacks.push(frame, caller);
+            } else {
+                self.missing_nodes.remove(&node);
+                stacks.replace(node, frame, caller);
+            }
+            caller = node;
+        }
         Ok(())
     }
 
-    fn apply_one(&mut self, slot: u64, numbers: &mut SlotNumbers, record: Record) -> Option<()> {
+    #[inline]
+    fn add_site(&mut self, id: SiteId, key: SiteKey) -> Result<(), UnknownId> {
+        let is_known = self.allocators.get(key.allocator).is_some()
+            && self.has_node(key.native_stack)
+            && key.interpreted_stack.is_none_or(|stack| self.has_node(stack));
+        is_known.then(|| self.sites.insert(id, key)).ok_or(UnknownId)
+    }
+
+    #[inline(never)]
+    fn apply_rare(&mut self, record: Record) -> Result<(), UnknownId> {
         let image = &mut self.image;
         match record {
-            Record::Site { kind, fingerprint, parent, codes } => {
-                let node = self.grow(numbers, parent, codes)?;
-                if *self.first_slot.get_or_insert(slot) != slot {
-                    self.site_numbers();
-                }
-                let next = self.sites.len() as u32;
-                if self
-                    .site_numbers
-                    .get_mut()
-                    .is_none_or(|known| *known.entry(fingerprint).or_insert(next) == next)
-                {
-                    self.sites.push(LoggedSite { fingerprint, node, kind });
-                    if numbers.regions != 0 {
-                        self.site_regions.insert(next, numbers.regions);
-                    }
-                }
+            Record::Frame { module, svma } if module.index() < image.stacks.modules().len() => {
+                image.stacks.add_frame(Frame::Native { module, svma });
             }
-            Record::Code { module, svma } => {
-                let (module, stacks) = (*numbers.modules.get(module as usize)?, &mut image.stacks);
-                numbers.codes.push(
-                    *self
-                        .code_numbers
-                        .entry((module, svma))
-                        .or_insert_with(|| stacks.add_frame(Frame::Native { module, svma })),
-                );
+            Record::Frame { .. } | Record::Branch { .. } | Record::Site { .. } => return Err(UnknownId),
+            Record::Module { file } => {
+                if file.is_executable {
+                    image.executable = file.path.to_vec();
+                }
+                image.stacks.add_module(module_of(file));
             }
-            Record::Module { file } => numbers.modules.push(self.module_number(file)),
-            Record::Loaded { file } => _ = self.module_number(file),
+            Record::Allocator { info } => _ = self.allocators.push(info),
             Record::Command { arguments } => {
                 let arguments = arguments.strip_suffix(b"\0").unwrap_or(arguments);
                 image.command = arguments.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect();
@@ -171,13 +156,14 @@ impl Replay {
             Record::BorrowerExited { pid } => image.borrower_pids.push(pid),
             Record::Variable { entry } => image.launcher_variables.push(entry.to_vec()),
             Record::Name { fingerprint, text } => _ = self.names.insert(fingerprint, text.to_vec()),
-            Record::Context { regions } => numbers.regions = regions,
-            Record::OnDevice { fingerprint, device } => _ = self.site_devices.insert(fingerprint, device),
-            Record::Refused { fingerprint, bytes, live_bytes, owners } => {
-                let refusal = self.refusals.entry(fingerprint).or_default();
+            Record::Refused { site, bytes, live_bytes, owners } => {
+                let refusal = self.refusals.entry(site).or_default();
                 if bytes > refusal.bytes {
-                    let owners =
+                    let pairs =
                         owners.as_chunks().0.as_chunks().0.iter().map(|pair| pair.map(u64::from_ne_bytes));
+                    let owners = pairs
+                        .filter(|&[_, bytes]| bytes != 0)
+                        .map(|[site, bytes]| (SiteId(site as u32), bytes));
                     *refusal = Refusal { bytes, live_bytes, owners: owners.collect() };
                 }
             }
@@ -185,43 +171,94 @@ impl Replay {
                 image.mistakes.push(Mistake { sort: sort.into(), subject: subject.to_vec() })
             }
         }
-        Some(())
+        Ok(())
+    }
+}
+
+fn module_of(file: ModuleFile) -> Module {
+    Module {
+        path: file.path.to_vec(),
+        outer_path: file.outer_path.to_vec(),
+        build_id: file.build_id.to_vec(),
+        size_bytes: file.size_bytes,
+        modified_ns: file.modified_ns,
+        is_recorder: file.is_recorder,
+        is_executable: file.is_executable,
+        driver_api: file.driver_api.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memline_layout::{MemoryKind, ModuleId, Outcome};
+
+    use super::*;
+
+    /// Applies `records`, and says whether all of them could be.
+    fn applies(replay: &mut Replay, records: &[Record]) -> bool {
+        let mut log = Vec::new();
+        records.iter().for_each(|record| record.encode(|piece| log.extend_from_slice(piece)));
+        replay.apply(&log, 1000).is_ok_and(|applied_bytes| applied_bytes == log.len())
     }
 
-    /// The image's number for `file`, which is added if it is new.
-    fn module_number(&mut self, file: ModuleFile) -> ModuleId {
-        let module = Module {
-            path: file.path.to_vec(),
-            outer_path: file.outer_path.to_vec(),
-            build_id: file.build_id.to_vec(),
-            size_bytes: file.size_bytes,
-            modified_ns: file.modified_ns,
-            is_recorder: file.is_recorder,
-            is_executable: file.is_executable,
-            driver_api: file.driver_api.into(),
-        };
-        let image = &mut self.image;
-        *self.module_numbers.entry(module).or_insert_with_key(|module| {
-            if module.is_executable {
-                image.executable.clone_from(&module.path);
-            }
-            image.stacks.add_module(module.clone())
-        })
+    /// A replay that knows the heap and three frames.
+    fn started() -> Replay {
+        let mut replay = Replay::default();
+        replay.image.stacks.add_module(Module::default());
+        let info = AllocatorInfo { kind: MemoryKind::Heap, mapping: None, device: 0 };
+        assert!(applies(&mut replay, &[Record::Allocator { info }]));
+        assert!(applies(&mut replay, &[1, 2, 3].map(|svma| Record::Frame { module: ModuleId(0), svma })));
+        replay
     }
 
-    /// Adds a branch, and returns its last node.
-    fn grow(&mut self, numbers: &mut SlotNumbers, parent: u32, codes: Words) -> Option<u32> {
-        let stacks = &mut self.image.stacks;
-        let mut node = numbers.node(parent)?;
-        let (own, common) = (FIRST_NODE + numbers.node_count, stacks.next_node().0);
-        common.checked_add(codes.len() as u32)?;
-        if numbers.runs.last().is_none_or(|&(run_own, run_common)| run_common + (own - run_own) != common) {
-            numbers.runs.push((own, common));
+    fn branch<'a>(first: u32, parent: u32, frames: &'a [[u8; 4]]) -> Record<'a> {
+        Record::Branch { first: NodeId(first), parent: NodeId(parent), frames }
+    }
+
+    fn site(id: u32, node: u32) -> Record<'static> {
+        let (allocator, outcome, native_stack) = (AllocatorId(0), Outcome::Allocated, NodeId(node));
+        Record::Site {
+            id: SiteId(id),
+            key: SiteKey { allocator, outcome, native_stack, interpreted_stack: None, regions: 0 },
         }
-        for code in codes {
-            node = stacks.push(*numbers.codes.get(u32::from_ne_bytes(*code) as usize)?, NodeId(node)).0;
+    }
+
+    fn frames_of(replay: &Replay, site: u32) -> Option<Vec<u32>> {
+        let stack = replay.sites.native_stack(SiteId(site))?;
+        Some(replay.image.stacks.frame_ids(stack).map(|frame| frame.0).collect())
+    }
+
+    #[test]
+    fn threads_whose_ids_interleave_can_be_read_in_any_order() {
+        let (mut replay, [a, b, c]) = (started(), [0, 1, 2].map(u32::to_ne_bytes));
+        assert!(applies(
+            &mut replay,
+            &[branch(10, 0, &[c, a]), site(1, 11), branch(13, 10, &[b]), site(3, 13)]
+        ));
+        assert_eq!((replay.settled_nodes(), frames_of(&replay, 0)), (NodeId(8), None));
+        assert!(!applies(&mut replay, &[site(0, 9)]));
+
+        assert!(applies(&mut replay, &[branch(8, 0, &[a, b]), site(0, 9), branch(12, 9, &[c]), site(2, 12)]));
+        assert_eq!(replay.settled_nodes(), NodeId(14));
+        let stacks = [0, 1, 2, 3].map(|site| frames_of(&replay, site).unwrap());
+        assert_eq!(stacks, [vec![1, 0], vec![0, 2], vec![2, 1, 0], vec![1, 2]]);
+    }
+
+    #[test]
+    fn a_record_with_an_unknown_or_impossible_id_changes_nothing() {
+        let (mut replay, [known, unknown]) = (started(), [0, 3].map(u32::to_ne_bytes));
+        assert!(applies(&mut replay, &[branch(8, 0, &[known])]));
+        for record in [
+            branch(9, 8, &[known, unknown]),
+            branch(8, 0, &[known]),
+            branch(2, 0, &[known]),
+            branch(9, 9, &[known]),
+            branch(u32::MAX, 8, &[known]),
+            site(0, 9),
+            site(u32::MAX, 8),
+        ] {
+            assert!(!applies(&mut replay, &[record]), "{record:?}");
         }
-        numbers.node_count += codes.len() as u32;
-        Some(node)
+        assert_eq!((replay.image.stacks.next_node(), replay.sites.iter().count()), (NodeId(9), 0));
     }
 }

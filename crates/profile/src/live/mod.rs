@@ -12,6 +12,7 @@ mod presence;
 mod reader;
 mod regions;
 mod rows;
+mod sites;
 mod threads;
 mod users;
 mod view;

@@ -11,7 +11,10 @@ use super::log::Replay;
 use super::presence::Presence;
 use super::rows::Sums;
 use super::{Head, LiveName, Overwritten, regions, threads};
-use crate::{Device, Image, Kind, Observed, Sample, Stacks};
+use crate::{Device, Image, Kind, NodeId, Observed, Sample, Stacks};
+
+/// Leaves room for the rest of a branch that starts at the highest id.
+const MAX_ID: u64 = u32::MAX as u64 - 256;
 
 /// How far an image has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +55,11 @@ impl LiveReader {
         &self.replay.image.stacks
     }
 
+    /// The first node of the stacks that may yet change. A thread may log a node after another has logged a later one.
+    pub(crate) fn settled_nodes(&self) -> NodeId {
+        if self.progress == Progress::Ended { self.stacks().next_node() } else { self.replay.settled_nodes() }
+    }
+
     /// Reads what has been logged since the last call. The caller may know that the image `has_ended`.
     pub(crate) fn advance(&mut self, has_ended: bool) -> io::Result<Progress> {
         let file = File::open(&self.path)?;
@@ -76,14 +84,12 @@ impl LiveReader {
     }
 
     fn read_logs(&mut self, file: &File) -> Result<(), Overwritten> {
-        self.chunks.scan(file, self.head.header.end_offset, self.progress == Progress::Ended)?;
-        let mut buffer = Vec::new();
-        for chunk in &mut self.chunks.logs {
-            chunk.read_new(file, &mut buffer)?;
-            self.replay.apply(chunk.slot, &buffer)?;
-        }
-        self.chunks.drop_closed_logs();
-        Ok(())
+        let has_ended = self.progress == Progress::Ended;
+        self.chunks.scan(file, self.head.header.end_offset, has_ended)?;
+        // A node or a site takes at least four bytes of a log.
+        let id_limit = (self.chunks.scanned_bytes() / 4).min(MAX_ID) as u32;
+        let is_all_read = self.chunks.read_logs(file, |bytes| self.replay.apply(bytes, id_limit))?;
+        if has_ended && !is_all_read { Err(Overwritten) } else { Ok(()) }
     }
 
     /// Lends `work` the image as of the last [`LiveReader::advance`], with the figures that its rows hold now, and with
@@ -109,13 +115,15 @@ impl LiveReader {
     fn figures(&self, mut observed: Observed) -> io::Result<Image> {
         let (file, header, logged) = (File::open(&self.path)?, &self.head.header, &self.replay.image);
         let running = self.progress != Progress::Ended;
-        let (mut sums, mut all_known) = (Sums::new(&self.replay, &self.head), true);
-        let rows =
-            for_each_entry(&self.chunks.rows, &file, |bytes| all_known &= sums.add(&Row::from_bytes(bytes)));
         let thread_entries = entries(&self.chunks.threads, &file, ThreadEntry::from_bytes);
         let region_entries = entries(&self.chunks.regions, &file, RegionEntry::from_bytes);
         let arena_entries = entries(&self.chunks.arenas, &file, ArenaEntry::from_bytes);
         let device_entries = entries(&self.chunks.devices, &file, DeviceEntry::from_bytes);
+        let (regions, region_paths) =
+            regions::assemble(region_entries.as_deref().unwrap_or_default(), header, &self.replay);
+        let (mut sums, mut all_known) = (Sums::new(&self.replay, &self.head, &region_paths), true);
+        let rows =
+            for_each_entry(&self.chunks.rows, &file, |bytes| all_known &= sums.add(&Row::from_bytes(bytes)));
         let all_read = rows.is_ok()
             && device_entries.is_ok()
             && thread_entries.is_ok()
@@ -123,8 +131,6 @@ impl LiveReader {
             && arena_entries.is_ok();
         // A running process makes rows for sites that were logged after the log was read.
         let overwritten = logged.overwritten || !all_read || !(all_known || running);
-        let (regions, region_paths) =
-            regions::assemble(&region_entries.unwrap_or_default(), header, &self.replay);
 
         let last = Sample {
             at_ns: header.last_ns.max(logged.started_ns),
@@ -136,7 +142,7 @@ impl LiveReader {
         observed.ended_ns = (header.settled != 0 && !running).then_some(header.last_ns);
         observed.peak_reports.clone_from(&logged.observed.peak_reports);
         self.head.add_findings(&mut observed.rss);
-        let (memory, failures) = sums.finish(&mut observed.timeline, &region_paths);
+        let (memory, failures) = sums.finish(&mut observed.timeline);
         let threads = threads::assemble(
             &thread_entries.unwrap_or_default(),
             std::mem::take(&mut observed.marks),

@@ -6,18 +6,18 @@ use memline_layout::{ArenaEntry, Header, MAX_CREDIT_BYTES, RegionEntry, RegionMe
 use rustc_hash::FxHashMap;
 
 use super::log::Replay;
-use crate::{Arena, Kind, Region, RegionMemory, RegionPath, Regions, TracedMemory};
+use crate::{Arena, Kind, Region, RegionMemory, RegionPath, RegionPathId, Regions, TracedMemory};
 
-/// The regions in `entries`, and the number of each path by its fingerprint.
+/// The regions in `entries`, and the id of each path by its fingerprint.
 ///
-/// A slot makes the entry for a path after that of its parent. A running process may have made one whose
+/// A thread makes the entry for a path after that of its parent. A running process may have made one whose
 /// label has not been read yet.
 pub(super) fn assemble(
     entries: &[RegionEntry],
     header: &Header,
     replay: &Replay,
-) -> (Regions, FxHashMap<u64, u32>) {
-    let (mut paths, mut numbers) = (Vec::new(), FxHashMap::from_iter([(0, 0)]));
+) -> (Regions, FxHashMap<u64, RegionPathId>) {
+    let (mut paths, mut numbers) = (Vec::new(), FxHashMap::from_iter([(0, RegionPathId::default())]));
     let [mut sums, mut whole_run_sums]: [BTreeMap<&[u8], RegionSum>; 2] = Default::default();
     let mut innermost = BTreeMap::new();
     for entry @ RegionEntry { head, .. } in entries {
@@ -25,8 +25,8 @@ pub(super) fn assemble(
             continue;
         };
         let number = *numbers.entry(head.fingerprint).or_insert_with(|| {
-            paths.push(RegionPath { parent, label: label.clone() });
-            paths.len() as u32
+            paths.push(RegionPath { parent: parent.0, label: label.clone() });
+            RegionPathId(paths.len() as u32)
         });
         if entry.counts_in(header.region_generation) {
             sums.entry(label).or_default().add(entry, header.region_generation);
@@ -35,7 +35,7 @@ pub(super) fn assemble(
             whole_run_sums.entry(label).or_default().add(&entry.without_resets(), 0);
         }
         if head.open_tid != 0 {
-            innermost.insert((head.open_tid != header.pid, head.open_tid), number);
+            innermost.insert((head.open_tid != header.pid, head.open_tid), number.0);
         }
     }
     let heap_error_bytes = header.creditors.saturating_mul(MAX_CREDIT_BYTES);

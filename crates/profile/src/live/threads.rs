@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memline_layout::{THREAD_ENDED, THREAD_UNBORN, ThreadEntry};
 
 use super::log::Replay;
-use crate::{Mark, Node, NodeId, Thread};
+use crate::{Mark, Node, SiteId, Thread};
 
 /// The threads of an image that has `settled` by measuring itself, or has not.
 pub(super) fn assemble(
@@ -23,11 +23,11 @@ pub(super) fn assemble(
             .flat_map(u64::to_le_bytes)
             .take_while(|&byte| byte != 0);
         // The stack of an overflow starts with the return from the signal handler.
-        let deepest_node = replay.site(entry.deepest_fingerprint).map(|site| {
-            match replay.image.stacks.node(NodeId(site.node)) {
-                Node::Call { caller, .. } if overflowed => caller.0,
-                _ => site.node,
-            }
+        let deepest_site = entry.deepest_site.checked_sub(1).and_then(|id| Some(SiteId(id.try_into().ok()?)));
+        let deepest_stack = deepest_site.and_then(|site| replay.sites.native_stack(site));
+        let deepest_node = deepest_stack.map(|stack| match replay.image.stacks.node(stack) {
+            Node::Call { caller, .. } if overflowed => caller.0,
+            _ => stack.0,
         });
         Thread {
             tid,

@@ -207,6 +207,13 @@ impl Stacks {
         node
     }
 
+    /// Makes `node`, which is no root, the stack that has `frame` inside `caller`.
+    pub(crate) fn replace(&mut self, node: NodeId, frame: FrameId, caller: NodeId) {
+        debug_assert!(caller < node && frame < self.next_frame());
+        let index = node.index() - Self::FIRST_NODE.index();
+        (self.node_frames[index], self.node_distances[index]) = (frame.0, node.0 - caller.0);
+    }
+
     /// The node with `id`, which must exist.
     #[inline]
     pub fn node(&self, id: NodeId) -> Node {

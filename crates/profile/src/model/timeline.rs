@@ -3,7 +3,10 @@
 //! Time is cut into equal steps, and each keeps the highest value of every series. When there are too many,
 //! neighbours are merged, so a peak is never lost however long the run.
 
+use std::collections::BTreeSet;
+
 use memline_layout::Gauge;
+use rustc_hash::FxHashMap;
 
 use super::{Kind, RegionPathId, SiteId};
 
@@ -47,7 +50,7 @@ pub struct Step {
     pub moment: Option<Moment>,
 }
 
-/// The largest sites at one moment, in columns.
+/// The largest sites at one moment, in columns. The field number 6 is reserved.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Moment {
     /// The time since the run began.
@@ -58,28 +61,36 @@ pub struct Moment {
     pub live_bytes: Vec<u64>,
     /// For each site, its live bytes.
     #[prost(uint64, repeated, tag = "3")]
-    pub site_bytes: Vec<u64>,
+    site_bytes: Vec<u64>,
     /// For each site, its kind. With `site_places`, this is how version 0.1.0 knows a site.
     #[prost(enumeration = "Kind", repeated, tag = "4")]
-    pub site_kinds: Vec<i32>,
+    site_kinds: Vec<i32>,
     /// For each site, its place in the table of its kind.
     #[prost(uint32, repeated, tag = "5")]
-    pub site_places: Vec<u32>,
-    /// For each site, its fingerprint, until the image is finished.
-    #[prost(fixed64, repeated, tag = "6")]
-    pub fingerprints: Vec<u64>,
+    site_places: Vec<u32>,
     /// The [`RegionPathId`] of the regions that the main thread was in.
     #[prost(uint32, tag = "7")]
-    pub region_path: u32,
+    region_path: u32,
     /// The fingerprint of those regions, which stands in for `region_path` until the image is finished.
     #[prost(uint64, tag = "8")]
-    pub region_fingerprint: u64,
+    region_fingerprint: u64,
     /// For each site, its [`SiteId`]. Profiles of version 0.1.0 have none.
     #[prost(uint32, repeated, tag = "9")]
-    pub site_ids: Vec<u32>,
+    site_ids: Vec<u32>,
 }
 
 impl Moment {
+    /// A moment with the `live_bytes` of each kind and of each of the largest `sites`. The main thread is in the regions
+    /// with `region_fingerprint`.
+    pub fn new(
+        live_bytes: Vec<u64>,
+        sites: impl Iterator<Item = (SiteId, u64)>,
+        region_fingerprint: u64,
+    ) -> Self {
+        let (site_ids, site_bytes) = sites.map(|(id, bytes)| (id.0, bytes)).unzip();
+        Self { live_bytes, site_ids, site_bytes, region_fingerprint, ..Self::default() }
+    }
+
     /// Each of the largest sites, with its live bytes.
     pub fn sites(&self) -> impl Iterator<Item = (SiteId, u64)> {
         self.site_ids.iter().zip(&self.site_bytes).map(|(&id, &bytes)| (SiteId(id), bytes))
@@ -179,22 +190,18 @@ impl Timeline {
         self.steps.iter().flat_map(|step| &step.moment)
     }
 
-    pub(crate) fn fingerprints(&self) -> impl Iterator<Item = u64> {
-        self.moments().flat_map(|moment| &moment.fingerprints).copied()
+    /// The sites that are in any moment.
+    pub(crate) fn site_ids(&self) -> BTreeSet<SiteId> {
+        self.moments().flat_map(Moment::sites).map(|(id, _)| id).collect()
     }
 
-    /// Gives the moments' regions their numbers.
-    pub(crate) fn number_regions(&mut self, number: impl Fn(u64) -> Option<u32>) {
-        for moment in self.steps.iter_mut().flat_map(|step| &mut step.moment) {
-            moment.region_path = number(std::mem::take(&mut moment.region_fingerprint)).unwrap_or(0);
-        }
-    }
-
-    /// Gives the sites their numbers, and takes threads' credit out of the highest steps, given the `peaks`.
+    /// Makes the timeline fit for storing. Threads' credit goes out of the highest steps, given each kind's true peak. The
+    /// moments keep the sites that have `places` in the tables, and get the `region_paths` for their fingerprints.
     pub(crate) fn finish(
         &mut self,
         peaks: [u64; Kind::ALL.len()],
-        site: impl Fn(u64) -> Option<(SiteId, Kind, u32)>,
+        places: &FxHashMap<SiteId, (Kind, usize)>,
+        region_paths: &FxHashMap<u64, RegionPathId>,
     ) {
         for step in &mut self.steps {
             step.highest_bytes
@@ -202,17 +209,14 @@ impl Timeline {
                 .zip(peaks)
                 .for_each(|(highest, peak)| *highest = peak.min(*highest));
             let Some(moment) = &mut step.moment else { continue };
-            let sites = std::mem::take(&mut moment.fingerprints)
-                .into_iter()
-                .zip(std::mem::take(&mut moment.site_bytes));
-            for ((id, kind, place), bytes) in
-                sites.filter_map(|(fingerprint, bytes)| Some((site(fingerprint)?, bytes)))
-            {
-                moment.site_kinds.push(kind.into());
-                moment.site_places.push(place);
-                moment.site_ids.push(id.0);
-                moment.site_bytes.push(bytes);
-            }
+            let sites = || moment.sites().filter(|(id, _)| places.contains_key(id));
+            let (site_kinds, site_places) = sites()
+                .map(|(id, _)| places[&id])
+                .map(|(kind, place)| (i32::from(kind), place as u32))
+                .unzip();
+            let region_path = region_paths.get(&moment.region_fingerprint).map_or(0, |path| path.0);
+            let finished = Moment::new(moment.live_bytes.clone(), sites(), 0);
+            *moment = Moment { at_ns: moment.at_ns, site_kinds, site_places, region_path, ..finished };
         }
     }
 

@@ -127,7 +127,7 @@ impl<'a> Symbolizer<'a> {
 
     /// Names every frame of `stacks`, and finds the tail calls between them.
     pub(crate) fn name_all(&mut self, stacks: &Stacks) {
-        self.name(stacks, CallEdges::default().find_new(stacks));
+        self.name(stacks, CallEdges::default().find_new(stacks, stacks.next_node()));
     }
 
     /// Notes the modules of `stacks`, names the frames of its `edges`, and finds the tail calls along those.
