@@ -72,6 +72,7 @@ impl Evidence {
             StackEnd::GeneratedCode => Some("at generated code".into()),
             StackEnd::TooDeep => Some(format!("at the limit of {MAX_STACK_DEPTH} frames")),
             StackEnd::BadFrame => Some("at a frame whose unwind tables are wrong".into()),
+            StackEnd::NotTaken => Some("at once, near a limit on memory".into()),
         };
         let counts = StackEnd::ALL.into_iter().zip(self.endings).filter(|&(_, count)| count != 0);
         let parts: Vec<String> =

@@ -50,5 +50,6 @@ fn end_name(end: StackEnd) -> &'static str {
         StackEnd::GeneratedCode => "generated_code",
         StackEnd::TooDeep => "too_deep",
         StackEnd::BadFrame => "bad_frame",
+        StackEnd::NotTaken => "not_taken",
     }
 }

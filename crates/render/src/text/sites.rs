@@ -267,6 +267,7 @@ fn write_stack(page: &mut Page, analysis: &Analysis, stack: StackId) {
         StackEnd::GeneratedCode => "the caller is generated code",
         StackEnd::TooDeep => "the stack is too deep",
         StackEnd::BadFrame => "the unwind tables are wrong here",
+        StackEnd::NotTaken => "memline took no new stacks near a limit on memory",
     };
     page.line(styled(FAINT, format_args!("    … outer frames are missing: {reason}")));
 }
