@@ -40,7 +40,7 @@ type AllObservers = observers::Observers;
 #[cfg(not(test))]
 type AllSources = sources::Sources;
 #[cfg(test)]
-use tracker::testing::{NoLayer as AllObservers, NoLayer as AllSources};
+use tracker::testing::{NoObservers as AllObservers, NoSources as AllSources};
 
 #[link(name = "c")]
 unsafe extern "C" {}

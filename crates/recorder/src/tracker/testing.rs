@@ -22,10 +22,10 @@ pub fn process() -> &'static Process {
     Process::over(file, &MANY_THREADS, None).unwrap()
 }
 
-/// Stands for the sources and for the observers, and does nothing.
-pub struct NoLayer;
+/// Stands for the sources, and does nothing.
+pub struct NoSources;
 
-impl Sources for NoLayer {
+impl Sources for NoSources {
     fn new(_: Resources) -> Option<Self> {
         Some(Self)
     }
@@ -37,7 +37,10 @@ impl Sources for NoLayer {
     }
 }
 
-impl Observers for NoLayer {
+/// Stands for the observers, and does nothing.
+pub struct NoObservers;
+
+impl Observers for NoObservers {
     type PerThread = ();
 
     fn new(_: Resources) -> Self {
