@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{Column, IdVec, NodeId, SiteId};
 
-crate::ids! {
+memline_ids::index_types! {
     /// A [`SiteClass`] in [`SiteKeys`].
     pub(super) ClassId;
 }
