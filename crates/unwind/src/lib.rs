@@ -21,7 +21,9 @@ pub mod x86_64;
 pub use aarch64::{Registers, Rule};
 pub use cfi::{CallFrameInfo, Row, Step};
 pub use machine::{FrameRule, RegisterSet, UnwindRegs, Unwound};
-pub use walker::{NeedsAllRegisters, UnwindEntry, UnwindTable, Walker, extend_fingerprint};
+pub use walker::{
+    Frame, Fresh, NeedsAllRegisters, Read, UnwindEntry, UnwindTable, Walker, extend_fingerprint,
+};
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::{Registers, Rule};
 

@@ -8,7 +8,7 @@ use crate::cfi::Row;
 use crate::{Memory, StackEnd};
 
 /// The registers of a frame that is waiting for a call to return, as far as a [`FrameRule`] needs them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct UnwindRegs {
     /// The stack pointer once the call has returned.

@@ -37,9 +37,9 @@ pub fn extend_fingerprint(fingerprint: u64, key: u64) -> u64 {
     mixed ^ (mixed >> 32)
 }
 
-/// A frame of the last stack captured.
-#[derive(Clone, Copy)]
-struct Frame {
+/// A frame of the last stack captured. All zero bytes make a valid value.
+#[derive(Clone, Copy, Default)]
+pub struct Frame {
     registers: UnwindRegs,
     pc: u64,
     /// The hash of the stack from its outermost frame to this one.
@@ -50,16 +50,23 @@ struct Frame {
     needs_fp: bool,
 }
 
-/// A frame that the walk in progress has unwound.
+/// A frame that the walk in progress has unwound. All zero bytes make a valid value.
 #[derive(Clone, Copy)]
-struct Fresh<R> {
+pub struct Fresh<R = Rule> {
     registers: UnwindRegs,
     pc: u64,
     entry: UnwindEntry<R>,
 }
 
-#[derive(Clone, Copy)]
-struct Read {
+impl<R: FrameRule> Default for Fresh<R> {
+    fn default() -> Self {
+        Self { registers: UnwindRegs::default(), pc: 0, entry: UnwindEntry { key: 0, rule: R::GENERAL } }
+    }
+}
+
+/// A word that unwinding the last stack has read. All zero bytes make a valid value.
+#[derive(Clone, Copy, Default)]
+pub struct Read {
     address: u64,
     value: u64,
 }
@@ -77,36 +84,39 @@ impl Memory for Unread {
     }
 }
 
-/// One thread's unwinder, for stacks of up to `DEPTH` frames. All zero bytes make an empty one.
-#[repr(C)]
-pub struct Walker<const DEPTH: usize, R = Rule> {
+/// One thread's unwinder. Its caller lends it the room for a stack.
+pub struct Walker<'a, R = Rule> {
     depth: usize,
     /// `depth`, or 0 if the next stack must not be joined to this one.
     joinable: usize,
     end: StackEnd,
     /// Outermost first.
-    frames: [Frame; DEPTH],
+    frames: &'a mut [Frame],
     /// Innermost first.
-    fresh: [Fresh<R>; DEPTH],
-    /// Outermost first; a frame makes up to three.
-    reads: [[Read; 3]; DEPTH],
+    fresh: &'a mut [Fresh<R>],
+    /// Outermost first.
+    reads: &'a mut [Read],
 }
 
-impl<const DEPTH: usize, R: FrameRule> Default for Walker<DEPTH, R> {
-    fn default() -> Self {
-        let registers = UnwindRegs { sp: 0, fp: 0 };
+impl<'a, R: FrameRule> Walker<'a, R> {
+    /// A walker for stacks of as many frames as each of these has entries. A frame makes up to three reads.
+    pub fn new(frames: &'a mut [Frame], fresh: &'a mut [Fresh<R>], reads: &'a mut [[Read; 3]]) -> Self {
+        assert!(!frames.is_empty() && frames.len() == fresh.len() && frames.len() == reads.len());
         Self {
             depth: 0,
             joinable: 0,
             end: StackEnd::Complete,
-            frames: [Frame { registers, pc: 0, fingerprint: 0, reads: 0, needs_fp: false }; DEPTH],
-            fresh: [Fresh { registers, pc: 0, entry: UnwindEntry { key: 0, rule: R::GENERAL } }; DEPTH],
-            reads: [[Read { address: 0, value: 0 }; 3]; DEPTH],
+            frames,
+            fresh,
+            reads: reads.as_flattened_mut(),
         }
     }
-}
 
-impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
+    /// The most frames that a stack can have. Of a deeper one, the innermost are kept.
+    pub fn capacity(&self) -> usize {
+        self.frames.len()
+    }
+
     /// Captures the stack from the frame with `registers` and the return address `pc` outward. Returns its fingerprint.
     ///
     /// # Safety
@@ -120,7 +130,7 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
         table: &mut impl UnwindTable<R>,
         memory: &mut impl Memory,
     ) -> Result<u64, NeedsAllRegisters> {
-        let mut kept = self.joinable.min(DEPTH);
+        let mut kept = self.joinable;
         // Reads from this one inward are known to have changed.
         let mut changed = u32::MAX;
         let mut fresh = 0;
@@ -132,9 +142,9 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
             if let Some(old) = self.frames.get(kept.wrapping_sub(1))
                 && (old.registers.sp == registers.sp) & (old.pc == pc) & (old.reads <= changed)
                 && (!old.needs_fp || old.registers.fp == registers.fp)
-                && kept + fresh <= DEPTH
+                && kept + fresh <= self.frames.len()
             {
-                let reads = &self.reads.as_flattened()[..old.reads as usize];
+                let reads = &self.reads[..old.reads as usize];
                 // SAFETY: an earlier capture read each of these, and all that led to it is unchanged.
                 match reads.iter().rposition(|read| unsafe { memory.reread(read.address) } != read.value) {
                     None => return Ok(self.push_fresh(kept, fresh, memory)),
@@ -247,7 +257,7 @@ impl<const DEPTH: usize, R: FrameRule> Walker<DEPTH, R> {
     /// Puts the first `fresh` fresh frames on top of the `kept` outermost ones, of which there are some.
     #[inline(always)]
     fn push_fresh(&mut self, kept: usize, fresh: usize, memory: &mut impl Memory) -> u64 {
-        let reads = self.reads.as_flattened_mut();
+        let reads = &mut *self.reads;
         let mut outer = self.frames[kept - 1];
         let places = self.frames[kept..kept + fresh].iter_mut();
         for (place, &Fresh { registers, pc, entry }) in places.zip(self.fresh[..fresh].iter().rev()) {

@@ -87,7 +87,8 @@ fn unwind_on<M: Machine>(instructions: &[u8], damage: impl Fn(&mut [u8])) -> Opt
     let mut module = module::<M>(instructions);
     damage(&mut module);
     let mut codes = Entries::<M>(CallFrameInfo::new(0, |address| module.get(address as usize..))?);
-    let mut walker = Walker::<16, M>::default();
+    let (mut frames, mut fresh, mut reads): ([_; 16], [_; 16], [_; 16]) = Default::default();
+    let mut walker = Walker::<M>::new(&mut frames, &mut fresh, &mut reads);
     // SAFETY: this stack has a value at every address.
     let mut capture = || unsafe { walker.capture(CALLER, PC, &mut codes, &mut Stack) };
     // The second capture joins the first.

@@ -9,11 +9,18 @@ use memline_unwind::{FrameRule, Memory, StackEnd, UnwindRegs};
 use proptest::prelude::*;
 
 type UnwindEntry = memline_unwind::UnwindEntry<Rule>;
-type Walker<const DEPTH: usize> = memline_unwind::Walker<DEPTH, Rule>;
+type Walker = memline_unwind::Walker<'static, Rule>;
 
 const TOP: u64 = 1 << 20;
 const DEPTH: usize = 24;
 const ENTRY: u64 = 1000;
+
+fn walker() -> Walker {
+    fn room<T: Clone + Default>() -> &'static mut [T] {
+        vec![T::default(); DEPTH].leak()
+    }
+    Walker::new(room(), room(), room())
+}
 
 /// Functions are numbered, and a function's number is also the return address into it.
 struct Functions;
@@ -55,11 +62,7 @@ impl Machine {
         self.words[&address]
     }
 
-    fn capture(
-        &mut self,
-        walker: &mut Walker<DEPTH>,
-        table: &mut impl memline_unwind::UnwindTable<Rule>,
-    ) -> u64 {
+    fn capture(&mut self, walker: &mut Walker, table: &mut impl memline_unwind::UnwindTable<Rule>) -> u64 {
         let &(pc, registers) = self.frames.last().unwrap();
         // SAFETY: the machine checks every read.
         unsafe { walker.capture(registers, pc, table, self) }.unwrap()
@@ -108,7 +111,7 @@ proptest! {
     fn every_capture_gives_the_true_stack_and_equal_stacks_equal_fingerprints(
         moves in prop::collection::vec((0..5usize, prop::collection::vec((4..10u64, 0..3u64), 0..6)), 1..60)
     ) {
-        let (mut machine, mut walker) = (Machine::new(), Walker::<DEPTH>::default());
+        let (mut machine, mut walker) = (Machine::new(), walker());
         let (mut by_stack, mut by_fingerprint) = (BTreeMap::new(), BTreeMap::new());
         for (returns, calls) in moves {
             machine.frames.truncate(machine.frames.len().saturating_sub(returns).max(1));
@@ -130,7 +133,7 @@ proptest! {
     fn a_prediction_is_the_true_stack_and_a_remembered_stack_is_predicted(
         moves in prop::collection::vec((0..7usize, prop::collection::vec((4..9u64, 0..2u64), 0..4), 0..2u64), 1..200)
     ) {
-        let (mut machine, mut walker) = (Machine::new(), Walker::<DEPTH>::default());
+        let (mut machine, mut walker) = (Machine::new(), walker());
         let mut predictor = Predictor::new(vec![Edge::default(); 128], vec![Step::default(); 512]);
         let (mut stacks, mut remembered) = (Vec::new(), Vec::new());
         for (returns, calls, context) in moves {
@@ -171,8 +174,7 @@ fn a_stack_that_joins_the_last_one_looks_up_only_its_new_frames() {
             Functions.entry(pc)
         }
     }
-    let (mut machine, mut walker, mut codes) =
-        (Machine::new(), Walker::<DEPTH>::default(), Counting(Vec::new()));
+    let (mut machine, mut walker, mut codes) = (Machine::new(), walker(), Counting(Vec::new()));
     (4..14).for_each(|function| machine.call(function, 0));
     machine.capture(&mut walker, &mut Functions);
     machine.frames.pop();

@@ -18,7 +18,7 @@ use super::gauge::CreditAccount;
 use super::live::{Log, Writer};
 use super::process::{self, Process};
 use super::rows::Rows;
-use super::stacks::{Scratch, Unwinder};
+use super::stacks::Unwinder;
 use super::{Observers, thread};
 use crate::AllObservers;
 use crate::os::once::{Linked, List};
@@ -63,10 +63,9 @@ pub struct SharedThreadState {
     pub(super) credit_bytes: AtomicU64,
     older: List<Self>,
     state: UnsafeCell<MaybeUninit<ThreadState>>,
-    scratch: UnsafeCell<Scratch>,
 }
 
-// SAFETY: the cells are only used by the state's owner, under a guard. A new owner is only let in by `inherit`, which
+// SAFETY: the cell is only used by the state's owner, under a guard. A new owner is only let in by `inherit`, which
 // synchronises with the last guard's end.
 unsafe impl Sync for SharedThreadState {}
 
@@ -177,7 +176,7 @@ impl ThreadStates {
         let writer = Writer(NonZeroU32::new(self.count.fetch_add(1, Relaxed) + 1)?);
         // SAFETY: the memory is new and kept for good, and every field may be zero.
         let shared = unsafe { process.memory.kept::<SharedThreadState>()?.as_ref() };
-        // SAFETY: nothing else refers to the memory yet, and only this state will ever use the scratch.
+        // SAFETY: nothing else refers to the memory yet.
         unsafe {
             (*shared.state.get()).write(ThreadState {
                 process,
@@ -185,7 +184,7 @@ impl ThreadStates {
                 latest_address: 0,
                 latest_countdown_bytes: 0,
                 credit: CreditAccount::default(),
-                stacks: Unwinder::new(process.stacks, &mut *shared.scratch.get()),
+                stacks: Unwinder::new(process.stacks)?,
                 rows: Rows::new(process.file, process.memory, writer),
                 log: Log::new(process.file, writer),
                 observers: AllObservers::new_thread(process.resources),

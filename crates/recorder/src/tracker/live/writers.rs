@@ -8,7 +8,7 @@ use memline_layout::{BlindSpot, CHUNK_UNIT_BYTES, ChunkHeader, LOG, ROWS, Record
 
 use super::file::{Chunk, LiveFile, RowId, SharedRow, Writer};
 
-/// A chunk is committed whole. So a new one has an eighth of the size of those before it, up to this size: a short
+/// A chunk is committed whole. So a new one has a small part of the size of those before it, up to this size: a short
 /// process stays small, many threads leave little unused, and a busy thread makes few calls.
 const MAX_CHUNK_BYTES: u64 = 256 << 10;
 
@@ -47,7 +47,7 @@ impl Stream {
     fn begin_chunk(&mut self, room_bytes: usize) -> Result<(), BlindSpot> {
         let needed = ((ChunkHeader::BYTES + room_bytes) as u64).next_multiple_of(CHUNK_UNIT_BYTES);
         let bytes =
-            needed.max((self.total_bytes / 8).next_multiple_of(CHUNK_UNIT_BYTES).min(MAX_CHUNK_BYTES));
+            needed.max((self.total_bytes / 32).next_multiple_of(CHUNK_UNIT_BYTES).min(MAX_CHUNK_BYTES));
         self.chunk = Some(self.file.reserve(bytes, self.content, self.writer)?);
         self.used_bytes = 0;
         self.total_bytes += bytes;

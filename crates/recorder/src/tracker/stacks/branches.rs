@@ -5,7 +5,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use memline_layout::{BlindSpot, MAX_BRANCH_FRAMES, MAX_STACK_DEPTH, NodeId, Record};
+use memline_layout::{BlindSpot, MAX_BRANCH_FRAMES, NodeId, Record};
 use memline_unwind::Walker;
 
 use super::SharedStacks;
@@ -15,7 +15,10 @@ use crate::tracker::live::Log;
 use crate::tracker::tables::Table;
 
 const FIRST_CAPACITY: usize = 64;
-const MAX_CAPACITY: usize = 8192;
+/// The cache has an entry for each node that has been logged, up to this many.
+const DENSE_CAPACITY: usize = 8192;
+/// Beyond that it has one for so many nodes. An entry then spares far more of the log than it costs.
+const NODES_PER_ENTRY: usize = 16;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
@@ -45,14 +48,19 @@ impl Branches {
     /// Logs what is new of the stack that `walker` holds, and returns its innermost node.
     pub(super) fn log(
         &mut self,
-        walker: &Walker<MAX_STACK_DEPTH>,
+        walker: &Walker,
         shared: &'static SharedStacks,
         log: &mut Log,
     ) -> Result<NodeId, BlindSpot> {
         let recent = match &mut self.recent {
-            Some(recent) if recent.len() >= MAX_CAPACITY.min(self.node_count) => recent,
+            Some(recent)
+                if recent.len()
+                    >= self.node_count.min(DENSE_CAPACITY).max(self.node_count / NODES_PER_ENTRY) =>
+            {
+                recent
+            }
             old => {
-                let capacity = old.as_ref().map_or(FIRST_CAPACITY, |old| MAX_CAPACITY.min(old.len() * 4));
+                let capacity = old.as_ref().map_or(FIRST_CAPACITY, |old| old.len() * 2);
                 let mut larger =
                     Table::new(shared.resources.memory, capacity).ok_or(BlindSpot::OutOfMemory)?;
                 for &known in old.iter().flat_map(|old| old.iter()) {

@@ -1,10 +1,10 @@
 //! Unwinds a stack that has a frame which no cached rule describes, such as a signal's.
 
-use memline_unwind::{RegisterSet, Registers, StackEnd, Step, UnwindEntry, UnwindTable};
+use memline_unwind::{RegisterSet, Registers, StackEnd, Step, UnwindEntry, UnwindTable, Walker};
 
+use super::SharedStacks;
 use super::readable::{ReadablePages, Unconfirmed};
 use super::rule_cache::{self, Resolver};
-use super::{Scratch, SharedStacks};
 use crate::elf::Object;
 use crate::os::arch::{self, Caller};
 
@@ -17,7 +17,8 @@ const MAX_OWN_FRAMES: usize = 32;
 #[inline(never)]
 pub fn capture(
     shared: &'static SharedStacks,
-    Scratch { readable, walker }: &mut Scratch,
+    walker: &mut Walker,
+    readable: &mut ReadablePages,
     caller: Caller,
 ) -> u64 {
     let (mut resolver, mut registers) = (Resolver::new(shared), arch::current_registers());

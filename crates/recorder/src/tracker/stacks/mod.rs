@@ -16,8 +16,8 @@ use core::num::NonZeroU32;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use memline_layout::{BlindSpot, FIRST_NODE, MAX_STACK_DEPTH, NodeId};
-use memline_unwind::Walker;
 use memline_unwind::predictor::Start;
+use memline_unwind::{Frame, Fresh, Read, StackEnd, Walker};
 
 use self::branches::Branches;
 use self::hot::HotStacks;
@@ -28,8 +28,10 @@ pub use self::readable::forget_pages;
 use self::rule_cache::{Resolver, RuleCache};
 use super::Resources;
 use super::live::{Log, RowId};
+use super::memory::Memory;
 use crate::elf;
 use crate::os::arch::Caller;
+use crate::os::pages::Zeroable;
 
 /// What the unwinders of a process share.
 pub struct SharedStacks {
@@ -55,21 +57,30 @@ impl SharedStacks {
     }
 }
 
-/// The large parts of an unwinder. All zero bytes are their starting state, and they are touched as needed.
-#[repr(C)]
-pub struct Scratch {
-    readable: ReadablePages,
-    walker: Walker<MAX_STACK_DEPTH>,
+// SAFETY: the type says that all zero bytes make a valid value.
+unsafe impl Zeroable for Frame {}
+// SAFETY: the type says that all zero bytes make a valid value.
+unsafe impl Zeroable for Fresh {}
+// SAFETY: the type says that all zero bytes make a valid value.
+unsafe impl Zeroable for Read {}
+
+/// A thread's walker starts with room for this many frames, and is replaced by a larger one when a stack needs that.
+const FIRST_DEPTH: usize = 32;
+
+fn new_walker(memory: &Memory, depth: usize) -> Option<Walker<'static>> {
+    Some(Walker::new(memory.kept_slice(depth)?, memory.kept_slice(depth)?, memory.kept_slice(depth)?))
 }
 
 /// One thread state's unwinder.
+#[repr(C)]
 pub struct Unwinder {
     /// [`epoch`] when what is remembered here was last known to hold.
     epoch: u64,
     hot: HotStacks,
-    scratch: &'static mut Scratch,
     shared: &'static SharedStacks,
+    walker: Walker<'static>,
     branches: Branches,
+    readable: ReadablePages,
 }
 
 /// A number that changes whenever code is unloaded, or a page of a stack may have been unmapped.
@@ -85,16 +96,24 @@ fn start(caller: Caller, context: u64) -> Start {
 
 impl Unwinder {
     /// An unwinder that has seen nothing.
-    pub fn new(shared: &'static SharedStacks, scratch: &'static mut Scratch) -> Self {
+    pub fn new(shared: &'static SharedStacks) -> Option<Self> {
         // The first capture finds the epoch changed, and so makes sure of the shared rules.
         let epoch = epoch().wrapping_sub(1);
-        Self { epoch, hot: HotStacks::default(), scratch, shared, branches: Branches::default() }
+        let (walker, readable) = (new_walker(shared.resources.memory, FIRST_DEPTH)?, ReadablePages::new());
+        Some(Self {
+            epoch,
+            hot: HotStacks::default(),
+            shared,
+            walker,
+            branches: Branches::default(),
+            readable,
+        })
     }
 
     /// Forgets every stack and page, as when the state passes to another thread.
     pub fn forget_stacks(&mut self) {
-        self.scratch.walker.forget();
-        self.scratch.readable.forget();
+        self.walker.forget();
+        self.readable.forget();
         self.hot.forget();
     }
 
@@ -103,7 +122,7 @@ impl Unwinder {
     pub fn predict(&self, caller: Caller, context: u64) -> Option<RowId> {
         (self.epoch == epoch()).then_some(())?;
         // SAFETY: the call is in progress, and the epoch says that nothing has been unloaded or revoked.
-        RowId::new(unsafe { self.hot.predict(start(caller, context), &self.scratch.readable) }?.get())
+        RowId::new(unsafe { self.hot.predict(start(caller, context), &self.readable) }?.get())
     }
 
     /// Captures the stack from `caller` outward and returns its fingerprint.
@@ -112,16 +131,32 @@ impl Unwinder {
         if self.epoch != epoch() {
             self.begin_epoch();
         }
-        let Scratch { readable, walker } = &mut *self.scratch;
-        readable.begin(caller.sp());
-        let resolver = &mut Resolver::new(self.shared);
-        // SAFETY: the walker has forgotten each capture whose pages were revoked, or could be without notice.
-        let captured =
-            unsafe { walker.capture(caller.registers(), caller.return_address(), resolver, readable) };
-        if readable.has_strayed() {
-            walker.forget();
+        loop {
+            let Self { walker, readable, shared, .. } = self;
+            readable.begin(caller.sp());
+            let resolver = &mut Resolver::new(shared);
+            // SAFETY: the walker has forgotten each capture whose pages were revoked, or could be without notice.
+            let captured =
+                unsafe { walker.capture(caller.registers(), caller.return_address(), resolver, readable) };
+            if readable.has_strayed() {
+                walker.forget();
+            }
+            let fingerprint = captured.unwrap_or_else(|_| general::capture(shared, walker, readable, caller));
+            if walker.end() != StackEnd::TooDeep || !self.deepen() {
+                return fingerprint;
+            }
         }
-        captured.unwrap_or_else(|_| general::capture(self.shared, self.scratch, caller))
+    }
+
+    /// Gives the walker room for more frames, and returns whether it could.
+    #[cold]
+    fn deepen(&mut self) -> bool {
+        let (Resources { file, memory, .. }, depth) = (self.shared.resources, self.walker.capacity());
+        if depth == MAX_STACK_DEPTH {
+            return false;
+        }
+        let deeper = new_walker(memory, MAX_STACK_DEPTH.min(depth * 4));
+        deeper.map(|deeper| self.walker = deeper).ok_or_else(|| file.mark(BlindSpot::OutOfMemory)).is_ok()
     }
 
     /// Has the stack of `caller`, which was captured last, [predicted](Unwinder::predict) as `row` in this `context`.
@@ -134,7 +169,7 @@ impl Unwinder {
 
     #[inline(never)]
     fn learn(&mut self, start: Start, row: RowId) {
-        let (Scratch { readable, walker }, Some(row)) = (&mut *self.scratch, NonZeroU32::new(row.get()))
+        let (walker, readable, Some(row)) = (&self.walker, &mut self.readable, NonZeroU32::new(row.get()))
         else {
             return;
         };
@@ -147,12 +182,12 @@ impl Unwinder {
     /// Each frame of the stack that was captured last, outermost first: its return address, and the fingerprint of
     /// the stack as far as that frame.
     pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> {
-        self.scratch.walker.frames()
+        self.walker.frames()
     }
 
     /// Logs the stack that was captured last, and returns its innermost node.
     pub fn log_captured(&mut self, log: &mut Log) -> Result<NodeId, BlindSpot> {
-        self.branches.log(&self.scratch.walker, self.shared, log)
+        self.branches.log(&self.walker, self.shared, log)
     }
 
     #[cold]

@@ -51,7 +51,7 @@ pub fn forget_pages(range: Range<u64>) {
     }
 }
 
-/// The pages that the kernel has confirmed to be readable. All zero bytes are a value that knows of none.
+/// The pages that the kernel has confirmed to be readable.
 pub struct ReadablePages {
     /// The stack pointer that the capture in progress began with.
     start: u64,
@@ -62,6 +62,11 @@ pub struct ReadablePages {
 }
 
 impl ReadablePages {
+    /// No pages.
+    pub fn new() -> Self {
+        Self { start: 0, has_strayed: false, pages: [0; _] }
+    }
+
     /// Forgets every page.
     pub fn forget(&mut self) {
         self.pages.fill(0);
