@@ -1,7 +1,7 @@
 //! The shape of an index of live blocks, which `memline run` reads out of the process.
 //!
 //! The index maps a block's address to a value, at a cost that follows the number of blocks. Addresses are divided into
-//! *spans* of 8 KiB. Each span in which a block starts has a small hash table of [`Slot`]s, sized to its blocks. A radix
+//! *spans* of 8 KiB. Each span in which a block starts has a table of [`Slot`]s, in no order that a reader needs. A radix
 //! tree of three levels leads from an address to the span's [`SpanState`], which says where that table is.
 //!
 //! The *root* is [`MAX_REGIONS`] words with the address of each region that holds tables, and then [`TOP_ENTRIES`]
@@ -92,15 +92,16 @@ impl SpanState {
         CAPACITIES.get(self.class()).map_or(0, |&capacity| capacity.into())
     }
 
-    /// The number of live slots in the table.
+    /// The number of live slots in a hash table. A direct table's are not counted.
     #[inline(always)]
     pub fn live(self) -> usize {
         (self.0 % (1 << Self::FIRST_PRIVATE_BIT) / Self::ONE_LIVE) as usize
     }
 
-    /// The same state with another table.
-    pub fn with_table(self, table: TableId, class: usize) -> Self {
-        Self((self.0 / Self::ONE_LIVE * Self::ONE_LIVE) | (class as u64) << 32 | u64::from(table.0))
+    /// The same state with another table, which has this many `live` slots.
+    pub fn with_table(self, table: TableId, class: usize, live: usize) -> Self {
+        let private = self.0 >> Self::FIRST_PRIVATE_BIT << Self::FIRST_PRIVATE_BIT;
+        Self(private | (live as u64 * Self::ONE_LIVE) | (class as u64) << 32 | u64::from(table.0))
     }
 }
 
@@ -142,13 +143,15 @@ impl Slot {
 
 /// A value in the heap's index: the number of the row that counted the block, and below that the block's size.
 ///
-/// A size that does not fit is given as 0. The slot for the address [`BLOCK_ALIGNMENT`] bytes into that block then has
+/// A size that does not fit is given as 0. The slot for the address [`HeapValue::SIZE_SLOT_OFFSET`] bytes into that block then has
 /// the size as its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HeapValue(pub u64);
 
 impl HeapValue {
     const SIZE_BITS: u32 = 25;
+    /// How far into a huge block the address is whose slot has the size.
+    pub const SIZE_SLOT_OFFSET: u64 = 32;
 
     /// The value for a block of `size` bytes that `row` has counted.
     #[inline(always)]

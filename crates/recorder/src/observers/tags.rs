@@ -10,7 +10,7 @@ use memline_layout::BlindSpot;
 use crate::elf;
 use crate::os::once::OnceRef;
 use crate::tracker::ObserverTags;
-use crate::tracker::index::BlockIndex;
+use crate::tracker::index::{BlockIndex, Spacing};
 use crate::tracker::process::Process;
 
 /// One observer's number for each heap block that it has seen begin.
@@ -20,7 +20,13 @@ pub(super) struct TagIndex(OnceRef<BlockIndex>);
 impl TagIndex {
     /// Makes the index, and has `process` tell observers of its blocks from now on.
     pub(super) fn prepare(&self, process: &Process) -> Result<(), BlindSpot> {
-        let new = || process.memory.keep(BlockIndex::new(process.memory, elf::runtime().single_threaded)?);
+        let new = || {
+            process.memory.keep(BlockIndex::new(
+                process.memory,
+                elf::runtime().single_threaded,
+                Spacing::Any,
+            )?)
+        };
         self.0.get_or_make(new).ok_or(BlindSpot::OutOfMemory)?;
         process.is_observed.store(true, Relaxed);
         Ok(())
@@ -37,7 +43,7 @@ fn indices(process: &Process) -> [Option<&'static BlockIndex>; 2] {
 pub fn keep(process: &Process, address: u64, tags: ObserverTags) {
     for (index, number) in indices(process).into_iter().zip(tags.0) {
         if let Some(index) = index.filter(|_| number != 0)
-            && let Err(cause) = index.entry(address).and_then(|entry| entry.insert(number.into()))
+            && let Err(cause) = index.insert(address, number.into())
         {
             process.file.mark(cause);
         }

@@ -144,8 +144,7 @@ impl OpenArena<'_> {
             warn(process, Misuse::BlockReused, name.text);
         }
         let allocator = process.sources.arenas.allocator;
-        let allocation =
-            record::record_alloc(self.state, allocator, Amount::block(bytes), caller, |_, _| Ok(()))?;
+        let allocation = record::record_alloc(self.state, allocator, Amount::block(bytes), caller, ())?;
         change(&entry.used_bytes, &entry.used_peak_bytes, bytes);
         self.shard.blocks.insert((self.id, address), (allocation, bytes)).ok_or(BlindSpot::OutOfMemory)
     }

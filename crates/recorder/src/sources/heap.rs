@@ -4,16 +4,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::BlindSpot;
 use memline_layout::control::Detail;
-use memline_layout::index::{BLOCK_ALIGNMENT, HeapValue, weight};
+use memline_layout::index::{HeapValue, weight};
 
 use crate::elf::watched_frees;
 use crate::observers::tags;
 use crate::os::arch::Caller;
 use crate::tracker::give_way::{self, LARGE_REQUEST_BYTES};
-use crate::tracker::index::Inserted;
+use crate::tracker::index::{DirectSlot, Inserted};
 use crate::tracker::live::RowId;
 use crate::tracker::process::{self, Process};
-use crate::tracker::record::{self, Allocation, Amount};
+use crate::tracker::record::{self, Allocation, Amount, Track};
 use crate::tracker::thread_state::{self, ThreadState};
 use crate::tracker::{ObserverTags, sampler, stacks, thread};
 
@@ -66,7 +66,7 @@ pub fn refused(size: u64, caller: Caller) {
 #[inline(always)]
 pub fn freeing(address: u64) {
     if let Some(mut state) = thread_state::enter()
-        && let Some(block) = take(state.process, address)
+        && let Some(block) = take(&mut state, address)
     {
         count_free(&mut state, block);
     }
@@ -83,8 +83,7 @@ impl Resizing {
     /// Takes the block at `address` out of the index, if there is one.
     #[inline]
     pub fn begin(address: u64) -> Option<Self> {
-        let process = thread_state::enter()?.process;
-        Some(Self { block: take(process, address)?, generation: process::generation() })
+        Some(Self { block: take(&mut *thread_state::enter()?, address)?, generation: process::generation() })
     }
 
     /// The block's size.
@@ -104,8 +103,7 @@ impl Resizing {
 
 #[cold]
 fn put_back(process: &Process, Block { address, size, row, tags }: Block) {
-    let inserted =
-        process.blocks.entry(address).and_then(|entry| entry.insert(HeapValue::new(row.get(), size).0));
+    let inserted = process.blocks.insert(address, HeapValue::new(row.get(), size).0);
     match inserted.and_then(|_| keep_huge_size(process, address, size)) {
         Ok(()) => tags::keep(process, address, tags),
         Err(cause) => process.file.mark(cause),
@@ -119,21 +117,37 @@ fn count_allocation(state: &mut ThreadState, address: u64, size: u64, weight: u6
     if give_way::detail(process) == Detail::NoHeap {
         return;
     }
-    let entry = match process.blocks.entry(address) {
-        Ok(entry) => entry,
-        Err(cause) => return process.file.mark(cause),
-    };
-    let track = |state: &mut ThreadState, row: RowId| {
-        let inserted = entry.insert(HeapValue::new(row.get(), size).0)?;
-        let is_usual = inserted == Inserted::default() && size < LARGE_REQUEST_BYTES;
-        if is_usual { Ok(()) } else { finish_insertion(state, address, size, inserted) }
-    };
+    let slot = state.hot_spans.slot(address).inspect(|slot| slot.prefetch());
     let amount = Amount { blocks: weight, bytes: size * weight };
-    if let Ok(Allocation { tags, .. }) = record::record_alloc(state, &process.heap, amount, caller, track) {
+    if let Ok(Allocation { tags, .. }) =
+        record::record_alloc(state, &process.heap, amount, caller, NewBlock { address, size, slot })
+    {
         state.latest_address = address;
         if tags != ObserverTags::NONE {
             tags::keep(process, address, tags);
         }
+    }
+}
+
+/// A block that is about to enter the index.
+#[derive(Clone, Copy)]
+struct NewBlock {
+    address: u64,
+    size: u64,
+    /// Its slot, if its span is pinned.
+    slot: Option<DirectSlot<'static>>,
+}
+
+impl Track for NewBlock {
+    #[inline(always)]
+    fn track(self, state: &mut ThreadState, row: RowId) -> Result<(), BlindSpot> {
+        let (Self { address, size, slot }, value) = (self, HeapValue::new(row.get(), self.size).0);
+        let inserted = match slot {
+            Some(slot) => Inserted::over(slot.replace(value)),
+            None => state.hot_spans.insert_cold(address, value)?,
+        };
+        let is_usual = inserted == Inserted::default() && (address ^ (address + size)) < LARGE_REQUEST_BYTES;
+        if is_usual { Ok(()) } else { finish_insertion(state, address, size, inserted) }
     }
 }
 
@@ -162,13 +176,14 @@ fn finish_insertion(
 fn keep_huge_size(process: &Process, address: u64, size: u64) -> Result<(), BlindSpot> {
     match HeapValue::new(0, size).size() {
         Some(_) => Ok(()),
-        None => process.blocks.entry(address + BLOCK_ALIGNMENT)?.insert(size).map(drop),
+        None => process.blocks.insert(address + HeapValue::SIZE_SLOT_OFFSET, size).map(drop),
     }
 }
 
 #[inline(always)]
-fn take(process: &Process, address: u64) -> Option<Block> {
-    block_of(process, address, HeapValue(process.blocks.remove(address)?))
+fn take(state: &mut ThreadState, address: u64) -> Option<Block> {
+    (give_way::detail(state.process) != Detail::NoHeap).then_some(())?;
+    block_of(state.process, address, HeapValue(state.hot_spans.remove(address)?))
 }
 
 /// Takes all else that is kept of the block at `address`, whose `value` has left the index.
@@ -185,7 +200,7 @@ fn block_of(process: &Process, address: u64, value: HeapValue) -> Option<Block> 
 
 #[inline(never)]
 fn take_large_size(process: &Process, address: u64, value: HeapValue) -> Option<u64> {
-    let size = value.size().or_else(|| process.blocks.remove(address + BLOCK_ALIGNMENT))?;
+    let size = value.size().or_else(|| process.blocks.remove(address + HeapValue::SIZE_SLOT_OFFSET))?;
     // The block may have been a coroutine's stack.
     stacks::forget_pages(address..address + size);
     Some(size)

@@ -6,13 +6,13 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
 
-use memline_layout::index::{BLOCK_ALIGNMENT, HeapValue};
+use memline_layout::index::HeapValue;
 use memline_layout::{BlindSpot, MemoryKind, Record};
 use memline_process::status;
 
 use super::allocator::Allocator;
 use super::gauge::Peers;
-use super::index::BlockIndex;
+use super::index::{BlockIndex, Spacing};
 use super::live::LiveFile;
 use super::memory::Memory;
 use super::registry::Tables;
@@ -242,6 +242,8 @@ impl Process {
         let memory = file.memory();
         let resources =
             Resources { file, memory, registry: memory.keep(Lock::new(Tables::new(file, memory)))? };
+        let is_replaced = file.header.allocator_replaced.load(Relaxed) != 0;
+        let spacing = if is_replaced { Spacing::Any } else { Spacing::Glibc };
         let own_stacks = memory.keep(OwnStacks::new(memory)?)?;
         let process = memory.keep(Self {
             file,
@@ -250,7 +252,7 @@ impl Process {
             give_way: AtomicU64::new(0),
             single_threaded,
             heap: Allocator::of_kind(resources, MemoryKind::Heap),
-            blocks: BlockIndex::new(memory, single_threaded)?,
+            blocks: BlockIndex::new(memory, single_threaded, spacing)?,
             sites: SiteTable::new(memory)?,
             stacks: memory.keep(SharedStacks::new(resources, own_stacks)?)?,
             own_stacks,
@@ -269,7 +271,9 @@ impl Process {
 
     /// The size of the heap's live block at `address`, if there is one.
     pub fn block_size(&self, address: u64) -> Option<u64> {
-        HeapValue(self.blocks.get(address)?).size().or_else(|| self.blocks.get(address + BLOCK_ALIGNMENT))
+        HeapValue(self.blocks.get(address)?)
+            .size()
+            .or_else(|| self.blocks.get(address + HeapValue::SIZE_SLOT_OFFSET))
     }
 
     /// The process's RSS, the high-water mark of that, and the recorder's share now.

@@ -48,23 +48,34 @@ impl Allocation {
     }
 }
 
+/// A source's own step in counting a new block. `()` is for a source that has none.
+pub trait Track {
+    /// Is given the block's row before any figure changes, and may refuse the block.
+    fn track(self, state: &mut ThreadState, row: RowId) -> Result<(), BlindSpot>;
+}
+
+impl Track for () {
+    fn track(self, _: &mut ThreadState, _: RowId) -> Result<(), BlindSpot> {
+        Ok(())
+    }
+}
+
 /// Counts a new block. An error has been marked as a blind spot, and nothing has been counted.
-///
-/// `track` is given the block's row before any figure changes, and may refuse the block.
 #[inline(always)]
 pub fn record_alloc(
     state: &mut ThreadState,
     allocator: &'static Allocator,
     amount: Amount,
     caller: Caller,
-    track: impl FnOnce(&mut ThreadState, RowId) -> Result<(), BlindSpot>,
+    block: impl Track,
 ) -> Result<Allocation, BlindSpot> {
     let (process, kind) = (state.process, allocator.info.kind);
     let is_observed = process.is_observed.load(Relaxed);
     let regions = if is_observed { AllObservers::locate(state) } else { 0 };
-    let (id, row) = sites::row_for(state, allocator, Outcome::Allocated, regions, caller)
-        .and_then(|(id, row)| track(state, id).map(|()| (id, row)))
-        .inspect_err(|&cause| process.file.mark(cause))?;
+    let mark = |cause: &BlindSpot| process.file.mark(*cause);
+    let (id, row) =
+        sites::row_for(state, allocator, Outcome::Allocated, regions, caller).inspect_err(mark)?;
+    block.track(state, id).inspect_err(mark)?;
 
     let (peak_before, levels) = change_gauges(state, allocator, amount.bytes);
     save_share_of_peak(row, peak_before);

@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
 use memline_layout::{BlindSpot, Record};
 
 use super::gauge::CreditAccount;
+use super::index::HotSpans;
 use super::live::{Log, Writer};
 use super::process::{self, Process};
 use super::rows::Rows;
@@ -44,6 +45,8 @@ pub struct ThreadState {
     pub latest_countdown_bytes: u64,
     /// The state's share in keeping the heap's peak.
     pub(super) credit: CreditAccount,
+    /// The spans of the heap's index that the thread is busy in.
+    pub hot_spans: HotSpans,
     /// The state's unwinder.
     pub stacks: Unwinder,
     /// The state's rows of totals.
@@ -111,6 +114,13 @@ fn enter_another() -> Option<ThreadGuard> {
         thread.generation.set(process::generation());
         Some(state)
     })
+}
+
+/// Lets other threads have what the calling thread, which is ending, has pinned.
+pub fn unpin_spans() {
+    if process::is_current(thread::current().generation.get()) {
+        enter().into_iter().for_each(|mut state| state.hot_spans.unpin_all());
+    }
 }
 
 /// Appends `record` to the calling thread's log, and returns whether there was room. If not, that has been marked.
@@ -184,6 +194,7 @@ impl ThreadStates {
                 latest_address: 0,
                 latest_countdown_bytes: 0,
                 credit: CreditAccount::default(),
+                hot_spans: HotSpans::new(&process.blocks),
                 stacks: Unwinder::new(process.stacks)?,
                 rows: Rows::new(process.file, process.memory, writer),
                 log: Log::new(process.file, writer),

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use memline_layout::index::{
-    BLOCK_ALIGNMENT, DIRECTORY_BITS, DIRECTORY_ENTRIES, HeapValue, LEAF_BITS, LEAF_ENTRIES, MAX_REGIONS,
-    SPAN_BITS, Slot, SpanState, TOP_ENTRIES,
+    DIRECTORY_BITS, DIRECTORY_ENTRIES, HeapValue, LEAF_BITS, LEAF_ENTRIES, MAX_REGIONS, SPAN_BITS, Slot,
+    SpanState, TOP_ENTRIES,
 };
 use memline_profile::Head;
 
@@ -67,7 +67,7 @@ pub(super) fn for_each(
                 let (state, base) =
                     (SpanState(state), top_index << DIRECTORY_BITS | index << LEAF_BITS | span << SPAN_BITS);
                 let region = regions.iter().find(|&&(number, _)| number == state.table().region() as u64);
-                let Some(&(_, region)) = region.filter(|_| state.live() != 0) else { continue };
+                let Some(&(_, region)) = region.filter(|_| state.capacity() != 0) else { continue };
                 slots.clear();
                 // The process may have given the table back since.
                 let table = region.wrapping_add(state.table().offset() as u64);
@@ -77,7 +77,7 @@ pub(super) fn for_each(
                 for slot in &slots {
                     let address = base | slot.offset();
                     match (huge_start.take(), HeapValue(slot.value()).size()) {
-                        (Some(start), _) if address == start + BLOCK_ALIGNMENT => {
+                        (Some(start), _) if address == start + HeapValue::SIZE_SLOT_OFFSET => {
                             visit(pages, start..start + slot.value())
                         }
                         (_, Some(size)) => visit(pages, address..address + size),

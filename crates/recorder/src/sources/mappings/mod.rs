@@ -93,7 +93,7 @@ impl Mappings {
             let (allocator, amount) =
                 (&self.allocators[kind as usize], Amount::block(range.end - range.start));
             // An error has been marked already.
-            let Ok(allocation) = record::record_alloc(state, allocator, amount, caller, |_, _| Ok(())) else {
+            let Ok(allocation) = record::record_alloc(state, allocator, amount, caller, ()) else {
                 return Some(());
             };
             let serial = self.count.fetch_add(1, Release);

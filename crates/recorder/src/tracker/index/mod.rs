@@ -3,29 +3,36 @@
 //! [`memline_layout::index`] describes the shape. The program's blocks are left exactly as they are, and nothing large
 //! is reserved for `ulimit -v` to refuse or `mlockall` to fill.
 //!
-//! No operation waits for another, since a signal handler may allocate in the middle of one or never return to it. A
-//! thread [visits](span) a span to change one slot. A table is replaced by a larger or smaller copy only if nobody
-//! else visits the span meanwhile. When a full table cannot be replaced, a block goes to a tree of its own.
+//! Most spans have a [hash table](table) that fits their blocks. The few that a thread is busy in have a
+//! [direct table](direct) with a slot for every address, which the thread [pins](hot) and then reaches in a few instructions.
 //!
-//! Programs fill and empty the same few spans all the time. So a table grows generously, and one that is too large for
-//! its blocks waits in a short queue before it is trimmed.
+//! No operation waits for another, since a signal handler may allocate in the middle of one or never return to it. A
+//! thread [visits](span) a span to change one slot. A table is replaced by a copy only if nobody else visits the span
+//! meanwhile. When a full table cannot be replaced, a block goes to an overflow tree.
 
+mod direct;
+mod hot;
 mod pool;
+mod replace;
 mod span;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
 
 use memline_layout::BlindSpot;
 use memline_layout::index::{
-    BLOCK_ALIGNMENT, CAPACITIES, DIRECTORY_BITS, DIRECTORY_ENTRIES, LEAF_BITS, LEAF_ENTRIES, MAX_REGIONS,
-    SPAN_BITS, Slot, SpanState, TOP_ENTRIES,
+    BLOCK_ALIGNMENT, DIRECTORY_BITS, DIRECTORY_ENTRIES, LEAF_BITS, LEAF_ENTRIES, MAX_REGIONS, SPAN_BITS,
+    Slot, SpanState, TOP_ENTRIES,
 };
 
+use self::direct::DirectTables;
+pub use self::direct::{DirectSlot, Spacing};
+pub use self::hot::HotSpans;
 use self::pool::Pool;
+use self::replace::NotReplaced;
 use self::span::Visit;
 use super::keyed::Keyed;
 use super::memory::Memory;
@@ -34,12 +41,8 @@ use crate::os::lock::Lock;
 use crate::os::once::OnceRef;
 use crate::os::pages::Zeroable;
 
-/// How many oversized tables wait to be trimmed. With glibc each has at most 3 KiB.
-const TRIM_QUEUE_ENTRIES: usize = 128;
 /// How often an insertion tries to replace a table before its block goes to the overflow tree.
 const MAX_ATTEMPTS: u32 = 8;
-/// The class of a table that has room for all the blocks that glibc can start in a span.
-const FULL_SPAN_CLASS: usize = 13;
 
 type Leaf = [AtomicU64; LEAF_ENTRIES];
 type Directory = [OnceRef<Leaf>; DIRECTORY_ENTRIES];
@@ -61,47 +64,52 @@ pub struct BlockIndex {
     root: &'static Root,
     /// Non-zero while the process has only one thread.
     single_threaded: &'static AtomicU8,
-    overflow_count: AtomicUsize,
     memory: &'static Memory,
+    overflow_count: AtomicUsize,
+    direct: DirectTables,
     pool: Lock<Pool>,
     /// The size of the pool's regions, which can be read without its lock.
     mapped_bytes: AtomicU64,
-    /// An address in each span whose table is too large, or 0.
-    trim_queue: &'static [AtomicU64; TRIM_QUEUE_ENTRIES],
-    trim_turn: AtomicUsize,
+    /// How many tables are being replaced.
+    replacements: AtomicUsize,
     overflow: Lock<Keyed<u64>>,
 }
 
 /// What an insertion has found and done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Inserted {
-    /// The value of a live block that had the same address.
+    /// The value of a live block that had the same address, or one closer than the index's [`Spacing`].
     pub displaced: Option<u64>,
     /// Whether the index has taken more pages from the kernel.
     pub has_grown: bool,
 }
 
-/// The place for one address in an index.
-pub struct IndexEntry<'a> {
-    index: &'a BlockIndex,
-    span: &'static AtomicU64,
-    address: u64,
+impl Inserted {
+    /// An insertion that found `old_value`, or 0, and took no pages.
+    #[inline(always)]
+    pub fn over(old_value: u64) -> Self {
+        Self { displaced: Some(old_value).filter(|&value| value != 0), has_grown: false }
+    }
 }
 
 impl BlockIndex {
-    /// An empty index.
-    pub fn new(memory: &'static Memory, single_threaded: &'static AtomicU8) -> Option<Self> {
+    /// An empty index, for blocks that lie at least this far apart.
+    pub fn new(
+        memory: &'static Memory,
+        single_threaded: &'static AtomicU8,
+        spacing: Spacing,
+    ) -> Option<Self> {
         let root = memory.wiped::<Root>()?;
-        let (overflow_count, mapped_bytes, trim_turn) = Default::default();
+        let (overflow_count, mapped_bytes, replacements) = Default::default();
         Some(Self {
             root,
             single_threaded,
-            overflow_count,
             memory,
+            overflow_count,
+            direct: DirectTables::new(spacing),
             pool: Lock::new(Pool::new(memory, &root.regions)?),
             mapped_bytes,
-            trim_queue: memory.wiped()?,
-            trim_turn,
+            replacements,
             overflow: Lock::new(Keyed::new(memory)),
         })
     }
@@ -116,52 +124,102 @@ impl BlockIndex {
         self.mapped_bytes.load(Relaxed)
     }
 
-    /// The place for a block at `address`, which starts coming into the cache.
-    #[inline(always)]
-    pub fn entry(&self, address: u64) -> Result<IndexEntry<'_>, BlindSpot> {
-        let leaf = self.directory(address).ok_or(BlindSpot::OddAddress)?.get_or_make(|| self.memory.wiped());
-        let leaf = leaf.and_then(|directory| leaf_in(directory, address).get_or_make(|| self.memory.wiped()));
-        let span = span_in(leaf.ok_or(BlindSpot::OutOfMemory)?, address);
-        let state = SpanState(span.load(Relaxed));
-        let home = table::home(Slot::new(address, 0), state.capacity());
-        arch::prefetch(self.table_address(state).wrapping_add(home));
-        Ok(IndexEntry { index: self, span, address })
+    /// Stores `value` for the block at `address`. The value is not 0, and has at most [`Slot::VALUE_BITS`].
+    pub fn insert(&self, address: u64, value: u64) -> Result<Inserted, BlindSpot> {
+        debug_assert!(value != 0);
+        let (span, new) = (self.span_or_new(address)?, Slot::new(address, value));
+        for attempt in 0..MAX_ATTEMPTS {
+            let mut visit = Visit::begin(span, self.is_shared()).ok_or(BlindSpot::HeapAbandoned)?;
+            let (slots, state) = (self.slots(&visit), visit.state());
+            if direct::is_direct(state) {
+                let old = self.direct.slot_in(slots, address).map_or(0, |slot| slot.replace(value));
+                self.leave_direct(visit);
+                return Ok(Inserted::over(old));
+            }
+            let put = |max_probes| table::put(slots, new, max_probes, self.is_shared());
+            if state.live() < table::max_live(slots.len())
+                && let Some(old) = put(table::MAX_PROBES)
+            {
+                visit.leave((old == 0).into());
+                return Ok(Inserted::over(old));
+            }
+            let is_there = table::find(slots, new).is_some();
+            let failure = match (!is_there).then(|| self.grow(&mut visit, new)) {
+                Some(Ok(has_grown)) => {
+                    visit.leave(1);
+                    return Ok(Inserted { displaced: None, has_grown });
+                }
+                Some(Err(failure)) => failure,
+                None => NotReplaced::Contended,
+            };
+            // The last few slots are kept for this.
+            let old = table::put(self.slots(&visit), new, usize::MAX, self.is_shared());
+            visit.leave((old == Some(0)).into());
+            match (old, failure) {
+                (Some(old), _) => return Ok(Inserted::over(old)),
+                (_, NotReplaced::NoTable(cause)) => return Err(cause),
+                (_, NotReplaced::PoolIsStuck) => break,
+                (_, NotReplaced::Contended) if attempt != 0 => rustix::thread::sched_yield(),
+                (_, NotReplaced::Contended) => {}
+            }
+        }
+        let displaced = self.remove_overflowed(address);
+        self.overflow.with(|overflow| overflow.insert((address, 0), value)).ok_or(BlindSpot::OutOfMemory)?;
+        self.overflow_count.fetch_add(1, Release);
+        Ok(Inserted { displaced, has_grown: false })
     }
 
     /// Removes the block at `address`, and returns its value if there was one.
-    #[inline(always)]
     pub fn remove(&self, address: u64) -> Option<u64> {
-        let visit = self.visit(address)?;
-        let Some((slot, found)) = table::find(self.slots(&visit), Slot::new(address, 0)) else {
-            visit.leave(0, false);
+        let mut visit = Visit::begin(self.span(address)?, self.is_shared())?;
+        let (slots, state) = (self.slots(&visit), visit.state());
+        if direct::is_direct(state) {
+            let value = self.direct.slot_in(slots, address).and_then(DirectSlot::take);
+            self.leave_direct(visit);
+            return value.or_else(|| self.remove_overflowed(address));
+        }
+        let Some((slot, found)) = table::find(slots, Slot::new(address, 0)) else {
+            visit.leave(0);
             return self.remove_overflowed(address);
         };
         slot.store(found.key(), Relaxed);
-        self.leave(visit, address, -1);
+        // A table that cannot be shrunk now is tried again when the next block leaves it.
+        let is_shrunk = table::is_oversized(slots.len(), state.live().saturating_sub(1))
+            && self.shrink(&mut visit).is_ok();
+        visit.leave(if is_shrunk { 0 } else { -1 });
         Some(found.value())
     }
 
     /// The value of the block at `address`, if there is one.
     pub fn get(&self, address: u64) -> Option<u64> {
-        let visit = self.visit(address)?;
-        let found = table::find(self.slots(&visit), Slot::new(address, 0)).map(|(_, found)| found.value());
-        visit.leave(0, false);
+        let visit = Visit::begin(self.span(address)?, self.is_shared())?;
+        let slots = self.slots(&visit);
+        let found;
+        if direct::is_direct(visit.state()) {
+            found = self.direct.slot_in(slots, address).and_then(DirectSlot::get);
+            self.leave_direct(visit);
+        } else {
+            found = table::find(slots, Slot::new(address, 0)).map(|(_, found)| found.value());
+            visit.leave(0);
+        }
         found.or_else(|| {
             let look = |overflow: &mut Keyed<u64>| overflow.get((address, 0)).map(|value| value.get());
             (self.overflow_count.load(Acquire) != 0).then(|| self.overflow.with(look))?
         })
     }
 
-    /// Gives the tables back to the kernel, and refuses every block from then on.
+    /// Gives the hash tables back to the kernel. From then on only a pinned span takes a block.
     pub fn close(&self) {
         if self.pool.try_with_signals(Pool::close).is_err() {
             return;
         }
+        let is_replacing = self.replacements.load(SeqCst) != 0;
         let directories = self.root.top.iter().filter_map(OnceRef::get);
         let spans = directories.flat_map(|directory| directory.iter().filter_map(OnceRef::get)).flatten();
         // A visitor may be reading its table. That is safe from zeros, but not from an unmapping.
-        let visited = spans.filter(|word| !span::close(word)).count();
-        let _ = self.with_pool(|pool| pool.release_all(visited == 0));
+        let in_use =
+            spans.filter(|word| span::close(word).is_err_and(|state| !direct::is_direct(state))).count();
+        let _ = self.with_pool(|pool| pool.release_all(in_use == 0 && !is_replacing));
     }
 
     #[inline(always)]
@@ -176,8 +234,17 @@ impl BlockIndex {
     }
 
     #[inline(always)]
-    fn visit(&self, address: u64) -> Option<Visit> {
-        Visit::begin(self.span(address)?, self.is_shared())
+    fn span_or_new(&self, address: u64) -> Result<&'static AtomicU64, BlindSpot> {
+        let directory =
+            self.directory(address).ok_or(BlindSpot::OddAddress)?.get_or_make(|| self.memory.wiped());
+        let leaf =
+            directory.and_then(|directory| leaf_in(directory, address).get_or_make(|| self.memory.wiped()));
+        Ok(span_in(leaf.ok_or(BlindSpot::OutOfMemory)?, address))
+    }
+
+    /// Whether the span of `address` has no table.
+    fn is_empty_at(&self, address: u64) -> bool {
+        self.span(address).is_none_or(|state| SpanState(state.load(Relaxed)).class() == 0)
     }
 
     #[inline(always)]
@@ -185,84 +252,25 @@ impl BlockIndex {
         self.single_threaded.load(Relaxed) == 0
     }
 
-    #[inline(always)]
-    fn table_address(&self, state: SpanState) -> *const AtomicU64 {
-        self.root.regions[state.table().region()].load(Relaxed).wrapping_add(state.table().offset()).cast()
-    }
-
     /// The slots of the table that the span had when `visit` began or last replaced it.
     #[inline(always)]
     fn slots<'a>(&self, visit: &'a Visit) -> &'a [AtomicU64] {
-        let (state, region) =
-            (visit.state(), self.root.regions[visit.state().table().region()].load(Relaxed));
+        // SAFETY: a span's table stays mapped while the span is visited.
+        unsafe { self.table(visit.state()) }
+    }
+
+    /// The slots of the table in `state`, which are none in class 0 or in a forked child.
+    ///
+    /// # Safety
+    /// The table must have been given out with that class, and stay mapped while the slice is used.
+    #[inline(always)]
+    unsafe fn table<'a>(&self, state: SpanState) -> &'a [AtomicU64] {
+        let region = self.root.regions[state.table().region()].load(Relaxed);
         if region.is_null() {
             return &[];
         }
-        // SAFETY: the pool gave out this table with this capacity, and it stays mapped while its span is visited. With
-        // no table the slice is empty.
+        // SAFETY: passed on to the caller.
         unsafe { core::slice::from_raw_parts(region.add(state.table().offset()).cast(), state.capacity()) }
-    }
-
-    /// Ends a `visit` that has changed the number of live slots, and queues the table if it is now too large.
-    #[inline(always)]
-    fn leave(&self, visit: Visit, address: u64, change: isize) {
-        let (capacity, live) = (visit.state().capacity(), visit.state().live().wrapping_add_signed(change));
-        if visit.leave(change, table::is_oversized(capacity, live)) {
-            self.queue_for_trimming(address);
-        }
-    }
-
-    /// Puts the span of `address` in the queue, and trims the table that has waited longest.
-    #[inline(never)]
-    fn queue_for_trimming(&self, address: u64) {
-        let place = &self.trim_queue[self.trim_turn.fetch_add(1, Relaxed) % TRIM_QUEUE_ENTRIES];
-        let oldest = Some(place.swap(address, Relaxed)).filter(|&oldest| oldest != 0);
-        let Some(mut visit) = oldest.and_then(|oldest| self.visit(oldest)) else { return };
-        let live = visit.state().live();
-        if table::is_oversized(visit.state().capacity(), live) {
-            // A table that cannot be trimmed now is queued again when a block leaves it.
-            let _ = self.replace_table(&mut visit, table::class_for(live), None);
-        }
-        visit.leave_queue();
-    }
-
-    /// Replaces the span's table by one of `class` with the same live slots, and `added`. Returns whether the pool has grown.
-    fn replace_table(
-        &self,
-        visit: &mut Visit,
-        class: usize,
-        added: Option<Slot>,
-    ) -> Result<bool, NotReplaced> {
-        let old = visit.watch().ok_or(NotReplaced::Contended)?;
-        if old.live() + usize::from(added.is_some()) > CAPACITIES[class].into() {
-            return Err(NotReplaced::Contended);
-        }
-        let (new, has_grown) = match class {
-            0 => Default::default(),
-            _ => self.with_pool(|pool| pool.take(class))?.map_err(NotReplaced::Pool)?,
-        };
-        let state = old.with_table(new, class);
-        if class != 0 && !self.root.regions[new.region()].load(Relaxed).is_null() {
-            // SAFETY: the pool has just given out this table with this capacity, and it stays mapped during the visit.
-            let slots = unsafe { core::slice::from_raw_parts(self.table_address(state), state.capacity()) };
-            table::fill(slots, self.slots(visit), added);
-        }
-        let is_replaced = visit.replace(state);
-        let unused = if is_replaced { old } else { state };
-        if unused.class() != 0 {
-            // If the pool is stuck, the table is lost.
-            let _ = self.with_pool(|pool| pool.give(unused.table()));
-        }
-        is_replaced.then_some(has_grown).ok_or(NotReplaced::Contended)
-    }
-
-    fn with_pool<T>(&self, work: impl FnOnce(&mut Pool) -> T) -> Result<T, NotReplaced> {
-        let work = |pool: &mut Pool| {
-            let result = work(pool);
-            self.mapped_bytes.store(pool.mapped_bytes(), Relaxed);
-            result
-        };
-        self.pool.try_with_signals(work).map_err(|_| NotReplaced::PoolIsStuck)
     }
 
     #[cold]
@@ -275,16 +283,6 @@ impl BlockIndex {
     }
 }
 
-/// Why a table was not replaced.
-enum NotReplaced {
-    /// Another thread, or a call that a signal has interrupted, is visiting the span.
-    Contended,
-    /// The pool's lock has been held for too long.
-    PoolIsStuck,
-    /// The pool has no table to give.
-    Pool(BlindSpot),
-}
-
 #[inline(always)]
 fn leaf_in(directory: &'static Directory, address: u64) -> &'static OnceRef<Leaf> {
     &directory[(address >> LEAF_BITS) as usize % DIRECTORY_ENTRIES]
@@ -293,76 +291,4 @@ fn leaf_in(directory: &'static Directory, address: u64) -> &'static OnceRef<Leaf
 #[inline(always)]
 fn span_in(leaf: &'static Leaf, address: u64) -> &'static AtomicU64 {
     &leaf[(address >> SPAN_BITS) as usize % LEAF_ENTRIES]
-}
-
-impl IndexEntry<'_> {
-    /// Stores `value`, which is not 0 and has at most [`Slot::VALUE_BITS`].
-    #[inline(always)]
-    pub fn insert(self, value: u64) -> Result<Inserted, BlindSpot> {
-        debug_assert!(value != 0);
-        let (index, new) = (self.index, Slot::new(self.address, value));
-        let visit = Visit::begin(self.span, index.is_shared()).ok_or(BlindSpot::HeapAbandoned)?;
-        let slots = index.slots(&visit);
-        if visit.state().live() < table::max_live(slots.len())
-            && let Some(old) = table::put(slots, new, table::MAX_PROBES, index.is_shared())
-        {
-            visit.leave((old == 0).into(), false);
-            return Ok(Inserted { displaced: (old != 0).then_some(old), has_grown: false });
-        }
-        visit.leave(0, false);
-        self.insert_with_new_table(new)
-    }
-
-    #[inline(never)]
-    fn insert_with_new_table(self, new: Slot) -> Result<Inserted, BlindSpot> {
-        let Self { index, span, address } = self;
-        for attempt in 0..MAX_ATTEMPTS {
-            let mut visit = Visit::begin(span, index.is_shared()).ok_or(BlindSpot::HeapAbandoned)?;
-            let is_there = table::find(index.slots(&visit), new).is_some();
-            let class = self.next_class(visit.state());
-            let failure = match (!is_there).then(|| index.replace_table(&mut visit, class, Some(new))) {
-                Some(Ok(has_grown)) => {
-                    index.leave(visit, address, 1);
-                    return Ok(Inserted { displaced: None, has_grown });
-                }
-                Some(Err(failure)) => failure,
-                None => NotReplaced::Contended,
-            };
-            // The last few slots are kept for this.
-            let old = table::put(index.slots(&visit), new, usize::MAX, index.is_shared());
-            visit.leave((old == Some(0)).into(), false);
-            match (old, failure) {
-                (Some(old), _) => {
-                    return Ok(Inserted { displaced: (old != 0).then_some(old), has_grown: false });
-                }
-                (_, NotReplaced::Pool(cause)) => return Err(cause),
-                (_, NotReplaced::PoolIsStuck) => break,
-                (_, NotReplaced::Contended) if attempt != 0 => rustix::thread::sched_yield(),
-                (_, NotReplaced::Contended) => {}
-            }
-        }
-        let displaced = index.remove_overflowed(address);
-        index
-            .overflow
-            .with(|overflow| overflow.insert((address, 0), new.value()))
-            .ok_or(BlindSpot::OutOfMemory)?;
-        index.overflow_count.fetch_add(1, Release);
-        Ok(Inserted { displaced, has_grown: false })
-    }
-
-    /// The class for a table that has to take one more block.
-    fn next_class(&self, state: SpanState) -> usize {
-        let needed = table::class_for(state.live() + 1);
-        let generous = match state.class() {
-            // A heap grows upward, and neighbouring spans have blocks of like sizes.
-            0 => self
-                .index
-                .span(self.address.wrapping_sub(1 << SPAN_BITS))
-                .map_or(0, |before| SpanState(before.load(Relaxed)).class()),
-            // Dead slots had made searches long.
-            class if state.live() < state.capacity() * 5 / 8 => class,
-            class => (class + 3).min(FULL_SPAN_CLASS).max(class + 1),
-        };
-        generous.max(needed).min(CAPACITIES.len() - 1)
-    }
 }

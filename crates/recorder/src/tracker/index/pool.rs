@@ -1,4 +1,4 @@
-//! The memory of an index's tables, which goes back to the kernel as they are freed.
+//! The memory of an index's hash tables, which goes back to the kernel as they are freed.
 //!
 //! Regions are divided into slabs, and each slab in use into tables of one class. New slabs come from the lowest region
 //! with room, so that the higher ones drain. An empty slab loses its pages, and an empty region is unmapped.
@@ -10,6 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use memline_layout::BlindSpot;
 use memline_layout::index::{CAPACITIES, MAX_REGION_BYTES, MAX_REGIONS, TableId};
 
+use super::direct;
 use crate::os::arch::page_bytes;
 use crate::os::pages::Zeroable;
 use crate::tracker::memory::{Mapping, Memory};
@@ -85,7 +86,7 @@ fn table_bytes(class: usize) -> usize {
 impl Pool {
     /// A pool that has mapped nothing, and will show its regions in `addresses`.
     pub fn new(memory: &'static Memory, addresses: &'static [AtomicPtr<u8>; MAX_REGIONS]) -> Option<Self> {
-        let (regions, partial, spare) = (memory.kept_slice(MAX_REGIONS)?, [None; _], [None; _]);
+        let (regions, partial, spare) = (memory.kept_slice(direct::REGION)?, [None; _], [None; _]);
         Some(Self {
             memory,
             regions,
@@ -152,7 +153,7 @@ impl Pool {
     /// Gives all pages of a closed pool back, and if nobody can be reading a table `may_unmap` the regions too.
     pub fn release_all(&mut self, may_unmap: bool) {
         debug_assert!(self.is_closed);
-        for number in 0..MAX_REGIONS {
+        for number in 0..self.regions.len() {
             let region = &mut self.regions[number];
             let Some(mapping) = &region.mapping else { continue };
             // SAFETY: a visitor takes a table of zeros for an empty one.

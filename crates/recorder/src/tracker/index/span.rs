@@ -5,7 +5,7 @@
 //! that flag. So a table has no visitors once it has been replaced, and nobody ever waits.
 
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use memline_layout::index::SpanState;
 
@@ -13,9 +13,7 @@ use crate::os::arch;
 
 const ONE_VISITOR: u64 = 1 << SpanState::FIRST_PRIVATE_BIT;
 /// The count of visitors. A span with all these bits set is closed.
-const VISITORS: u64 = ((1 << 14) - 1) * ONE_VISITOR;
-/// The span is in the queue for trimming.
-const QUEUED: u64 = 1 << 62;
+const VISITORS: u64 = ((1 << 15) - 1) * ONE_VISITOR;
 /// No visit has begun since the lone visitor started to copy the table.
 const UNDISTURBED: u64 = 1 << 63;
 
@@ -59,26 +57,36 @@ impl Visit {
         SpanState(self.state)
     }
 
-    /// Ends the visit, which has made `change` to the number of live slots. If the table `is_oversized` and was not
-    /// queued for trimming, this returns true, and the caller must queue it.
+    /// Goes on with a visit that was kept open.
+    ///
+    /// # Safety
+    /// The caller must have begun a visit of this `word`, and dropped it without leaving.
+    pub unsafe fn resume(word: &'static AtomicU64, is_shared: bool) -> Self {
+        Self { word, state: word.load(Relaxed), is_shared }
+    }
+
+    /// Whether the visit may be kept open, and still leave room for those that come and go.
+    pub fn may_stay(&self) -> bool {
+        self.state & VISITORS < VISITORS / 2
+    }
+
+    /// Ends the visit, which has made `change` to the number of live slots.
     #[inline(always)]
-    pub fn leave(self, change: isize, is_oversized: bool) -> bool {
-        let queued = if is_oversized { QUEUED } else { 0 };
+    pub fn leave(self, change: isize) {
         let delta = (change as u64).wrapping_mul(SpanState::ONE_LIVE).wrapping_sub(ONE_VISITOR);
-        self.end(|old| old.wrapping_add(delta) | queued) & queued != queued
-    }
-
-    /// Ends the visit, which has taken the span out of the queue for trimming.
-    pub fn leave_queue(self) {
-        self.end(|old| (old - ONE_VISITOR) & !QUEUED);
-    }
-
-    /// Returns the state before the end.
-    #[inline(always)]
-    fn end(self, change: impl Fn(u64) -> u64) -> u64 {
         // In a forked child the word has been wiped.
-        let leave = |old: u64| (old & VISITORS != 0).then(|| change(old));
-        update(self.word, self.state, self.is_shared, leave).map_or(QUEUED, |[old, _]| old)
+        update(self.word, self.state, self.is_shared, |old| {
+            (old & VISITORS != 0).then(|| old.wrapping_add(delta))
+        });
+    }
+
+    /// Ends the visit if there is another. Otherwise the visit goes on, and is returned.
+    pub fn leave_for_last(self) -> Option<Self> {
+        let leave = |old: u64| {
+            (old & VISITORS != 0).then(|| if old & VISITORS == ONE_VISITOR { old } else { old - ONE_VISITOR })
+        };
+        let [old, state] = update(self.word, self.state, self.is_shared, leave)?;
+        (old == state).then_some(Self { state, ..self })
     }
 
     /// Prepares to [replace](Visit::replace) the table, and returns the exact state, unless there is another visitor.
@@ -90,7 +98,7 @@ impl Visit {
 
     /// Installs the table of `new`, which must come from [`Visit::watch`], unless another visit has begun since.
     pub fn replace(&mut self, new: SpanState) -> bool {
-        debug_assert!(self.state & UNDISTURBED != 0 && new.live() == self.state().live());
+        debug_assert!(self.state & UNDISTURBED != 0);
         let is_replaced =
             arch::exchange_word(self.word, self.state, new.0 & !UNDISTURBED, self.is_shared).is_ok();
         if is_replaced {
@@ -100,8 +108,8 @@ impl Visit {
     }
 }
 
-/// Keeps every later visit out of a span, unless one is in progress. Returns whether the span is closed.
-pub fn close(word: &AtomicU64) -> bool {
+/// Keeps every later visit out of a span. If one is in progress, this returns the span's state instead.
+pub fn close(word: &AtomicU64) -> Result<(), SpanState> {
     let close = |old: u64| [0, VISITORS].contains(&(old & VISITORS)).then_some(VISITORS);
-    update(word, word.load(Relaxed), true, close).is_some()
+    word.fetch_update(AcqRel, Acquire, close).map(drop).map_err(SpanState)
 }

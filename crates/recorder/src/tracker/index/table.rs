@@ -91,16 +91,48 @@ pub fn put(slots: &[AtomicU64], new: Slot, max_probes: usize, is_shared: bool) -
     }
 }
 
+/// How many of `slots` are live.
+pub fn count_live(slots: &[AtomicU64]) -> usize {
+    slots.iter().map(|slot| usize::from(Slot(slot.load(Relaxed)).value() != 0)).sum()
+}
+
+/// Zeroes `slots`, which no other thread has.
+pub fn clear(slots: &[AtomicU64]) {
+    // SAFETY: an atomic may be written through a shared reference, and nothing else accesses these.
+    unsafe { slots.as_ptr().cast_mut().write_bytes(0, slots.len()) };
+}
+
 /// Makes `new`, which no other thread has, a table of the live slots of `old`, and of `added`.
+///
+/// Whether a slot is live and whether its home is taken are both unpredictable, so neither is a branch.
 pub fn fill(new: &[AtomicU64], old: &[AtomicU64], added: Option<Slot>) {
-    new.iter().for_each(|slot| slot.store(0, Relaxed));
-    let live = old.iter().map(|slot| Slot(slot.load(Relaxed))).filter(|slot| slot.value() != 0);
+    const MAX_CAPACITY: usize = CAPACITIES[CAPACITIES.len() - 1] as usize;
+    clear(new);
+    // A bit for each slot that is still unused.
+    let mut unused = [0u64; MAX_CAPACITY / 64 + 1];
+    unused[..new.len() / 64].fill(u64::MAX);
+    unused[new.len() / 64] = (1 << (new.len() % 64)) - 1;
     // Visitors that come meanwhile may add slots. The copy is then thrown away.
-    for slot in live.chain(added).take(new.len()) {
-        let mut index = home(slot, new.len());
-        while new[index].load(Relaxed) != 0 {
-            index = after(index, new.len());
+    let mut room = new.len();
+    let mut place = |slot: Slot| {
+        let Some(less) = room.checked_sub(1) else { return };
+        let first = home(slot, new.len());
+        let (mut word, mut candidates) = (first / 64, unused[first / 64] & u64::MAX << (first % 64));
+        while candidates == 0 {
+            word = if (word + 1) * 64 >= new.len() { 0 } else { word + 1 };
+            candidates = unused[word];
         }
-        new[index].store(slot.0, Relaxed);
+        let bit = candidates.trailing_zeros() as usize;
+        (unused[word], room) = (unused[word] & !(1 << bit), less);
+        new[word * 64 + bit].store(slot.0, Relaxed);
+    };
+    for chunk in old.chunks(64) {
+        let is_live = |slot: &AtomicU64| u64::from(Slot(slot.load(Relaxed)).value() != 0);
+        let mut live = chunk.iter().rev().fold(0, |bits, slot| bits << 1 | is_live(slot));
+        while let Some(slot) = chunk.get(live.trailing_zeros() as usize) {
+            place(Slot(slot.load(Relaxed)));
+            live &= live - 1;
+        }
     }
+    added.map(place);
 }

@@ -184,6 +184,7 @@ extern "C" fn at_exit(round: usize) {
         return;
     }
     AllObservers::thread_ending();
+    super::thread_state::unpin_spans();
     let Some(entry) = own().entry.get() else { return };
     marks::measure(entry);
     store_own_name(entry);

@@ -102,8 +102,7 @@ impl DeviceAllocations {
         self.open(|open| {
             open.evict(key.raw());
             let (allocator, amount) = (place.device.allocator(place.kind)?, Amount::block(bytes));
-            let allocation =
-                record::record_alloc(open.state, allocator, amount, caller, |_, _| Ok(())).ok()?;
+            let allocation = record::record_alloc(open.state, allocator, amount, caller, ()).ok()?;
             place.device.change(place.kind, bytes);
             let block = Entry::Block { allocation, bytes, place, references: 1 };
             if key.1 != Space::Handle {
