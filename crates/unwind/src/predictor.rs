@@ -115,22 +115,25 @@ impl<E: DerefMut<Target = [Edge]>, S: DerefMut<Target = [Step]>> Predictor<E, S>
     /// The result that this stack was remembered with, if it was.
     ///
     /// # Safety
-    /// The slot of the innermost return address must be readable. Each word of a remembered stack must still be readable
+    /// The slot of the innermost return address must be readable, and not hold 0. Each word of a remembered stack must still be readable
     /// in `memory`, if unwinding this stack leads to it. The code of remembered stacks must not have changed.
     #[inline(always)]
     pub unsafe fn predict(&self, start: Start, memory: &impl Memory) -> Option<NonZeroU32> {
         let (steps, base) = (&*self.steps, start.registers.return_address_slot());
         let (mut from, mut value) = (ROOT, start.hash());
         loop {
-            let mut at = self.edges[self.edge_index(from, value)].to.checked_sub(1)? as usize;
-            let step = loop {
-                let step = steps.get(at)?;
-                // SAFETY: all that led to this word is as it was when the stack was remembered.
-                value = unsafe { memory.reread(base.wrapping_add(step.offset.into())) };
-                if value != step.value {
-                    break step;
+            let first = self.edges[self.edge_index(from, value)].to.checked_sub(1)? as usize;
+            let mut next = steps.as_ptr().wrapping_add(first);
+            // SAFETY: an edge leads to a run of steps, whose last finds a return address that is not 0. All that led to
+            // each word is as it was when the stack was remembered.
+            let (step, at) = unsafe {
+                loop {
+                    value = memory.reread(base.wrapping_add((*next).offset.into()));
+                    if value != (*next).value {
+                        break (&*next, next.offset_from_unsigned(steps.as_ptr()));
+                    }
+                    next = next.add(1);
                 }
-                at += 1;
             };
             match step.result {
                 0 => {}

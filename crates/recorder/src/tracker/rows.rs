@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use memline_layout::{BlindSpot, Row, SiteId};
 
 use super::gauge::Word;
-use super::live::{LiveFile, RowId, RowSupply, SharedRow, Writer};
+use super::live::{LiveFile, RowFinder, RowId, RowSupply, SharedRow, Writer};
 use super::memory::Memory;
 use super::tables::Table;
 
@@ -20,10 +20,12 @@ pub type OwnRow = (RowId, &'static SharedRow);
 ///
 /// The state that first meets a site makes the site's *home row*, which the process's table of sites leads to. Any
 /// other state makes a *guest row* when it first allocates there or frees a block from there.
+#[repr(C)]
 pub struct Rows {
+    finder: RowFinder,
+    writer: Writer,
     file: &'static LiveFile,
     memory: &'static Memory,
-    writer: Writer,
     supply: RowSupply,
     /// The guest rows: a hash table by site with linear probing, at most three quarters full. Each row says which site
     /// it is for, so that an entry takes only 4 bytes.
@@ -37,13 +39,22 @@ impl Rows {
     /// No rows.
     pub fn new(file: &'static LiveFile, memory: &'static Memory, writer: Writer) -> Self {
         let supply = RowSupply::new(file, writer);
-        Self { file, memory, writer, supply, guests: None, guest_count: 0, remote_cache: [None; _] }
+        Self {
+            finder: file.rows(),
+            file,
+            memory,
+            writer,
+            supply,
+            guests: None,
+            guest_count: 0,
+            remote_cache: [None; _],
+        }
     }
 
     /// Row `id`, if it is one of these.
     #[inline(always)]
     pub fn own(&self, id: RowId) -> Option<&'static SharedRow> {
-        self.file.row_of(self.writer, id)
+        self.finder.row_of(self.writer, id)
     }
 
     /// A new home row, whose first word is `site`.

@@ -136,9 +136,8 @@ impl BlockIndex {
                 self.leave_direct(visit);
                 return Ok(Inserted::over(old));
             }
-            let put = |max_probes| table::put(slots, new, max_probes, self.is_shared());
             if state.live() < table::max_live(slots.len())
-                && let Some(old) = put(table::MAX_PROBES)
+                && let Some(old) = table::put(slots, new, table::MAX_DEAD_PROBES, self.is_shared())
             {
                 visit.leave((old == 0).into());
                 return Ok(Inserted::over(old));

@@ -1,5 +1,8 @@
 //! One span's hash table, with linear probing.
 //!
+//! The hash keeps the order of addresses, since blocks that are used together lie together: their slots then share a
+//! cache line. Blocks that crowd one end of a span make searches longer, but only along adjacent lines.
+//!
 //! A removed block leaves a dead slot with its key. A search ends at the first slot that has its key or was never used,
 //! and a live block is always in the first slot with its key. Allocators hand the same addresses out again and again,
 //! so most insertions find their own dead slot at once, and thereby know that no live block has their address.
@@ -7,12 +10,12 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use memline_layout::index::{CAPACITIES, Slot};
+use memline_layout::index::{CAPACITIES, SPAN_BITS, Slot};
 
 use crate::os::arch;
 
-/// An insertion that passes more slots than this has the table rebuilt without its dead ones.
-pub const MAX_PROBES: usize = 40;
+/// An insertion that passes more dead slots than this has the table rebuilt without them.
+pub const MAX_DEAD_PROBES: usize = 24;
 
 /// The most live slots that a table of `capacity` is meant to have.
 #[inline(always)]
@@ -32,10 +35,10 @@ pub const fn is_oversized(capacity: usize, live: usize) -> bool {
     capacity > live.wrapping_mul(2).wrapping_add(2)
 }
 
-/// Where the search for the key of `slot` starts. The golden ratio spreads blocks of one size evenly.
+/// Where the search for the key of `slot` starts.
 #[inline(always)]
-pub fn home(slot: Slot, capacity: usize) -> usize {
-    ((slot.key() as u32).wrapping_mul(0x9e37_79b9) as usize * capacity) >> 32
+fn home(slot: Slot, capacity: usize) -> usize {
+    (slot.offset() as usize % (1 << SPAN_BITS) * capacity) >> SPAN_BITS
 }
 
 #[inline(always)]
@@ -62,11 +65,11 @@ pub fn find(slots: &[AtomicU64], wanted: Slot) -> Option<(&AtomicU64, Slot)> {
 }
 
 /// Stores `new`, and returns the value that its key had, or 0. `None` if the table is full, or if finding out would
-/// pass more than `max_probes` slots. Other threads only matter if the table `is_shared`.
+/// pass more than `max_dead` dead slots. Other threads only matter if the table `is_shared`.
 #[inline(always)]
-pub fn put(slots: &[AtomicU64], new: Slot, max_probes: usize, is_shared: bool) -> Option<u64> {
+pub fn put(slots: &[AtomicU64], new: Slot, max_dead: usize, is_shared: bool) -> Option<u64> {
     loop {
-        let (mut index, mut probes, mut vacant) = (home(new, slots.len()), 0, None);
+        let (mut index, mut probes, mut dead, mut vacant) = (home(new, slots.len()), 0, 0, None);
         let (slot, old) = loop {
             let slot = slots.get(index)?;
             let found = Slot(slot.load(Relaxed));
@@ -74,13 +77,13 @@ pub fn put(slots: &[AtomicU64], new: Slot, max_probes: usize, is_shared: bool) -
                 break (slot, found);
             }
             if found.value() == 0 {
-                vacant = vacant.or(Some((slot, found)));
+                (vacant, dead) = (vacant.or(Some((slot, found))), dead + 1);
             }
             probes += 1;
             if found.0 == 0 || probes == slots.len() {
                 break vacant?;
             }
-            if probes > max_probes {
+            if dead > max_dead {
                 return None;
             }
             index = after(index, slots.len());

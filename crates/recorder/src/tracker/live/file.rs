@@ -101,6 +101,28 @@ pub struct Chunk {
 // SAFETY: a chunk has one writer at a time, and the rest is atomics.
 unsafe impl Send for Chunk {}
 
+/// Finds a file's rows by their ids.
+#[derive(Clone, Copy)]
+pub struct RowFinder(&'static [OnceRef<Segment>; MAX_SEGMENTS]);
+
+impl RowFinder {
+    /// Row `id`, if it is one that `writer` writes.
+    #[inline(always)]
+    pub fn row_of(self, writer: Writer, id: RowId) -> Option<&'static SharedRow> {
+        self.row_if(id, |found| found == writer.0.get())
+    }
+
+    /// Row `id`, if its writer `is_wanted`. That must be false for 0.
+    #[inline(always)]
+    fn row_if(self, id: RowId, is_wanted: impl FnOnce(u32) -> bool) -> Option<&'static SharedRow> {
+        let offset = id.get() as usize * Row::BYTES;
+        let segment = self.0[offset / SEGMENT % MAX_SEGMENTS].get()?;
+        is_wanted(segment.row_writers[offset % SEGMENT / CHUNK_UNIT_BYTES as usize].load(Relaxed))
+            // SAFETY: a unit with a writer is committed, stays mapped, and is only used as atomic words.
+            .then(|| unsafe { segment.start.add(offset % SEGMENT).cast().as_ref() })
+    }
+}
+
 impl LiveFile {
     /// Makes the file, and the memory whose extent it lists. If it cannot be filled in it is left without a
     /// header, which tells of the loss.
@@ -231,23 +253,12 @@ impl LiveFile {
 
     /// Row `id`, if the file has such a row.
     pub fn row(&self, id: RowId) -> Option<&'static SharedRow> {
-        self.row_if(id, |writer| writer != 0)
+        self.rows().row_if(id, |writer| writer != 0)
     }
 
-    /// Row `id`, if it is one that `writer` writes.
-    #[inline(always)]
-    pub fn row_of(&self, writer: Writer, id: RowId) -> Option<&'static SharedRow> {
-        self.row_if(id, |found| found == writer.0.get())
-    }
-
-    /// Row `id`, if its writer `is_wanted`. That must be false for 0.
-    #[inline(always)]
-    fn row_if(&self, id: RowId, is_wanted: impl FnOnce(u32) -> bool) -> Option<&'static SharedRow> {
-        let offset = id.get() as usize * Row::BYTES;
-        let segment = self.segments[offset / SEGMENT % MAX_SEGMENTS].get()?;
-        is_wanted(segment.row_writers[offset % SEGMENT / CHUNK_UNIT_BYTES as usize].load(Relaxed))
-            // SAFETY: a unit with a writer is committed, stays mapped, and is only used as atomic words.
-            .then(|| unsafe { segment.start.add(offset % SEGMENT).cast().as_ref() })
+    /// What finds the file's rows.
+    pub fn rows(&self) -> RowFinder {
+        RowFinder(self.segments)
     }
 
     /// Sets `wanted_bytes` of the file aside for `writer`, or the rest of the segment if that is less. An error has been marked.

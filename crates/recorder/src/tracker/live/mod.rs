@@ -3,5 +3,5 @@
 mod file;
 mod writers;
 
-pub use file::{LiveFile, RowId, SharedRow, Writer};
+pub use file::{LiveFile, RowFinder, RowId, SharedRow, Writer};
 pub use writers::{EntrySupply, Log, RowSupply};
