@@ -117,7 +117,8 @@ fn count_allocation(state: &mut ThreadState, address: u64, size: u64, weight: u6
     if give_way::detail(process) == Detail::NoHeap {
         return;
     }
-    let slot = state.hot_spans.slot(address).inspect(|slot| slot.prefetch());
+    let slot = state.hot_spans.slot(address);
+    slot.map_or_else(|| process.blocks.prefetch(address), DirectSlot::prefetch);
     let amount = Amount { blocks: weight, bytes: size * weight };
     if let Ok(Allocation { tags, .. }) =
         record::record_alloc(state, &process.heap, amount, caller, NewBlock { address, size, slot })

@@ -1,13 +1,14 @@
 //! Finds a call's site, and the calling thread's row for it. A site is logged once, whichever threads meet it.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use memline_layout::control::Detail;
 use memline_layout::{BlindSpot, NodeId, Outcome, Record, SiteId, SiteKey};
 use memline_unwind::{StackEnd, extend_fingerprint};
 
 use super::allocator::Allocator;
+use super::gauge::Peers;
 use super::live::RowId;
 use super::memory::Memory;
 use super::process::Process;
@@ -15,7 +16,7 @@ use super::rows::{OwnRow, site_of};
 use super::tables::SharedTable;
 use super::thread_state::ThreadState;
 use super::{give_way, threads};
-use crate::os::arch::Caller;
+use crate::os::arch::{self, Caller};
 use crate::os::lock::Lock;
 
 const FIRST_CAPACITY: usize = 512;
@@ -32,8 +33,8 @@ const NO_STACK: u64 = 0;
 /// An entry is the high half of a site's fingerprint and the id of its home row. The row has the low half.
 pub struct SiteTable {
     entries: SharedTable<AtomicU64>,
-    count: AtomicUsize,
-    next_id: AtomicU32,
+    count: AtomicU64,
+    next_id: AtomicU64,
     /// Held while the entries are copied to a larger table.
     growth: Lock<()>,
     is_growing: AtomicBool,
@@ -70,17 +71,22 @@ impl SiteTable {
         }
     }
 
+    #[inline(always)]
+    fn has_room(&self) -> bool {
+        (self.count.load(Relaxed) as usize) < self.entries.get().len() / 4 * 3
+    }
+
     /// Makes sure that one more site will fit.
     #[inline(always)]
     fn reserve(&self, process: &Process) -> Result<(), BlindSpot> {
-        if self.count.load(Relaxed) < self.entries.get().len() / 4 * 3 { Ok(()) } else { self.grow(process) }
+        if self.has_room() { Ok(()) } else { self.grow(process) }
     }
 
     /// Doubles the table, unless another thread has done so. Either way it is not growing when this returns.
     #[cold]
     fn grow(&self, process: &Process) -> Result<(), BlindSpot> {
         let grow = |(): &mut ()| {
-            if self.count.load(Relaxed) < self.entries.get().len() / 4 * 3 {
+            if self.has_room() {
                 return Ok(());
             }
             self.is_growing.store(true, SeqCst);
@@ -100,15 +106,18 @@ impl SiteTable {
     /// Adds the site with `fingerprint` and this `home` row.
     fn insert(&self, process: &Process, fingerprint: u64, home: RowId) -> Result<(), BlindSpot> {
         let entry = fingerprint & HIGH_HALF | u64::from(home.get());
-        self.count.fetch_add(1, Relaxed);
+        let is_shared = process.are_running();
+        arch::add_to_word(&self.count, 1, is_shared);
         loop {
             let entries = self.entries.get();
-            let has_entry = |place: &AtomicU64| {
-                place.compare_exchange(0, entry, SeqCst, Relaxed).unwrap_or_else(|found| found)
-            };
+            let has_entry =
+                |place: &AtomicU64| arch::exchange_word(place, 0, entry, is_shared).err().unwrap_or(0);
             let is_in = probe(entries, fingerprint)
                 .filter(|place| [0, entry].contains(&place.load(Relaxed)))
                 .any(|place| [0, entry].contains(&has_entry(place)));
+            if is_shared {
+                fence(SeqCst);
+            }
             // Either a thread that starts copying later finds the entry, or this one finds that it is copying.
             if is_in && !self.is_growing.load(SeqCst) && core::ptr::eq(entries, self.entries.get()) {
                 return Ok(());
@@ -150,6 +159,7 @@ struct Call<'a> {
 fn unwind_to_row(state: &mut ThreadState, call: Call, caller: Caller) -> Result<OwnRow, BlindSpot> {
     let process = state.process;
     let stack = if process.file.is_shared { state.stacks.capture(caller) } else { NO_STACK };
+    state.stacks.prefetch_nodes();
     let (id, row) = match find(state, call, stack) {
         Some(found) => found,
         None if stack != NO_STACK && give_way::detail(process) >= Detail::NoNewStacks => {
@@ -188,9 +198,9 @@ fn add(state: &mut ThreadState, call: Call, stack: u64) -> Result<OwnRow, BlindS
     process.sites.reserve(process)?;
     let native_stack = match stack {
         NO_STACK => NodeId(StackEnd::NotTaken as u32),
-        _ => state.stacks.log_captured(&mut state.log)?,
+        _ => state.stacks.log_captured(&mut state.log, process.are_running())?,
     };
-    let id = SiteId(process.sites.next_id.fetch_add(1, Relaxed));
+    let id = SiteId(arch::add_to_word(&process.sites.next_id, 1, process.are_running()) as u32);
     let key = SiteKey {
         allocator,
         outcome: call.outcome,

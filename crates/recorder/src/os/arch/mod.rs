@@ -6,6 +6,9 @@ mod calls;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::*;
 pub use calls::*;
@@ -18,4 +21,15 @@ pub const MIN_PAGE_BYTES: usize = 4096;
 /// The size of a transparent huge page: as many pages as one page of a page table maps.
 pub fn huge_page_bytes() -> usize {
     page_bytes() * (page_bytes() / 8)
+}
+
+/// Adds `amount` to `word`, and returns what it held. Other threads only matter if it is `shared`: a locked instruction
+/// would wait for every store before it.
+#[inline(always)]
+pub fn add_to_word(word: &AtomicU64, amount: u64, shared: bool) -> u64 {
+    let mut old = word.load(Relaxed);
+    while let Err(found) = exchange_word(word, old, old.wrapping_add(amount), shared) {
+        old = found;
+    }
+    old
 }

@@ -168,6 +168,19 @@ impl BlockIndex {
         Ok(Inserted { displaced, has_grown: false })
     }
 
+    /// Starts bringing the slot for `address` into the cache.
+    #[inline(never)]
+    pub fn prefetch(&self, address: u64) {
+        if let Some(state) = self.span(address).map(|state| SpanState(state.load(Relaxed))) {
+            let table =
+                self.root.regions[state.table().region()].load(Relaxed).wrapping_add(state.table().offset());
+            let home =
+                table.cast::<AtomicU64>().wrapping_add(table::home(Slot::new(address, 0), state.capacity()));
+            // The search often goes on into the next line.
+            [home, home.wrapping_add(7)].into_iter().for_each(|slot| arch::prefetch(slot));
+        }
+    }
+
     /// Removes the block at `address`, and returns its value if there was one.
     pub fn remove(&self, address: u64) -> Option<u64> {
         let mut visit = Visit::begin(self.span(address)?, self.is_shared())?;

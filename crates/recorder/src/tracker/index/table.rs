@@ -37,7 +37,7 @@ pub const fn is_oversized(capacity: usize, live: usize) -> bool {
 
 /// Where the search for the key of `slot` starts.
 #[inline(always)]
-fn home(slot: Slot, capacity: usize) -> usize {
+pub fn home(slot: Slot, capacity: usize) -> usize {
     (slot.offset() as usize % (1 << SPAN_BITS) * capacity) >> SPAN_BITS
 }
 

@@ -3,13 +3,12 @@
 //! The tree is never searched: sites are found by fingerprint. A small cache of the thread's recent nodes finds where a
 //! new branch can be attached. When the cache has forgotten a node, that part of the path is logged again.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use memline_layout::{BlindSpot, MAX_BRANCH_FRAMES, NodeId, Record};
 use memline_unwind::Walker;
 
 use super::SharedStacks;
 use super::rule_cache::Resolver;
+use crate::os::arch;
 use crate::os::pages::Zeroable;
 use crate::tracker::live::Log;
 use crate::tracker::tables::Table;
@@ -19,6 +18,8 @@ const FIRST_CAPACITY: usize = 64;
 const DENSE_CAPACITY: usize = 8192;
 /// Beyond that it has one for so many nodes. An entry then spares far more of the log than it costs.
 const NODES_PER_ENTRY: usize = 16;
+/// A new site seldom has more new nodes than this.
+const PREFETCHED_NODES: usize = 6;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
@@ -45,12 +46,24 @@ fn index_of(recent: &[Recent], fingerprint: u64) -> usize {
 }
 
 impl Branches {
-    /// Logs what is new of the stack that `walker` holds, and returns its innermost node.
+    /// Starts bringing into the cache what [`Branches::log`] would read first, while the stack's site is looked up.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, walker: &Walker) {
+        if let Some(recent) = self.recent.as_ref().filter(|recent| recent.len() > DENSE_CAPACITY) {
+            for (_, prefix) in walker.frames().rev().take(PREFETCHED_NODES) {
+                arch::prefetch((&raw const recent[index_of(recent, prefix)]).cast());
+            }
+        }
+    }
+
+    /// Logs what is new of the stack that `walker` holds, and returns its innermost node. `is_shared` says whether other
+    /// threads may be numbering nodes.
     pub(super) fn log(
         &mut self,
         walker: &Walker,
         shared: &'static SharedStacks,
         log: &mut Log,
+        is_shared: bool,
     ) -> Result<NodeId, BlindSpot> {
         let recent = match &mut self.recent {
             Some(recent)
@@ -85,7 +98,7 @@ impl Branches {
             for (place, (pc, _)) in frames.iter_mut().zip(new_frames.clone()) {
                 *place = resolver.frame(pc).ok_or(BlindSpot::OutOfMemory)?.0.to_ne_bytes();
             }
-            let first = NodeId(shared.next_node.fetch_add(count as u32, Relaxed));
+            let first = NodeId(arch::add_to_word(&shared.next_node, count as u64, is_shared) as u32);
             log.append(&Record::Branch { first, parent, frames: &frames[..count] })?;
             for ((_, fingerprint), node) in new_frames.by_ref().take(count).zip(first.0..) {
                 let index = index_of(recent, fingerprint);

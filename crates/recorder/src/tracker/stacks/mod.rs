@@ -13,7 +13,7 @@ mod readable;
 mod rule_cache;
 
 use core::num::NonZeroU32;
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use memline_layout::{BlindSpot, FIRST_NODE, MAX_STACK_DEPTH, NodeId};
 use memline_unwind::predictor::Start;
@@ -38,7 +38,7 @@ pub struct SharedStacks {
     rules: RuleCache,
     resources: Resources,
     own_stacks: &'static OwnStacks,
-    next_node: AtomicU32,
+    next_node: AtomicU64,
     /// What predictors may still take.
     predictor_budget_bytes: AtomicUsize,
 }
@@ -46,7 +46,7 @@ pub struct SharedStacks {
 impl SharedStacks {
     /// The state of a process that has unwound nothing.
     pub fn new(resources: Resources, own_stacks: &'static OwnStacks) -> Option<Self> {
-        let (next_node, predictor_budget_bytes) = (FIRST_NODE.into(), hot::BUDGET_BYTES.into());
+        let (next_node, predictor_budget_bytes) = (u64::from(FIRST_NODE).into(), hot::BUDGET_BYTES.into());
         Some(Self {
             rules: RuleCache::new(resources.memory)?,
             resources,
@@ -185,9 +185,15 @@ impl Unwinder {
         self.walker.frames()
     }
 
-    /// Logs the stack that was captured last, and returns its innermost node.
-    pub fn log_captured(&mut self, log: &mut Log) -> Result<NodeId, BlindSpot> {
-        self.branches.log(&self.walker, self.shared, log)
+    /// Starts bringing into the cache what logging the stack that was captured last would need.
+    #[inline(always)]
+    pub fn prefetch_nodes(&self) {
+        self.branches.prefetch(&self.walker);
+    }
+
+    /// Logs the stack that was captured last, and returns its innermost node. Other threads only matter if the process `is_shared`.
+    pub fn log_captured(&mut self, log: &mut Log, is_shared: bool) -> Result<NodeId, BlindSpot> {
+        self.branches.log(&self.walker, self.shared, log, is_shared)
     }
 
     #[cold]

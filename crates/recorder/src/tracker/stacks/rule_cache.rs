@@ -62,7 +62,8 @@ pub struct RuleCache {
 /// The first entry from the home of `pc` on that is empty or whose tag `is_wanted`, with that tag.
 #[inline(always)]
 fn probe(entries: &[Entry], pc: u64, is_wanted: impl Fn(u64) -> bool) -> (&Entry, u64) {
-    let mut index = (pc.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
+    // Return addresses in one function get nearby entries.
+    let mut index = (pc >> 3 ^ pc >> 17) as usize;
     loop {
         let entry = &entries[index & (entries.len() - 1)];
         let tag = entry.tag.load(Acquire);
