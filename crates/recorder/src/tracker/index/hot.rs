@@ -105,6 +105,8 @@ impl HotSpans {
 
     #[inline(never)]
     fn remove_cold(&mut self, address: u64) -> Option<u64> {
+        // The allocator is about to miss the cache on this block too, and the two misses can overlap.
+        arch::prefetch(address.wrapping_sub(8) as *const AtomicU64);
         let value = self.index.remove(address)?;
         if self.vote(address) && !self.index.is_empty_at(address) {
             self.pin(address);

@@ -13,7 +13,7 @@ use crate::tracker::tables::Table;
 /// A thread that has unwound fewer hot stacks than this gets no predictor.
 const WARM_UP_STACKS: u32 = 64;
 const FIRST_CAPACITY: (usize, usize) = (64, 256);
-const MAX_CAPACITY: (usize, usize) = (8 << 10, 32 << 10);
+const MAX_CAPACITY: (usize, usize) = (2 << 10, 16 << 10);
 /// The most that the predictors of a process take together, beyond their first tables.
 pub(super) const BUDGET_BYTES: usize = 4 << 20;
 /// A deeper stack would take the room of too many others.
