@@ -3,7 +3,8 @@
 
 Each command runs in a memory cgroup of its own, which also caps it. A run's figure is the cgroup's peak less
 that of the unprofiled program, so it counts `memline run` and the live file's pages. The sites either free
-their blocks at once or keep them, which gives the summary more to do.
+their blocks at once or keep them, which gives the summary more to do. They come in the order of the call
+tree or scattered over it, which makes the recorder log more nodes.
 Needs root, cc and `cargo build --release`. Exits with 1 if memline misses a target.
 """
 
@@ -28,7 +29,8 @@ REPORT_TARGET_MIB = 1024
 # Of ten times the sites, as a multiple of the time for REPORT_SITES.
 REPORT_TIME_TARGET = 11
 REPORT_SITES = 500_000
-FATES = ("free", "keep")
+# The last arguments of workloads/sites.c.
+SHAPES = ("free ordered", "keep ordered", "free scattered", "keep scattered")
 
 # What was measured, the figure, and the most that it may be.
 Row = tuple[str, float, float]
@@ -88,12 +90,12 @@ class Bench:
             ["cc", "-O2", "-g", "-pthread", HERE / "workloads/sites.c", "-o", self.program], check=True
         )
         # Files that are read for the first time would be charged to the trial.
-        self.record(1, 1, "free")
+        self.record(2, 1, SHAPES[0])
 
-    def record(self, sites: int, threads: int, fate: str) -> tuple[str, Cost]:
+    def record(self, sites: int, threads: int, shape: str) -> tuple[str, Cost]:
         """Makes a profile, and checks that memline saved no memory by keeping less."""
-        profile = str(self.folder / f"{sites}-{threads}-{fate}")
-        command = [self.program, str(sites), str(threads), fate]
+        profile = str(self.folder / f"{sites}-{threads}-{shape}")
+        command = [self.program, str(sites), str(threads), *shape.split()]
         cost = measure([self.memline, "run", "--overwrite", "-o", profile, "--", *command])
         query = [self.memline, "report", profile, "--format", "json", "--top", "1", "--function", "descend"]
         report = json.loads(subprocess.run(query, capture_output=True, check=True).stdout)
@@ -101,34 +103,34 @@ class Bench:
             sys.exit(f"the profile of {command} lacks sites")
         return profile, cost
 
-    def added_mib(self, sites: int, threads: int, fate: str) -> float:
+    def added_mib(self, sites: int, threads: int, shape: str) -> float:
         """The most that profiling added to the cgroup's peak in any run."""
-        native = measure([self.program, str(sites), str(threads), fate])
-        return max(self.record(sites, threads, fate)[1].peak_mib for _ in range(self.runs)) - native.peak_mib
+        native = measure([self.program, str(sites), str(threads), *shape.split()])
+        return max(self.record(sites, threads, shape)[1].peak_mib for _ in range(self.runs)) - native.peak_mib
 
     def run_rows(self) -> Iterator[Row]:
-        for fate in FATES:
+        for shape in SHAPES:
             yield (
-                f"MiB added, a million sites that {fate}",
-                self.added_mib(1_000_000, 1, fate),
+                f"MiB added, a million sites ({shape})",
+                self.added_mib(1_000_000, 1, shape),
                 RUN_TARGET_MIB,
             )
         yield (
             "MiB added, 100 threads that share 20,000 sites",
-            self.added_mib(20_000, 100, "free"),
+            self.added_mib(20_000, 100, SHAPES[0]),
             RUN_TARGET_MIB,
         )
 
     def report_rows(self, formats: list[str]) -> Iterator[Row]:
-        for fate in FATES:
-            profiles = [self.record(sites, 1, fate)[0] for sites in (REPORT_SITES, REPORT_SITES * 10)]
+        for shape in SHAPES:
+            profiles = [self.record(sites, 1, shape)[0] for sites in (REPORT_SITES, REPORT_SITES * 10)]
             for form in formats:
                 commands = [[self.memline, "report", profile, "--format", form] for profile in profiles]
                 small, large = zip(
                     *([measure(command) for command in commands] for _ in range(self.runs)), strict=True
                 )
                 seconds = min(cost.seconds for cost in large)
-                what = f"{form} report, 5 million sites that {fate}"
+                what = f"{form} report, 5 million sites ({shape})"
                 yield f"MiB of RSS, {what}", max(cost.rss_mib for cost in large), REPORT_TARGET_MIB
                 ratio = seconds / min(cost.seconds for cost in small)
                 yield f"  its {seconds:.2f} s, times that of 500,000", ratio, REPORT_TIME_TARGET
@@ -146,10 +148,10 @@ def main() -> None:
     missed = False
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args.memline, Path(folder), args.runs)
-        print(f"{'':56}{'figure':>8}{'at most':>9}")
+        print(f"{'':66}{'figure':>8}{'at most':>9}")
         for rows in (bench.run_rows(), bench.report_rows(args.formats.split(","))):
             for what, figure, most in rows:
-                print(f"{what:56}{figure:8.1f}{most:9.0f}", flush=True)
+                print(f"{what:66}{figure:8.1f}{most:9.0f}", flush=True)
                 missed |= figure > most
     sys.exit(missed)
 

@@ -55,11 +55,14 @@ pub(crate) fn of_image(image: &Image) -> Vec<Device> {
     let mut sums = BTreeMap::<DeviceNumber, BTreeMap<Kind, Totals>>::new();
     for table in image.memory.iter().filter(|table| table.kind().is_part_of_gpu()) {
         for memline_profile::Site { key, totals, .. } in table.sites() {
-            let kinds = sums.entry(key.device).or_default();
+            let kinds = sums.entry(DeviceNumber(key.allocator.device)).or_default();
             [table.kind(), Kind::Gpu].into_iter().for_each(|kind| *kinds.entry(kind).or_default() += totals);
         }
     }
-    image.failures.iter().for_each(|failure| _ = sums.entry(failure.key().device).or_default());
+    image
+        .failures
+        .iter()
+        .for_each(|failure| _ = sums.entry(DeviceNumber(failure.key().allocator.device)).or_default());
     let device = |(stored, number): (&memline_profile::Device, DeviceNumber)| {
         let graph_peak_bytes = Some(stored.graph_peak_bytes).filter(|&bytes| bytes != 0);
         let kinds = sums.remove(&number).or_else(|| graph_peak_bytes.map(|_| BTreeMap::new()))?;

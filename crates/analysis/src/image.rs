@@ -13,7 +13,8 @@ fn memory_of(table: &SiteTable, sampling: Option<Sampling>) -> Memory {
     let margin = sampling.map_or(0, |sampling| sampling.peak_margin(table.sites().map(|site| site.totals)));
     let mut by_backing = BTreeMap::<_, Totals>::new();
     // A table's sites all have a backing, or none has.
-    for (backing, totals) in table.sites().map_while(|site| Some((site.key.backing?, site.totals))) {
+    for (backing, totals) in table.sites().map_while(|site| Some((site.key.allocator.mapping?, site.totals)))
+    {
         *by_backing.entry(backing).or_default() += totals;
     }
     Memory {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memline_profile::{Contents, IdVec, Image, ModuleId, Moment, RegionPathId, Timeline};
+use memline_profile::{Contents, DeviceNumber, IdVec, Image, ModuleId, Moment, RegionPathId, Timeline};
 use rustc_hash::FxHashMap;
 
 use crate::findings::Findings;
@@ -104,10 +104,10 @@ impl Merger {
                 totals.at_moment_bytes = held.get(&id).copied().unwrap_or(0);
             }
             let mut merged = || Site {
-                kind: key.kind,
-                backing: key.backing,
-                device: DeviceId::in_image(image, key.device),
-                stack: translator.translate_both(key.native, key.interpreted),
+                kind: key.allocator.kind,
+                backing: key.allocator.mapping,
+                device: DeviceId::in_image(image, DeviceNumber(key.allocator.device)),
+                stack: translator.translate_site(&key),
                 regions: paths[key.regions],
                 totals,
             };
@@ -115,7 +115,7 @@ impl Merger {
                 !query.only_holders || totals.at_peak_bytes | totals.live_bytes | totals.at_moment_bytes != 0;
             if is_in_moments {
                 history_sites.extend(query.history.then(|| (id, merged())));
-                let growth = trends.growth(id, key.kind, &mut merged);
+                let growth = trends.growth(id, key.allocator.kind, &mut merged);
                 is_wanted |= growth.is_some();
                 findings.growth.extend(growth);
             }
@@ -134,17 +134,19 @@ impl Merger {
         if query.history {
             process.history = History::new(timeline, history_sites, paths);
         }
-        let mut stack = |node| translator.translate(node);
         for failure in image.failures.iter().filter(|failure| selects(failure.kind())) {
             let (key, count, largest_bytes) = (failure.key(), failure.count, failure.largest_bytes);
             findings.failures.push(Failure {
-                kind: key.kind,
-                stack: stack(key.native),
+                kind: key.allocator.kind,
+                stack: translator.translate_site(&key),
                 regions: paths[key.regions],
                 count,
                 largest_bytes,
-                device: DeviceId::in_image(image, key.device),
-                holders: failure.holders.as_ref().map(|holders| Holders::new(holders, &mut stack)),
+                device: DeviceId::in_image(image, DeviceNumber(key.allocator.device)),
+                holders: failure
+                    .holders
+                    .as_ref()
+                    .map(|holders| Holders::new(holders, |node| translator.translate(node))),
             });
         }
         process.threads.extend(image.threads.iter().map(|thread| Thread {
@@ -153,7 +155,7 @@ impl Merger {
             peak_bytes: thread.peak_bytes,
             lower_bound: thread.lower_bound,
             size_bytes: Some(thread.size_bytes).filter(|&size| size != 0),
-            deepest_call: thread.deepest_call().map(|(node, bytes)| (stack(node), bytes)),
+            deepest_call: thread.deepest_call().map(|(node, bytes)| (translator.translate(node), bytes)),
             overflowed: thread.overflowed,
         }));
         findings

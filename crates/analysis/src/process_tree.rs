@@ -44,32 +44,38 @@ pub(crate) enum Loss {
     RawExit,
 }
 
-/// A process number, with where it has its meaning.
+/// A process number, with the machine and the pid namespace in which it has its meaning.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Number {
+struct ProcessKey {
     host: String,
     namespace: u64,
     pid: u32,
 }
 
-impl Number {
+impl ProcessKey {
     fn of_run(run: &Run) -> Self {
         Self { host: run.host.clone(), namespace: run.pid_namespace, pid: run.pid }
     }
 
-    /// Another process in the same place.
+    /// Another process in the same pid namespace.
     fn with(&self, pid: u32) -> Self {
         Self { pid, ..self.clone() }
     }
 }
 
 impl Member {
-    fn number(&self) -> Number {
-        Number { host: self.process.host.clone(), namespace: self.namespace, pid: self.process.pid }
+    fn process_key(&self) -> ProcessKey {
+        ProcessKey { host: self.process.host.clone(), namespace: self.namespace, pid: self.process.pid }
     }
 
-    fn unseen(number: Number, parent_pid: u32, started_ns: u64, command: Vec<String>, loss: Loss) -> Self {
-        let Number { host, namespace, pid } = number;
+    fn unseen(
+        number: ProcessKey,
+        parent_pid: u32,
+        started_ns: u64,
+        command: Vec<String>,
+        loss: Loss,
+    ) -> Self {
+        let ProcessKey { host, namespace, pid } = number;
         let process =
             Process { host, pid, parent_pid, started_ns, command, partial: true, ..Process::default() };
         Self { process, namespace, loss: Some(loss), ..Self::default() }
@@ -90,19 +96,19 @@ impl WaitStatus {
     }
 }
 
-/// The members with each number, oldest first.
-type Lines = BTreeMap<Number, Vec<usize>>;
+/// The indices of the members with each process number, oldest first.
+type ImagesByProcess = BTreeMap<ProcessKey, Vec<usize>>;
 
 /// Fills in every ending, and adds a member for each process that was not seen. Returns them in order.
 pub(crate) fn assemble(mut members: Vec<Member>, runs: &[Run]) -> Vec<Member> {
     add_unseen_programs(&mut members, runs);
     add_unseen_children(&mut members, runs);
     members.sort_by_key(|member| (member.process.started_ns, member.process.pid));
-    let lines = lines(&members);
-    let statuses = statuses(&members, &lines, runs);
-    for line in lines.values() {
-        for (place, &index) in line.iter().enumerate() {
-            let successor = line.get(place + 1).filter(|&&next| !members[next].process.forked).copied();
+    let by_process = images_by_process(&members);
+    let statuses = statuses(&members, &by_process, runs);
+    for images in by_process.values() {
+        for (place, &index) in images.iter().enumerate() {
+            let successor = images.get(place + 1).filter(|&&next| !members[next].process.forked).copied();
             let member = &mut members[index];
             let overflowed = member.process.threads.iter().any(|thread| thread.overflowed);
             member.process.ending = match (statuses[index].map(|status| status.ending), member.exit_code) {
@@ -125,7 +131,7 @@ pub(crate) fn assemble(mut members: Vec<Member>, runs: &[Run]) -> Vec<Member> {
             }
         }
     }
-    dismissal::apply(&mut members, &lines, &statuses);
+    dismissal::apply(&mut members, &by_process, &statuses);
     let mut counts = BTreeMap::<_, u32>::new();
     for Member { process, .. } in &mut members {
         let count = counts.entry((process.host.clone(), process.pid)).or_default();
@@ -134,13 +140,13 @@ pub(crate) fn assemble(mut members: Vec<Member>, runs: &[Run]) -> Vec<Member> {
     members
 }
 
-fn lines(members: &[Member]) -> Lines {
-    let mut lines = Lines::new();
+fn images_by_process(members: &[Member]) -> ImagesByProcess {
+    let mut by_process = ImagesByProcess::new();
     for (index, member) in members.iter().enumerate() {
-        lines.entry(member.number()).or_default().push(index);
+        by_process.entry(member.process_key()).or_default().push(index);
     }
-    lines.values_mut().for_each(|line| line.sort_by_key(|&index| members[index].process.started_ns));
-    lines
+    by_process.values_mut().for_each(|images| images.sort_by_key(|&index| members[index].process.started_ns));
+    by_process
 }
 
 /// Adds the programs that were launched and have no image.
@@ -148,17 +154,19 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
     let by_runs = runs.iter().filter_map(|run| {
         run.launch
             .as_ref()
-            .map(|launch| (Number::of_run(run).with(launch.pid), launch, run.pid, &run.command[..]))
+            .map(|launch| (ProcessKey::of_run(run).with(launch.pid), launch, run.pid, &run.command[..]))
     });
     let by_members = members.iter().flat_map(|member @ Member { process, launches, .. }| {
         let parent =
             |launch: &Launch| if launch.pid == process.pid { process.parent_pid } else { process.pid };
-        launches.iter().map(move |launch| (member.number().with(launch.pid), launch, parent(launch), &[][..]))
+        launches
+            .iter()
+            .map(move |launch| (member.process_key().with(launch.pid), launch, parent(launch), &[][..]))
     });
     let mut launches: Vec<_> = by_runs.chain(by_members).collect();
     launches.sort_by(|a, b| (&a.0, a.1.at_ns).cmp(&(&b.0, b.1.at_ns)));
 
-    let lines = lines(members);
+    let by_process = images_by_process(members);
     let init_failed: BTreeSet<_> = runs
         .iter()
         .flat_map(|run| run.init_failed_pids.iter().map(|&pid| (run.host.as_str(), pid)))
@@ -167,7 +175,7 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
     for (index, (number, launch, parent_pid, command)) in launches.iter().enumerate() {
         let again = launches.get(index + 1).filter(|next| next.0 == *number);
         let window = launch.at_ns..again.map_or(u64::MAX, |next| next.1.at_ns);
-        let mut images = lines.get(number).into_iter().flatten().map(|&index| &members[index].process);
+        let mut images = by_process.get(number).into_iter().flatten().map(|&index| &members[index].process);
         // The dynamic loader, run by name, looks static. A static program may go on to exec one that is seen.
         let is_loader = launch
             .path
@@ -192,20 +200,22 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
 
 /// Adds the children that are only known from their ending, or from an empty live file.
 fn add_unseen_children(members: &mut Vec<Member>, runs: &[Run]) {
-    let lines = lines(members);
+    let by_process = images_by_process(members);
     let mut missing = BTreeMap::new();
     // A process in a new namespace has another number there than its parent knows.
     let firsts = members.iter().filter(|member| member.process.pid == 1 && member.process.forked);
-    let founders: BTreeSet<_> = firsts.map(|first| (&first.process.host, first.process.parent_pid)).collect();
-    for member in
-        members.iter().filter(|member| !founders.contains(&(&member.process.host, member.process.pid)))
+    let namespace_parents: BTreeSet<_> =
+        firsts.map(|first| (&first.process.host, first.process.parent_pid)).collect();
+    for member in members
+        .iter()
+        .filter(|member| !namespace_parents.contains(&(&member.process.host, member.process.pid)))
     {
         // A child that is killed straight after its fork has had no time to make a live file, or to allocate.
         let exited =
             member.reaped.iter().filter(|child| matches!(Ending::from_status(child.status), Ending::Exit(_)));
         for child in exited.filter(|child| child.pid != 0 && !member.borrower_pids.contains(&child.pid)) {
-            let number = member.number().with(child.pid);
-            if !lines.contains_key(&number) {
+            let number = member.process_key().with(child.pid);
+            if !by_process.contains_key(&number) {
                 let unseen =
                     Member::unseen(number.clone(), member.process.pid, child.at_ns, Vec::new(), Loss::Silent);
                 missing.entry(number).or_insert(unseen);
@@ -214,8 +224,8 @@ fn add_unseen_children(members: &mut Vec<Member>, runs: &[Run]) {
     }
     for run in runs {
         let begun_ns = run.launch.as_ref().map_or(0, |launch| launch.at_ns.saturating_add(1));
-        let init_failed = run.init_failed_pids.iter().map(|&pid| Number::of_run(run).with(pid));
-        for number in init_failed.filter(|number| !lines.contains_key(number)) {
+        let init_failed = run.init_failed_pids.iter().map(|&pid| ProcessKey::of_run(run).with(pid));
+        for number in init_failed.filter(|number| !by_process.contains_key(number)) {
             let unseen = Member::unseen(number.clone(), 0, begun_ns, Vec::new(), Loss::InitFailed);
             missing.entry(number).or_insert(unseen).loss = Some(Loss::InitFailed);
         }
@@ -224,17 +234,18 @@ fn add_unseen_children(members: &mut Vec<Member>, runs: &[Run]) {
 }
 
 /// For each member, the ending that its parent saw. The members are in order.
-fn statuses(members: &[Member], lines: &Lines, runs: &[Run]) -> Vec<Option<WaitStatus>> {
+fn statuses(members: &[Member], by_process: &ImagesByProcess, runs: &[Run]) -> Vec<Option<WaitStatus>> {
     let by_runs =
-        runs.iter().flat_map(|run| run.reaped.iter().map(move |reaped| (Number::of_run(run), reaped)));
-    let by_members =
-        members.iter().flat_map(|member| member.reaped.iter().map(move |reaped| (member.number(), reaped)));
+        runs.iter().flat_map(|run| run.reaped.iter().map(move |reaped| (ProcessKey::of_run(run), reaped)));
+    let by_members = members
+        .iter()
+        .flat_map(|member| member.reaped.iter().map(move |reaped| (member.process_key(), reaped)));
     let (shells, children): (Vec<_>, Vec<_>) =
         by_runs.chain(by_members).partition(|(_, reaped)| reaped.pid == 0);
 
     let mut statuses = vec![None; members.len()];
-    let last_before = |number: &Number, at_ns: u64| {
-        lines.get(number)?.iter().copied().rfind(|&index| members[index].process.started_ns <= at_ns)
+    let last_before = |number: &ProcessKey, at_ns: u64| {
+        by_process.get(number)?.iter().copied().rfind(|&index| members[index].process.started_ns <= at_ns)
     };
     for (parent, reaped) in children {
         if let Some(index) = last_before(&parent.with(reaped.pid), reaped.at_ns) {
@@ -242,14 +253,14 @@ fn statuses(members: &[Member], lines: &Lines, runs: &[Run]) -> Vec<Option<WaitS
         }
     }
     // A shell's number is not known: it is the parent's latest child whose ending is still open.
-    let mut broods = Lines::new();
+    let mut by_parent = ImagesByProcess::new();
     for (index, member) in members.iter().enumerate().filter(|_| !shells.is_empty()) {
-        broods.entry(member.number().with(member.process.parent_pid)).or_default().push(index);
+        by_parent.entry(member.process_key().with(member.process.parent_pid)).or_default().push(index);
     }
     for (parent, reaped) in shells {
-        let brood = broods.get(&parent).map_or(&[][..], Vec::as_slice);
+        let children = by_parent.get(&parent).map_or(&[][..], Vec::as_slice);
         let started =
-            &brood[..brood.partition_point(|&index| members[index].process.started_ns <= reaped.at_ns)];
+            &children[..children.partition_point(|&index| members[index].process.started_ns <= reaped.at_ns)];
         let is_open = |&index: &usize| {
             let member = &members[index];
             statuses[index].is_none()

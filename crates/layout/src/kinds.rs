@@ -79,9 +79,9 @@ impl TryFrom<i32> for MemoryKind {
     }
 }
 
-/// What backs a mapping.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum MappingKind {
+/// What backs a mapping, as it was made. Profiles have the same numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Backing {
     /// Private memory of no file.
     Anonymous,
     /// A file.
@@ -89,10 +89,20 @@ pub enum MappingKind {
     /// Shared memory.
     Shared,
     /// Anonymous memory that was mapped with no access, and so only reserves addresses.
-    Reservation,
+    Reserved,
 }
 
-impl MappingKind {
-    /// Every kind, in the order of their numbers.
-    pub const ALL: [Self; 4] = [Self::Anonymous, Self::File, Self::Shared, Self::Reservation];
+impl Backing {
+    /// Every backing, in the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Anonymous, Self::File, Self::Shared, Self::Reserved];
+
+    /// The backing's name in reports.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Anonymous => "anonymous",
+            Self::File => "file",
+            Self::Shared => "shared",
+            Self::Reserved => "reserved",
+        }
+    }
 }

@@ -8,16 +8,68 @@
 //! before it has logged one leaves that id unused. A node's parent is always in the same log as the node.
 
 use crate::{
-    AllocatorId, AllocatorInfo, MappingKind, MemoryKind, ModuleId, NodeId, Outcome, PreloadBlocker, SiteId,
-    SiteKey,
+    AllocatorId, AllocatorInfo, Backing, FrameId, MemoryKind, ModuleId, NodeId, Outcome, PreloadBlocker,
+    SiteId, SiteKey,
 };
 
 /// The bytes at this place in a log are not a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MalformedRecord;
 
-/// [`FrameId`](crate::FrameId)s as they lie in the log, in the machine's byte order.
-pub type FrameList<'a> = &'a [[u8; 4]];
+/// [`FrameId`]s as they lie in the log, in LEB128. Frames are most of a log, and nearly every id takes one or two bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameList<'a>(&'a [u8]);
+
+impl Iterator for FrameList<'_> {
+    type Item = FrameId;
+
+    #[inline]
+    fn next(&mut self) -> Option<FrameId> {
+        let (mut id, mut shift) = (0, 0);
+        loop {
+            let byte = *self.0.split_off_first()?;
+            id |= u32::from(byte & 0x7f).wrapping_shl(shift);
+            if byte < 0x80 {
+                return Some(FrameId(id));
+            }
+            shift += 7;
+        }
+    }
+}
+
+/// Room for the [`FrameList`] of one [`Record::Branch`].
+pub struct FrameListBuffer {
+    bytes: [u8; MAX_BRANCH_FRAMES * u32::BITS.div_ceil(7) as usize],
+    length: usize,
+}
+
+impl Default for FrameListBuffer {
+    #[inline]
+    fn default() -> Self {
+        Self { bytes: [0; _], length: 0 }
+    }
+}
+
+impl FrameListBuffer {
+    /// Appends `frame`. There is room for [`MAX_BRANCH_FRAMES`].
+    #[inline]
+    pub fn push(&mut self, FrameId(mut rest): FrameId) {
+        while let Some(byte) = self.bytes.get_mut(self.length) {
+            self.length += 1;
+            if rest < 0x80 {
+                *byte = rest as u8;
+                return;
+            }
+            (*byte, rest) = (rest as u8 | 0x80, rest >> 7);
+        }
+    }
+
+    /// The frames so far.
+    #[inline]
+    pub fn list(&self) -> FrameList<'_> {
+        FrameList(self.bytes.get(..self.length).unwrap_or_default())
+    }
+}
 
 /// The most frames in one [`Record::Branch`].
 pub const MAX_BRANCH_FRAMES: usize = 32;
@@ -64,15 +116,14 @@ impl<'a> Field<'a> for &'a [u8] {
 impl<'a> Field<'a> for FrameList<'a> {
     #[inline]
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
-        debug_assert!(self.len() <= MAX_BRANCH_FRAMES);
-        (self.len() as u8).put(sink);
-        sink(self.as_flattened());
+        (self.0.len() as u8).put(sink);
+        sink(self.0);
     }
 
     #[inline]
     fn take(bytes: &mut &'a [u8]) -> Option<Self> {
-        let count = usize::from(u8::take(bytes)?);
-        Some(bytes.split_off(..count * 4)?.as_chunks().0)
+        let length = usize::from(u8::take(bytes)?);
+        bytes.split_off(..length).map(Self)
     }
 }
 
@@ -102,7 +153,7 @@ impl Field<'_> for AllocatorInfo {
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         let kind =
             *MemoryKind::ALL.get(usize::from(u8::take(bytes)?)).filter(|&&kind| kind != MemoryKind::Gpu)?;
-        let mapping = MappingKind::ALL.get(usize::from(u8::take(bytes)?)).copied();
+        let mapping = Backing::ALL.get(usize::from(u8::take(bytes)?)).copied();
         Some(Self { kind, mapping, device: u32::take(bytes)? })
     }
 }
@@ -240,7 +291,7 @@ records! {
         /// The file.
         file: ModuleFile<'a>,
     }
-    /// A native frame. It takes the next [`FrameId`](crate::FrameId).
+    /// A native frame. It takes the next [`FrameId`].
     3 Frame {
         /// The module that has the frame's code.
         module: ModuleId,
@@ -393,9 +444,9 @@ mod tests {
             },
         },
         Record::Allocator {
-            info: AllocatorInfo { kind: MemoryKind::Mapped, mapping: Some(MappingKind::Shared), device: 0 },
+            info: AllocatorInfo { kind: MemoryKind::Mapped, mapping: Some(Backing::Shared), device: 0 },
         },
-        Record::Branch { first: NodeId(20), parent: NodeId(9), frames: &[[1; 4], [2; 4]] },
+        Record::Branch { first: NodeId(20), parent: NodeId(9), frames: FrameList(&[1, 0x82, 3]) },
         Record::Site {
             id: SiteId(0),
             key: SiteKey {
@@ -434,6 +485,19 @@ mod tests {
             assert_eq!(Record::decode(&mut rest), Ok(sample));
         }
         assert!(rest.is_empty());
+    }
+
+    #[test]
+    fn a_full_list_of_frames_reads_back() {
+        for ids in [[u32::MAX; 4], [0, 127, 128, 1 << 21]] {
+            let (frames, mut buffer) =
+                (ids.map(FrameId).repeat(MAX_BRANCH_FRAMES / 4), FrameListBuffer::default());
+            frames.iter().for_each(|&frame| buffer.push(frame));
+            let bytes =
+                encoded(&Record::Branch { first: NodeId(8), parent: NodeId(0), frames: buffer.list() });
+            let Ok(Record::Branch { frames: read, .. }) = Record::decode(&mut &bytes[..]) else { panic!() };
+            assert_eq!(Vec::from_iter(read), frames);
+        }
     }
 
     #[test]

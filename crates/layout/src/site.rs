@@ -1,6 +1,6 @@
 //! What tells one site from another.
 
-use crate::{AllocatorId, MappingKind, MemoryKind, NodeId};
+use crate::{AllocatorId, Backing, MemoryKind, NodeId};
 
 /// What a reader needs to know of an allocator: a source of blocks that are all of one kind, on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,7 +8,7 @@ pub struct AllocatorInfo {
     /// The kind of its blocks. This is never the total [`MemoryKind::Gpu`].
     pub kind: MemoryKind,
     /// What backs the blocks, if they are mappings.
-    pub mapping: Option<MappingKind>,
+    pub mapping: Option<Backing>,
     /// The number of the [device](crate::DeviceEntry) that has the blocks, or 0.
     pub device: u32,
 }
@@ -30,16 +30,18 @@ impl Outcome {
 }
 
 /// Everything that calls must have in common to be counted as one site.
+///
+/// A profile has the same key, with the allocator and the regions looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SiteKey {
+pub struct SiteKey<Allocator = AllocatorId, Regions = u64> {
     /// The allocator that was called.
-    pub allocator: AllocatorId,
+    pub allocator: Allocator,
     /// What the calls came to.
     pub outcome: Outcome,
     /// The innermost native frame. Below [`FIRST_NODE`](crate::FIRST_NODE), the stack has no frames.
     pub native_stack: NodeId,
     /// The innermost frame of an interpreter that was running the call. Reports splice the two stacks.
     pub interpreted_stack: Option<NodeId>,
-    /// The [path](crate::RegionHead::fingerprint) of the open regions, or 0.
-    pub regions: u64,
+    /// The open regions. In a live file this is their [path](crate::RegionHead::fingerprint), or 0.
+    pub regions: Regions,
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::{FrameId, IdVec, Node, NodeId, Stacks};
+use crate::{FrameId, IdVec, NodeId, Stacks};
 
 /// Neighbouring native frames, as reports have them: without the recorder's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,16 +36,18 @@ impl CallEdges {
             edges.extend(is_shown.then_some(CallEdge { outer: None, caller: frame, callee: None }));
         }
         for (_, callee, caller) in stacks.calls_from(self.next_node).take_while(|&(node, ..)| node < end) {
-            if matches!(stacks.node(caller), Node::Call { frame, .. } if self.last_callers[callee] == Some(frame))
-            {
+            // The callers of a recorder's frame vary, so an edge from one is never known.
+            let is_known = |caller| {
+                self.is_shown[caller]
+                    && (self.last_callers[callee].replace(caller) == Some(caller)
+                        || self.seen.contains(&(caller, callee)))
+            };
+            if stacks.innermost(caller).is_none_or(is_known) || !self.is_shown[callee] {
                 continue;
             }
             let mut callers = stacks.frame_ids(caller).filter(|&frame| self.is_shown[frame]);
-            if let Some(caller) = callers.next().filter(|_| self.is_shown[callee]) {
-                self.last_callers[callee] = Some(caller);
-                if self.seen.insert((caller, callee)) {
-                    edges.push(CallEdge { outer: callers.next(), caller, callee: Some(callee) });
-                }
+            if let Some(caller) = callers.next().filter(|&caller| self.seen.insert((caller, callee))) {
+                edges.push(CallEdge { outer: callers.next(), caller, callee: Some(callee) });
             }
         }
         self.next_node = end;

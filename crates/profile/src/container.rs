@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 
 use crate::Error;
 
@@ -44,9 +45,21 @@ impl StreamEncoder {
 
     /// Adds the fields of `part` to the message.
     pub(crate) fn append(&mut self, part: &impl Message) -> io::Result<()> {
-        let bytes = part.encode_to_vec();
+        self.write(&part.encode_to_vec())
+    }
+
+    /// Adds a field with number `tag`, which holds one message with the fields of all `parts`.
+    pub(crate) fn append_field(&mut self, tag: u32, parts: &[impl Message]) -> io::Result<()> {
+        let mut start = Vec::new();
+        encode_key(tag, WireType::LengthDelimited, &mut start);
+        encode_varint(parts.iter().map(|part| part.encoded_len() as u64).sum(), &mut start);
+        self.write(&start)?;
+        parts.iter().try_for_each(|part| self.append(part))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.message_bytes += bytes.len() as u64;
-        self.zstd.write_all(&bytes)
+        self.zstd.write_all(bytes)
     }
 
     /// The bytes of the file.

@@ -3,17 +3,14 @@
 use std::io;
 
 use crate::container::StreamEncoder;
-use crate::{Image, NodeBatch, NodeId, Stacks};
+use crate::{Image, NodeId, Stacks};
 
 /// How many nodes are encoded at a time.
 const BATCH_NODES: u32 = 1 << 16;
 
-/// An [`Image`] message with nothing but some of its nodes.
-#[derive(prost::Message)]
-struct ImageNodes {
-    #[prost(message, required, tag = "15")]
-    stacks: NodeBatch,
-}
+/// The numbers of the fields [`Image::stacks`] and [`Image::memory`].
+const STACKS_TAG: u32 = 15;
+const MEMORY_TAG: u32 = 16;
 
 /// The start of an image's file.
 #[derive(Default)]
@@ -34,9 +31,12 @@ impl ImageEncoder {
     /// The bytes of the file for `image`, whose stacks have only grown since the last `catch_up`. It is left as it was.
     pub(crate) fn finish(mut self, image: &mut Image) -> io::Result<Vec<u8>> {
         let (mut stream, _) = self.take_with_nodes(&image.stacks, image.stacks.next_node(), 1)?;
-        let nodes = image.stacks.take_nodes();
+        // A part is copied as it is encoded, and a table of sites may have many megabytes.
+        image.memory.iter().try_for_each(|table| stream.append_field(MEMORY_TAG, &table.parts()))?;
+        let (nodes, memory) = (image.stacks.take_nodes(), std::mem::take(&mut image.memory));
         let appended = stream.append(image);
         image.stacks.put_nodes(nodes);
+        image.memory = memory;
         appended.and_then(|()| stream.finish())
     }
 
@@ -56,7 +56,7 @@ impl ImageEncoder {
         {
             let batch = next..NodeId(next.0 + count);
             next = batch.end;
-            stream.append(&ImageNodes { stacks: stacks.batch(batch) })?;
+            stream.append_field(STACKS_TAG, &[stacks.batch(batch)])?;
         }
         Ok((stream, next))
     }

@@ -21,6 +21,9 @@ use crate::{Error, Image, Names, NodeId, Run, Store, Symbolizer};
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// From this size it is worth a thread to remove a live file while its image is analysed.
 const LARGE_IMAGE_NODES: NodeId = NodeId(100_000);
+/// The debug information that is open takes 10 MiB or more. It is closed when the live files reach this size, and each
+/// time that they have doubled: memline then weighs on a cgroup, and opening it again takes less time than storing them.
+const HEAVY_LIVE_BYTES: u64 = 80 << 20;
 const OBSERVED: &str = "observed";
 
 struct Followed {
@@ -45,6 +48,8 @@ pub struct Recording<'a> {
     first_error: Option<Error>,
     observations: Observations,
     last_saved: Instant,
+    /// The size of the live files at which the debug information is next closed.
+    heavy_bytes: u64,
     /// The revision of the names that are in the profile.
     stored_names: Option<u64>,
 }
@@ -98,6 +103,7 @@ impl<'a> Recording<'a> {
             first_error: None,
             observations,
             last_saved,
+            heavy_bytes: HEAVY_LIVE_BYTES,
             stored_names: None,
         }
     }
@@ -160,7 +166,7 @@ impl<'a> Recording<'a> {
                     name,
                     live::oversees(self.run.pid_namespace),
                 ),
-                progress: Progress::Headless,
+                progress: Progress::NoHeader,
                 edges: CallEdges::default(),
                 encoder: ImageEncoder::default(),
             });
@@ -198,6 +204,11 @@ impl<'a> Recording<'a> {
                 }
                 Err(cause) => self.fail(Error::io("read", &path)(cause)),
             }
+        }
+        let live_bytes: u64 = self.followed.values().map(|followed| followed.reader.used_bytes()).sum();
+        if live_bytes >= self.heavy_bytes {
+            self.heavy_bytes = live_bytes * 2;
+            self.close_debug_files();
         }
     }
 
@@ -238,7 +249,7 @@ impl<'a> Recording<'a> {
         let mut running = false;
         for (&name, followed) in &self.followed {
             // The file of a process that is only now starting is locked, or is about to be.
-            if followed.progress != Progress::Headless || (survivors && is_recent(&self.live.file(name))) {
+            if followed.progress != Progress::NoHeader || (survivors && is_recent(&self.live.file(name))) {
                 running = true;
             } else if !self.run.init_failed_pids.contains(&name.pid) {
                 self.run.init_failed_pids.push(name.pid);

@@ -1,6 +1,8 @@
 //! Merges the call trees of many images into one.
 
-use memline_profile::{Frame, FrameId, IdVec, InterpretedFrame, Module, ModuleId, Node, NodeId, Stacks};
+use memline_profile::{
+    Frame, FrameId, IdVec, InterpretedFrame, Module, ModuleId, Node, NodeId, SiteKey, Stacks,
+};
 use rustc_hash::FxHashMap;
 
 use crate::StackId;
@@ -62,7 +64,7 @@ impl StackMerger {
         let first_callee = self.callee_lists.entry(caller).first_callee;
         let (mut listed, mut count) = (first_callee, 0);
         while listed != NO_CALLEE {
-            if self.stacks.node(listed) == (Node::Call { frame, caller }) {
+            if self.stacks.innermost(listed) == Some(frame) {
                 return listed;
             }
             (listed, count) = (self.callee_lists[listed].next_sibling, count + 1);
@@ -122,13 +124,12 @@ impl<'a> Translator<'a> {
         StackId::of(merged)
     }
 
-    /// One merged stack for a site's `native` and `interpreted` stacks.
+    /// One merged stack for the native and the interpreted stack of `key`.
     ///
     /// Only names tell where the interpreted frames belong. Until those are known, they are the outermost.
-    pub(crate) fn translate_both(&mut self, native: NodeId, interpreted: NodeId) -> StackId {
-        if interpreted < Stacks::FIRST_NODE {
-            return self.translate(native);
-        }
+    pub(crate) fn translate_site(&mut self, key: &SiteKey) -> StackId {
+        let native = key.native_stack;
+        let Some(interpreted) = key.interpreted_stack else { return self.translate(native) };
         let frames: Vec<_> = self.from.frame_ids(native).chain(self.from.frame_ids(interpreted)).collect();
         let root = Stacks::root(self.from.end(native));
         StackId::of(frames.into_iter().rfold(root, |caller, frame| self.extend(caller, frame)))

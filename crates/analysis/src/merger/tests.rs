@@ -1,6 +1,6 @@
 use memline_profile::{
-    Frame, InlineFrames, InterpretedFrame, Module, ModuleNames, NodeId, SiteId, SiteKey, SiteTableBuilder,
-    SourceFrame, StackEnd, Stacks, Totals,
+    AllocatorInfo, Frame, InlineFrames, InterpretedFrame, Kind, Module, ModuleNames, NodeId, Outcome, SiteId,
+    SiteKey, SiteTableBuilder, SourceFrame, StackEnd, Stacks, Totals,
 };
 
 use super::*;
@@ -41,7 +41,13 @@ impl Sketch {
             stacks.push(frame, caller)
         });
         let (key, totals) = (
-            SiteKey { native, interpreted, ..SiteKey::default() },
+            SiteKey {
+                allocator: AllocatorInfo { kind: Kind::Heap, mapping: None, device: 0 },
+                outcome: Outcome::Allocated,
+                native_stack: native,
+                interpreted_stack: (interpreted != Stacks::EMPTY).then_some(interpreted),
+                regions: RegionPathId::default(),
+            },
             Totals { allocations: 1, ..Totals::default() },
         );
         self.sites.push(&memline_profile::Site { id: SiteId(self.next_site), key, totals });

@@ -2,7 +2,7 @@
 
 use memline_profile::Signalled;
 
-use super::{Lines, Loss, Member, WaitStatus};
+use super::{ImagesByProcess, Loss, Member, WaitStatus};
 use crate::text::file_name;
 use crate::{Ending, Process};
 
@@ -20,16 +20,20 @@ const WORKER_MARKS: [&str; 3] = [
 
 /// Marks the dismissed `members`, and removes those that were dismissed before their program had begun. The other
 /// two arguments refer to members by their places, which they have until then.
-pub(super) fn apply(members: &mut Vec<Member>, lines: &Lines, statuses: &[Option<WaitStatus>]) {
+pub(super) fn apply(
+    members: &mut Vec<Member>,
+    by_process: &ImagesByProcess,
+    statuses: &[Option<WaitStatus>],
+) {
     let mut dismissed = vec![false; members.len()];
-    for line in lines.values() {
+    for images in by_process.values() {
         let mut number_freed_ns = 0;
-        for (index, status) in line.iter().filter_map(|&index| Some((index, statuses[index]?))) {
+        for (index, status) in images.iter().filter_map(|&index| Some((index, statuses[index]?))) {
             let lifetime = std::mem::replace(&mut number_freed_ns, status.at_ns)..=status.at_ns;
             let (victim, Ending::Signal(signal)) = (&members[index], members[index].process.ending) else {
                 continue;
             };
-            let ancestors = ancestors(index, members, lines);
+            let ancestors = ancestors(index, members, by_process);
             // A group has the number of the process that founded it. 0 is the sender's, and -1 is everyone.
             let is_target = |pid: i32| match pid {
                 1.. => pid as u32 == victim.process.pid,
@@ -53,19 +57,19 @@ pub(super) fn apply(members: &mut Vec<Member>, lines: &Lines, statuses: &[Option
 }
 
 /// The last image of each process from the parent of member number `index` upward.
-fn ancestors<'a>(index: usize, members: &'a [Member], lines: &Lines) -> Vec<&'a Member> {
+fn ancestors<'a>(index: usize, members: &'a [Member], by_process: &ImagesByProcess) -> Vec<&'a Member> {
     let parent = |&child: &usize| {
-        let line = lines.get(&members[child].number().with(members[child].process.parent_pid))?;
+        let images = by_process.get(&members[child].process_key().with(members[child].process.parent_pid))?;
         // The members are in order of their start, so the walk ends.
-        let place = line.iter().rposition(|&member| member < child)?;
-        Some((line, place))
+        let place = images.iter().rposition(|&member| member < child)?;
+        Some((images, place))
     };
     let mut found = Vec::new();
     let mut child = index;
-    while let Some((line, place)) = parent(&child) {
-        child = line[place];
-        let mut images = line[place..].iter().map(|&member| &members[member]);
-        found.extend(images.find(|member| member.process.ending != Ending::Exec));
+    while let Some((images, place)) = parent(&child) {
+        child = images[place];
+        let mut later = images[place..].iter().map(|&member| &members[member]);
+        found.extend(later.find(|member| member.process.ending != Ending::Exec));
     }
     found
 }

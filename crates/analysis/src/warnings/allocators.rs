@@ -34,9 +34,13 @@ impl Mapped {
             let peaks = table.sites().map(|site| site.totals.at_peak_bytes);
             let peak_bytes = peaks.fold(table.peak_error_bytes, u64::saturating_add);
             for Site { key, totals, .. } in table.sites() {
-                let caller =
-                    image.stacks.frame_ids(key.native).next().and_then(|frame| image.stacks.address(frame));
-                let Some((module, _)) = caller.filter(|_| key.backing != Some(Backing::File)) else {
+                let caller = image
+                    .stacks
+                    .frame_ids(key.native_stack)
+                    .next()
+                    .and_then(|frame| image.stacks.address(frame));
+                let Some((module, _)) = caller.filter(|_| key.allocator.mapping != Some(Backing::File))
+                else {
                     continue;
                 };
                 let mapped = &mut modules[module.index()];

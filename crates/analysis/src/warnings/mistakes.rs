@@ -13,7 +13,7 @@ pub(super) struct Mistakes(BTreeMap<u32, Vec<u8>>);
 impl Mistakes {
     pub(super) fn add(&mut self, mistakes: &[Mistake]) {
         for mistake in mistakes {
-            self.0.entry(mistake.sort).or_insert_with(|| mistake.subject.clone());
+            self.0.entry(mistake.misuse).or_insert_with(|| mistake.subject.clone());
         }
     }
 

@@ -6,8 +6,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Overwritten;
 use super::sites::SiteKeys;
 use crate::{
-    Census, Frame, FrameId, Holders, IdVec, Image, Launch, Mistake, Module, NodeId, PeakReport, Reaped,
-    Signalled, SiteId, Stacks,
+    Census, Frame, Holders, IdVec, Image, Launch, Mistake, Module, NodeId, PeakReport, Reaped, Signalled,
+    SiteId, Stacks,
 };
 
 /// The largest request of a site that a driver refused.
@@ -78,13 +78,12 @@ impl Replay {
 
     #[inline]
     fn add_branch(&mut self, first: NodeId, parent: NodeId, frames: FrameList) -> Result<(), UnknownId> {
-        let frames = frames.iter().map(|&bytes| FrameId(u32::from_ne_bytes(bytes)));
         let (next_frame, next_node) = (self.image.stacks.next_frame(), self.image.stacks.next_node());
         let is_free = |node| NodeId(node) >= next_node || self.missing_nodes.contains(&NodeId(node));
         let is_valid = parent < first
             && self.has_node(parent)
-            && frames.clone().all(|frame| frame < next_frame)
-            && (first >= next_node || (first.0..).take(frames.len()).all(is_free));
+            && { frames }.all(|frame| frame < next_frame)
+            && (first >= next_node || (first.0..).take(frames.count()).all(is_free));
         if !is_valid {
             return Err(UnknownId);
         }
@@ -168,7 +167,7 @@ impl Replay {
                 }
             }
             Record::Misused { sort, subject } => {
-                image.mistakes.push(Mistake { sort: sort.into(), subject: subject.to_vec() })
+                image.mistakes.push(Mistake { misuse: sort.into(), subject: subject.to_vec() })
             }
         }
         Ok(())
@@ -190,7 +189,7 @@ fn module_of(file: ModuleFile) -> Module {
 
 #[cfg(test)]
 mod tests {
-    use memline_layout::{MemoryKind, ModuleId, Outcome};
+    use memline_layout::{FrameId, FrameListBuffer, MemoryKind, ModuleId, Outcome};
 
     use super::*;
 
@@ -211,8 +210,14 @@ mod tests {
         replay
     }
 
-    fn branch<'a>(first: u32, parent: u32, frames: &'a [[u8; 4]]) -> Record<'a> {
-        Record::Branch { first: NodeId(first), parent: NodeId(parent), frames }
+    fn frames(ids: &[u32]) -> FrameListBuffer {
+        let mut buffer = FrameListBuffer::default();
+        ids.iter().for_each(|&id| buffer.push(FrameId(id)));
+        buffer
+    }
+
+    fn branch<'a>(first: u32, parent: u32, frames: &'a FrameListBuffer) -> Record<'a> {
+        Record::Branch { first: NodeId(first), parent: NodeId(parent), frames: frames.list() }
     }
 
     fn site(id: u32, node: u32) -> Record<'static> {
@@ -230,15 +235,18 @@ mod tests {
 
     #[test]
     fn threads_whose_ids_interleave_can_be_read_in_any_order() {
-        let (mut replay, [a, b, c]) = (started(), [0, 1, 2].map(u32::to_ne_bytes));
+        let (mut replay, [a, b, c]) = (started(), [0, 1, 2]);
         assert!(applies(
             &mut replay,
-            &[branch(10, 0, &[c, a]), site(1, 11), branch(13, 10, &[b]), site(3, 13)]
+            &[branch(10, 0, &frames(&[c, a])), site(1, 11), branch(13, 10, &frames(&[b])), site(3, 13)]
         ));
         assert_eq!((replay.settled_nodes(), frames_of(&replay, 0)), (NodeId(8), None));
         assert!(!applies(&mut replay, &[site(0, 9)]));
 
-        assert!(applies(&mut replay, &[branch(8, 0, &[a, b]), site(0, 9), branch(12, 9, &[c]), site(2, 12)]));
+        assert!(applies(
+            &mut replay,
+            &[branch(8, 0, &frames(&[a, b])), site(0, 9), branch(12, 9, &frames(&[c])), site(2, 12)]
+        ));
         assert_eq!(replay.settled_nodes(), NodeId(14));
         let stacks = [0, 1, 2, 3].map(|site| frames_of(&replay, site).unwrap());
         assert_eq!(stacks, [vec![1, 0], vec![0, 2], vec![2, 1, 0], vec![1, 2]]);
@@ -246,14 +254,14 @@ mod tests {
 
     #[test]
     fn a_record_with_an_unknown_or_impossible_id_changes_nothing() {
-        let (mut replay, [known, unknown]) = (started(), [0, 3].map(u32::to_ne_bytes));
-        assert!(applies(&mut replay, &[branch(8, 0, &[known])]));
+        let (mut replay, [known, unknown]) = (started(), [0, 3]);
+        assert!(applies(&mut replay, &[branch(8, 0, &frames(&[known]))]));
         for record in [
-            branch(9, 8, &[known, unknown]),
-            branch(8, 0, &[known]),
-            branch(2, 0, &[known]),
-            branch(9, 9, &[known]),
-            branch(u32::MAX, 8, &[known]),
+            branch(9, 8, &frames(&[known, unknown])),
+            branch(8, 0, &frames(&[known])),
+            branch(2, 0, &frames(&[known])),
+            branch(9, 9, &frames(&[known])),
+            branch(u32::MAX, 8, &frames(&[known])),
             site(0, 9),
             site(u32::MAX, 8),
         ] {

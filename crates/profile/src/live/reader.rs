@@ -20,7 +20,7 @@ const MAX_ID: u64 = u32::MAX as u64 - 256;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Progress {
     /// Its file has no header. It is being made, or could not be.
-    Headless,
+    NoHeader,
     /// It is still mapped by its process.
     Running,
     /// Its file will not change again.
@@ -33,7 +33,7 @@ pub(crate) struct LiveReader {
     progress: Progress,
     head: Head,
     /// The header as it was first read. The program may write over it later.
-    birth: Header,
+    first_header: Header,
     presence: Presence,
     /// Whether every process of the run can be seen from here.
     oversees: bool,
@@ -46,8 +46,8 @@ impl LiveReader {
         let mut replay = Replay::default();
         replay.image =
             Image { host: host.to_owned(), pid: name.pid, started_ns: name.started_ns, ..Image::default() };
-        let (head, birth, presence, chunks) = Default::default();
-        Self { path, progress: Progress::Headless, head, birth, presence, oversees, chunks, replay }
+        let (head, first_header, presence, chunks) = Default::default();
+        Self { path, progress: Progress::NoHeader, head, first_header, presence, oversees, chunks, replay }
     }
 
     /// The stacks read so far.
@@ -60,19 +60,25 @@ impl LiveReader {
         if self.progress == Progress::Ended { self.stacks().next_node() } else { self.replay.settled_nodes() }
     }
 
+    /// How much of the file was in use at the last [`LiveReader::advance`].
+    pub(crate) fn used_bytes(&self) -> u64 {
+        self.chunks.scanned_bytes()
+    }
+
     /// Reads what has been logged since the last call. The caller may know that the image `has_ended`.
     pub(crate) fn advance(&mut self, has_ended: bool) -> io::Result<Progress> {
         let file = File::open(&self.path)?;
-        if self.progress == Progress::Headless {
+        if self.progress == Progress::NoHeader {
             if !self.read_header(&file) {
-                return Ok(Progress::Headless);
+                return Ok(Progress::NoHeader);
             }
-            self.birth = self.head.header;
+            self.first_header = self.head.header;
         }
-        self.progress = match has_ended || self.presence.has_ended(&file, &self.birth, self.oversees)? {
-            true => Progress::Ended,
-            false => Progress::Running,
-        };
+        self.progress =
+            match has_ended || self.presence.has_ended(&file, &self.first_header, self.oversees)? {
+                true => Progress::Ended,
+                false => Progress::Running,
+            };
         if !self.replay.image.overwritten && (!self.read_header(&file) || self.read_logs(&file).is_err()) {
             self.replay.image.overwritten = true;
         }
@@ -86,8 +92,8 @@ impl LiveReader {
     fn read_logs(&mut self, file: &File) -> Result<(), Overwritten> {
         let has_ended = self.progress == Progress::Ended;
         self.chunks.scan(file, self.head.header.end_offset, has_ended)?;
-        // A node or a site takes at least four bytes of a log.
-        let id_limit = (self.chunks.scanned_bytes() / 4).min(MAX_ID) as u32;
+        // A node or a site takes at least one byte of a log.
+        let id_limit = self.chunks.scanned_bytes().min(MAX_ID) as u32;
         let is_all_read = self.chunks.read_logs(file, |bytes| self.replay.apply(bytes, id_limit))?;
         if has_ended && !is_all_read { Err(Overwritten) } else { Ok(()) }
     }

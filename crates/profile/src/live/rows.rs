@@ -1,20 +1,19 @@
 //! Adds the threads' rows up into each site's figures.
 
-use memline_layout::{MAX_CREDIT_BYTES, MappingKind, Outcome, Row};
+use memline_layout::{MAX_CREDIT_BYTES, Outcome, Row};
 use rustc_hash::FxHashMap;
 
 use super::Head;
 use super::log::Replay;
 use super::sites::{ClassId, SiteClass};
 use crate::{
-    Backing, Column, DeviceNumber, Failure, IdVec, Kind, RegionPathId, Site, SiteKey, SiteTable,
-    SiteTableBuilder, Timeline, Totals,
+    Column, Failure, IdVec, Kind, RegionPathId, Site, SiteKey, SiteTable, SiteTableBuilder, Stacks, Timeline,
+    Totals,
 };
 
 /// What the rows of one class of sites count.
 #[derive(Clone, Copy)]
 struct Class {
-    outcome: Outcome,
     /// The key of its sites, without their stacks.
     key: SiteKey,
     /// The peak of its kind.
@@ -40,14 +39,10 @@ impl<'a> Sums<'a> {
     ) -> Self {
         let classes = replay.sites.classes.map(|&SiteClass { allocator, outcome, regions }| {
             let allocator = replay.allocators[allocator];
-            let key = SiteKey {
-                kind: allocator.kind,
-                backing: (allocator.kind == Kind::Mapped).then(|| backing(allocator.mapping)),
-                device: DeviceNumber(allocator.device),
-                regions: region_paths.get(&regions).copied().unwrap_or_default(),
-                ..SiteKey::default()
-            };
-            Class { outcome, key, peak_bytes: head.gauges[allocator.kind as usize].peak_bytes }
+            let regions = region_paths.get(&regions).copied().unwrap_or_default();
+            let key =
+                SiteKey { allocator, outcome, native_stack: Stacks::EMPTY, interpreted_stack: None, regions };
+            Class { key, peak_bytes: head.gauges[allocator.kind as usize].peak_bytes }
         });
         Self { replay, head, region_paths, classes, figures: Default::default() }
     }
@@ -57,7 +52,7 @@ impl<'a> Sums<'a> {
     pub(super) fn add(&mut self, row: &Row) -> bool {
         let (id, index) = (row.site_id(), row.site_id().index());
         let Some(class) = self.replay.sites.class(id).map(|class| &self.classes[class]) else { return false };
-        let amounts = match class.outcome {
+        let amounts = match class.key.outcome {
             Outcome::Allocated => [
                 row.allocations,
                 row.allocated_bytes,
@@ -84,21 +79,23 @@ impl<'a> Sums<'a> {
         let (mut tables, mut failures) = (Kind::ALL.map(|_| SiteTableBuilder::default()), Vec::new());
         let mut in_moments = timeline.site_ids().into_iter().peekable();
         let (mut places, mut peaks) = (FxHashMap::default(), [0u64; Kind::ALL.len()]);
-        for (id, class, native, interpreted) in self.replay.sites.iter() {
-            let Class { outcome, key, .. } = self.classes[class];
+        for (id, class, native_stack, interpreted_stack) in self.replay.sites.iter() {
+            let key = SiteKey { native_stack, interpreted_stack, ..self.classes[class].key };
+            let kind = key.allocator.kind;
             let [count, bytes, live_blocks, live_bytes, at_peak, temporaries] =
                 self.figures.each_ref().map(|column| column.get(id.index()));
             if count == 0 {
                 continue;
             }
-            if outcome == Outcome::Refused {
+            if key.outcome == Outcome::Refused {
                 failures.push(Failure {
-                    kind: key.kind.into(),
-                    node: native.0,
+                    kind: kind.into(),
+                    node: native_stack.0,
+                    interpreted_node: interpreted_stack.map(|stack| stack.0),
                     count,
                     largest_bytes: bytes,
                     region_path: key.regions.0,
-                    device: key.device.0,
+                    device: key.allocator.device,
                     holders: self.replay.holders(id),
                 });
                 continue;
@@ -114,11 +111,10 @@ impl<'a> Sums<'a> {
                 temporaries: within(temporaries, count),
                 at_moment_bytes: 0,
             };
-            let kind = key.kind as usize;
-            peaks[kind] = peaks[kind].saturating_add(totals.at_peak_bytes);
-            let place = tables[kind].push(&Site { id, key: SiteKey { native, interpreted, ..key }, totals });
+            peaks[kind as usize] = peaks[kind as usize].saturating_add(totals.at_peak_bytes);
+            let place = tables[kind as usize].push(&Site { id, key, totals });
             while let Some(wanted) = in_moments.next_if(|&wanted| wanted <= id) {
-                places.extend((wanted == id).then_some((id, (key.kind, place))));
+                places.extend((wanted == id).then_some((id, (kind, place))));
             }
         }
 
@@ -132,14 +128,5 @@ impl<'a> Sums<'a> {
         }
         timeline.finish(peaks, &places, self.region_paths);
         (tables.into_iter().flatten().collect(), failures)
-    }
-}
-
-fn backing(mapping: Option<MappingKind>) -> Backing {
-    match mapping {
-        Some(MappingKind::Anonymous) | None => Backing::Anonymous,
-        Some(MappingKind::File) => Backing::File,
-        Some(MappingKind::Shared) => Backing::Shared,
-        Some(MappingKind::Reservation) => Backing::Reserved,
     }
 }

@@ -61,9 +61,10 @@ impl SiteKeys {
     }
 
     /// Each site that has been logged, with its class, its native stack and its interpreted stack.
-    pub(super) fn iter(&self) -> impl Iterator<Item = (SiteId, ClassId, NodeId, NodeId)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (SiteId, ClassId, NodeId, Option<NodeId>)> {
         self.native_stacks.enumerated().filter_map(|(id, &native)| {
-            Some((id, self.class(id)?, native, NodeId(self.interpreted_stacks.get(id.index()) as u32)))
+            let interpreted = Some(NodeId(self.interpreted_stacks.get(id.index()) as u32));
+            Some((id, self.class(id)?, native, interpreted.filter(|stack| stack.0 != 0)))
         })
     }
 }

@@ -208,7 +208,7 @@ impl Image {
         // There may be millions of nodes, and usually none of them grows from a cut.
         let is_cut = |node| node != Stacks::EMPTY && node < Stacks::FIRST_NODE;
         let mut ends = Vec::new();
-        if stacks.calls().any(|(.., caller)| is_cut(caller)) {
+        if stacks.has_cuts() {
             ends.extend((0..Stacks::FIRST_NODE.0).map(|root| stacks.end(NodeId(root))));
             stacks.calls().for_each(|(.., caller)| ends.push(ends[caller.index()]));
         }

@@ -6,6 +6,7 @@ mod image;
 mod launcher;
 mod ledger;
 mod names;
+mod nodes;
 mod observed;
 mod regions;
 mod resident;

@@ -151,12 +151,12 @@ pub struct TracedMemory {
     pub freed_bytes: u64,
 }
 
-/// The program's first mistake of one sort.
+/// The program's first mistake of one type.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Mistake {
     /// The number of a [`Misuse`](crate::Misuse).
     #[prost(uint32, tag = "1")]
-    pub sort: u32,
+    pub misuse: u32,
     /// The start of the label or name.
     #[prost(bytes = "vec", tag = "2")]
     pub subject: Vec<u8>,

@@ -4,7 +4,8 @@ use prost::bytes::Bytes;
 
 use super::varints::{self, Trimmed};
 use super::{
-    Backing, DeviceNumber, Kind, NodeId, RegionPathId, Regions, Site, SiteId, SiteKey, Stacks, Totals,
+    AllocatorInfo, Backing, Kind, NodeId, Outcome, RegionPathId, Regions, Site, SiteId, SiteKey, Stacks,
+    Totals,
 };
 
 /// The sites of one kind, in the order of their ids.
@@ -45,7 +46,7 @@ pub struct SiteTable {
     /// Each [`RegionPathId`]. Zeros at the end are left out.
     #[prost(bytes = "bytes", tag = "11")]
     region_paths: Bytes,
-    /// Each [`DeviceNumber`], if the sites are an accelerator's.
+    /// Each [`DeviceNumber`](super::DeviceNumber), if the sites are an accelerator's.
     #[prost(bytes = "bytes", tag = "12")]
     devices: Bytes,
     /// The [`SiteId`] of the first site. Profiles of version 0.1.0 have none.
@@ -54,7 +55,7 @@ pub struct SiteTable {
     /// How many ids lie between each site and the one before. Zeros at the end are left out.
     #[prost(bytes = "bytes", tag = "14")]
     skipped_ids: Bytes,
-    /// The [`NodeId`] of each interpreted stack. Zeros at the end are left out.
+    /// The [`NodeId`] of each interpreted stack, or 0. Zeros at the end are left out.
     #[prost(bytes = "bytes", tag = "15")]
     interpreted_stacks: Bytes,
 }
@@ -80,13 +81,14 @@ impl SiteTable {
             let id = next_id.wrapping_add(varints::take(&mut skipped) as u32);
             next_id = id.wrapping_add(1);
             native = native.wrapping_add_signed(varints::unzigzag(varints::take(&mut steps)));
-            let backing = (!backings.is_empty()).then(|| varints::take(&mut backings) as i32);
+            let backing = (!backings.is_empty()).then(|| varints::take(&mut backings) as usize);
+            let mapping = backing.and_then(|number| Backing::ALL.get(number).copied());
             let key = SiteKey {
-                kind,
-                backing: backing.and_then(|number| Backing::try_from(number).ok()),
-                device: DeviceNumber(varints::take(&mut devices) as u32),
-                native: NodeId(native),
-                interpreted: NodeId(varints::take(&mut interpreted) as u32),
+                allocator: AllocatorInfo { kind, mapping, device: varints::take(&mut devices) as u32 },
+                outcome: Outcome::Allocated,
+                native_stack: NodeId(native),
+                interpreted_stack: Some(NodeId(varints::take(&mut interpreted) as u32))
+                    .filter(|stack| stack.0 != 0),
                 regions: RegionPathId(varints::take(&mut regions) as u32),
             };
             let [allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries] =
@@ -120,6 +122,25 @@ impl SiteTable {
 
     /// The columns of figures, in the order of [`Totals::stored`].
     fn figures(&self) -> [&Bytes; 6] {
+        let Self {
+            allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries, ..
+        } = self;
+        [allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries]
+    }
+
+    /// Tables that each have a part of its fields, so that their encodings together are its own. They copy no column.
+    pub(crate) fn parts(&self) -> Vec<Self> {
+        let (mut rest, mut parts) = (self.clone(), Vec::new());
+        for index in 0..self.figures().len() {
+            let mut part = Self::default();
+            std::mem::swap(part.figures_mut()[index], rest.figures_mut()[index]);
+            parts.push(part);
+        }
+        parts.insert(0, rest);
+        parts
+    }
+
+    fn figures_mut(&mut self) -> [&mut Bytes; 6] {
         let Self {
             allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries, ..
         } = self;
@@ -175,25 +196,26 @@ impl SiteTableBuilder {
         let (Site { id, key, totals }, place) = (site, self.count);
         match &self.first {
             Some(first) => {
-                debug_assert!(first.key.kind == key.kind && *id > self.last_id);
+                debug_assert!(first.key.allocator.kind == key.allocator.kind && *id > self.last_id);
                 self.skipped_ids.set(place, (id.0 - self.last_id.0 - 1).into());
             }
             None => self.first = Some(*site),
         }
-        let step = key.native.0.wrapping_sub(self.last_native.0) as i32;
-        (self.count, self.last_id, self.last_native) = (place + 1, *id, key.native);
+        let step = key.native_stack.0.wrapping_sub(self.last_native.0) as i32;
+        (self.count, self.last_id, self.last_native) = (place + 1, *id, key.native_stack);
         varints::push(&mut self.native_steps, varints::zigzag(step));
         for (column, figure) in self.figures.iter_mut().zip(totals.stored()) {
             varints::push(column, figure);
         }
-        if let Some(backing) = key.backing {
-            varints::push(&mut self.backings, backing as u64);
+        let AllocatorInfo { kind, mapping, device } = key.allocator;
+        if kind == Kind::Mapped {
+            varints::push(&mut self.backings, mapping.unwrap_or(Backing::Anonymous) as u64);
         }
-        if key.kind.is_part_of_gpu() {
-            varints::push(&mut self.devices, key.device.0.into());
+        if kind.is_part_of_gpu() {
+            varints::push(&mut self.devices, device.into());
         }
         self.region_paths.set(place, key.regions.0.into());
-        self.interpreted_stacks.set(place, key.interpreted.0.into());
+        self.interpreted_stacks.set(place, key.interpreted_stack.map_or(0, |stack| stack.0.into()));
         place
     }
 
@@ -203,7 +225,7 @@ impl SiteTableBuilder {
         let [allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries] =
             self.figures.map(Bytes::from);
         Some(SiteTable {
-            kind: first.key.kind.into(),
+            kind: first.key.allocator.kind.into(),
             peak_error_bytes: 0,
             native_steps: self.native_steps.into(),
             allocations,
@@ -233,12 +255,15 @@ mod tests {
         let site = |id, native, interpreted, regions, bytes| Site {
             id: SiteId(id),
             key: SiteKey {
-                kind: Kind::Mapped,
-                backing: Some(if bytes > 100 { Backing::Shared } else { Backing::Anonymous }),
-                native: NodeId(native),
-                interpreted: NodeId(interpreted),
+                allocator: AllocatorInfo {
+                    kind: Kind::Mapped,
+                    mapping: Some(if bytes > 100 { Backing::Shared } else { Backing::Anonymous }),
+                    device: 0,
+                },
+                outcome: Outcome::Allocated,
+                native_stack: NodeId(native),
+                interpreted_stack: (interpreted != 0).then_some(NodeId(interpreted)),
                 regions: RegionPathId(regions),
-                ..SiteKey::default()
             },
             totals: Totals::from_stored([1, bytes, 2, 3, 4, 5]),
         };

@@ -1,34 +1,8 @@
 //! The kinds of memory, and the figures of their sites.
 
-pub use memline_layout::MemoryKind as Kind;
+pub use memline_layout::{AllocatorInfo, Backing, MemoryKind as Kind, Outcome};
 
-use super::{DeviceNumber, Holders, NodeId, RegionPathId, SiteId};
-
-/// What backs a mapping, as it was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, prost::Enumeration)]
-#[repr(i32)]
-pub enum Backing {
-    /// Private memory of no file.
-    Anonymous = 0,
-    /// The pages of a file.
-    File = 1,
-    /// Shared memory.
-    Shared = 2,
-    /// Addresses with no access.
-    Reserved = 3,
-}
-
-impl Backing {
-    /// Its name in reports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Anonymous => "anonymous",
-            Self::File => "file",
-            Self::Shared => "shared",
-            Self::Reserved => "reserved",
-        }
-    }
-}
+use super::{Holders, NodeId, RegionPathId, SiteId};
 
 /// The figures of a site, or the sum of several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -96,25 +70,11 @@ impl std::iter::Sum for Totals {
     }
 }
 
-/// Where and how a block was allocated. The blocks of one image that have the same key are one site.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct SiteKey {
-    /// The kind of memory.
-    pub kind: Kind,
-    /// For a mapping, what backs it.
-    pub backing: Option<Backing>,
-    /// For an accelerator's memory, the device.
-    pub device: DeviceNumber,
-    /// The native stack.
-    pub native: NodeId,
-    /// The interpreter's stack, or [`Stacks::EMPTY`](super::Stacks::EMPTY).
-    pub interpreted: NodeId,
-    /// The regions that were open.
-    pub regions: RegionPathId,
-}
+/// The key that the recorder gave a site, with its allocator and its regions looked up.
+pub type SiteKey = memline_layout::SiteKey<AllocatorInfo, RegionPathId>;
 
 /// A site of one image.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
     /// The id that the recorder gave it.
     pub id: SiteId,
@@ -130,7 +90,7 @@ pub struct Failure {
     /// The kind of memory that was asked for.
     #[prost(enumeration = "Kind", tag = "1")]
     pub kind: i32,
-    /// The [`NodeId`] of the stack.
+    /// The [`NodeId`] of the native stack.
     #[prost(uint32, tag = "2")]
     pub(crate) node: u32,
     /// How many requests were refused.
@@ -142,28 +102,36 @@ pub struct Failure {
     /// The [`RegionPathId`] of the open regions.
     #[prost(uint32, tag = "5")]
     pub(crate) region_path: u32,
-    /// The [`DeviceNumber`].
+    /// The [`DeviceNumber`](super::DeviceNumber).
     #[prost(uint32, tag = "6")]
     pub(crate) device: u32,
     /// For an accelerator, who held its memory when the largest was refused.
     #[prost(message, optional, tag = "7")]
     pub holders: Option<Holders>,
+    /// The [`NodeId`] of the interpreted stack, if there is one.
+    #[prost(uint32, optional, tag = "8")]
+    pub(crate) interpreted_node: Option<u32>,
 }
 
 impl Failure {
     /// The key of the site whose requests were refused.
     pub fn key(&self) -> SiteKey {
         SiteKey {
-            kind: self.kind(),
-            device: DeviceNumber(self.device),
-            native: NodeId(self.node),
+            allocator: AllocatorInfo { kind: self.kind(), mapping: None, device: self.device },
+            outcome: Outcome::Refused,
+            native_stack: NodeId(self.node),
+            interpreted_stack: self.interpreted_node.map(NodeId),
             regions: RegionPathId(self.region_path),
-            ..SiteKey::default()
         }
     }
 
     /// Every stack that it refers to.
     pub(super) fn stacks(&self) -> impl Iterator<Item = NodeId> {
-        self.holders.iter().flat_map(Holders::largest).map(|(stack, _)| stack).chain([NodeId(self.node)])
+        self.holders
+            .iter()
+            .flat_map(Holders::largest)
+            .map(|(stack, _)| stack)
+            .chain(self.interpreted_node.map(NodeId))
+            .chain([NodeId(self.node)])
     }
 }

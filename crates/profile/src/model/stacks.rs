@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use memline_layout::FIRST_NODE;
 use memline_unwind::StackEnd;
-use prost::bytes::Bytes;
+use prost::bytes::{Buf, BufMut};
+use prost::encoding::{DecodeContext, WireType};
+use prost::{DecodeError, Message};
 
-use super::{FrameId, IdVec, ModuleId, NodeId, varints};
+use super::nodes::{NodeBatch, Nodes};
+use super::{FrameId, IdVec, ModuleId, NodeId};
 
 /// A loaded ELF file, with what identifies its build.
 #[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
@@ -72,8 +75,15 @@ pub struct InterpretedFrame {
 ///
 /// A stack is known by its innermost node. The nodes below [`Stacks::FIRST_NODE`] are roots: a root is no frame, and
 /// says why the stacks that grow from it end there. A caller always has a lower id than its callees.
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stacks {
+    table: FrameTable,
+    nodes: Nodes,
+}
+
+/// The fields of a [`Stacks`] message, apart from those of a [`NodeBatch`].
+#[derive(Clone, PartialEq, Message)]
+struct FrameTable {
     /// By [`ModuleId`]. Those of an image are all that it had loaded, whether or not a stack passes through them.
     #[prost(message, repeated, tag = "1")]
     modules: Vec<Module>,
@@ -83,24 +93,38 @@ pub struct Stacks {
     /// For each frame, its address in that module. An interpreted frame has 0.
     #[prost(uint64, repeated, tag = "3")]
     frame_svmas: Vec<u64>,
-    /// For each node that is no root, its frame.
-    #[prost(uint32, repeated, tag = "4")]
-    node_frames: Vec<u32>,
-    /// For each node that is no root, its own id less its caller's.
-    #[prost(uint32, repeated, tag = "5")]
-    node_distances: Vec<u32>,
     /// The frames that are interpreted, by [`FrameId`].
     #[prost(btree_map = "uint32, message", tag = "6")]
     interpreted_frames: BTreeMap<u32, InterpretedFrame>,
 }
 
-/// Some consecutive nodes, as a [`Stacks`] message. A reader appends them to the nodes that came before.
-#[derive(prost::Message)]
-pub(crate) struct NodeBatch {
-    #[prost(bytes = "bytes", tag = "4")]
-    node_frames: Bytes,
-    #[prost(bytes = "bytes", tag = "5")]
-    node_distances: Bytes,
+impl Message for Stacks {
+    fn encode_raw(&self, buffer: &mut impl BufMut) {
+        self.table.encode_raw(buffer);
+        self.batch(Self::FIRST_NODE..self.next_node()).encode_raw(buffer);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buffer: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        if !NodeBatch::TAGS.contains(&tag) {
+            return self.table.merge_field(tag, wire_type, buffer, context);
+        }
+        let mut batch = NodeBatch::default();
+        batch.merge_field(tag, wire_type, buffer, context).map(|()| self.nodes.extend(&batch))
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.table.encoded_len() + self.batch(Self::FIRST_NODE..self.next_node()).encoded_len()
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
 }
 
 /// What a [`NodeId`] stands for.
@@ -130,37 +154,37 @@ impl Stacks {
 
     /// The modules, in the order of their ids.
     pub fn modules(&self) -> &[Module] {
-        &self.modules
+        &self.table.modules
     }
 
     /// The module with `id`, which must exist.
     pub fn module(&self, id: ModuleId) -> &Module {
-        &self.modules[id.index()]
+        &self.table.modules[id.index()]
     }
 
     /// A table of what `map` makes of each module.
     pub fn map_modules<'a, T>(&'a self, map: impl FnMut(&'a Module) -> T) -> IdVec<ModuleId, T> {
-        self.modules.iter().map(map).collect()
+        self.table.modules.iter().map(map).collect()
     }
 
     /// Adds a module.
     pub fn add_module(&mut self, module: Module) -> ModuleId {
-        self.modules.push(module);
-        ModuleId(self.modules.len() as u32 - 1)
+        self.table.modules.push(module);
+        ModuleId(self.table.modules.len() as u32 - 1)
     }
 
     /// The id that the next frame will get.
     pub fn next_frame(&self) -> FrameId {
-        FrameId(self.frame_svmas.len() as u32)
+        FrameId(self.table.frame_svmas.len() as u32)
     }
 
     /// The frame with `id`, which must exist.
     pub fn frame(&self, id: FrameId) -> Frame<'_> {
         let native = || Frame::Native {
-            module: ModuleId(self.frame_modules[id.index()]),
-            svma: self.frame_svmas[id.index()],
+            module: ModuleId(self.table.frame_modules[id.index()]),
+            svma: self.table.frame_svmas[id.index()],
         };
-        self.interpreted_frames.get(&id.0).map_or_else(native, Frame::Interpreted)
+        self.table.interpreted_frames.get(&id.0).map_or_else(native, Frame::Interpreted)
     }
 
     /// The module and address of the frame with `id`, unless it is interpreted.
@@ -182,19 +206,19 @@ impl Stacks {
         let (module, svma) = match frame {
             Frame::Native { module, svma } => (module.0, svma),
             Frame::Interpreted(frame) => {
-                self.interpreted_frames.insert(id.0, frame.clone());
+                self.table.interpreted_frames.insert(id.0, frame.clone());
                 (0, 0)
             }
         };
-        self.frame_modules.push(module);
-        self.frame_svmas.push(svma);
+        self.table.frame_modules.push(module);
+        self.table.frame_svmas.push(svma);
         id
     }
 
     /// The id that the next node will get.
     #[inline]
     pub fn next_node(&self) -> NodeId {
-        NodeId(FIRST_NODE + self.node_frames.len() as u32)
+        self.nodes.next_id()
     }
 
     /// Adds the stack that has `frame` inside `caller`.
@@ -202,38 +226,34 @@ impl Stacks {
     pub fn push(&mut self, frame: FrameId, caller: NodeId) -> NodeId {
         let node = self.next_node();
         debug_assert!(caller < node && frame < self.next_frame());
-        self.node_frames.push(frame.0);
-        self.node_distances.push(node.0 - caller.0);
+        self.nodes.push(frame, caller);
         node
     }
 
-    /// Makes `node`, which is no root, the stack that has `frame` inside `caller`.
+    /// Makes `node`, whose caller has been [`Stacks::EMPTY`], the stack that has `frame` inside `caller`.
     pub(crate) fn replace(&mut self, node: NodeId, frame: FrameId, caller: NodeId) {
         debug_assert!(caller < node && frame < self.next_frame());
-        let index = node.index() - Self::FIRST_NODE.index();
-        (self.node_frames[index], self.node_distances[index]) = (frame.0, node.0 - caller.0);
+        self.nodes.replace(node, frame, caller);
     }
 
     /// The node with `id`, which must exist.
     #[inline]
     pub fn node(&self, id: NodeId) -> Node {
-        match id.index().checked_sub(FIRST_NODE as usize) {
-            Some(index) => Node::Call {
-                frame: FrameId(self.node_frames[index]),
-                caller: NodeId(id.0 - self.node_distances[index]),
-            },
-            None => Node::Root(StackEnd::ALL.get(id.index()).copied().unwrap_or(StackEnd::BadFrame)),
+        match id < Self::FIRST_NODE {
+            true => Node::Root(StackEnd::ALL.get(id.index()).copied().unwrap_or(StackEnd::BadFrame)),
+            false => Node::Call { frame: self.nodes.frame(id), caller: self.nodes.caller(id) },
         }
+    }
+
+    /// The innermost frame of `stack`, unless it has none. This is quicker than [`Stacks::node`].
+    #[inline]
+    pub fn innermost(&self, stack: NodeId) -> Option<FrameId> {
+        (stack >= Self::FIRST_NODE).then(|| self.nodes.frame(stack))
     }
 
     /// Each node from `first` on that is no root, with its frame and its caller. Callers come first.
     pub fn calls_from(&self, first: NodeId) -> impl Iterator<Item = (NodeId, FrameId, NodeId)> {
-        let first = first.max(Self::FIRST_NODE);
-        let skipped = first.index() - Self::FIRST_NODE.index();
-        let columns = self.node_frames[skipped..].iter().zip(&self.node_distances[skipped..]);
-        columns
-            .zip(first.0..)
-            .map(|((&frame, &distance), id)| (NodeId(id), FrameId(frame), NodeId(id - distance)))
+        self.nodes.iter_from(first.max(Self::FIRST_NODE))
     }
 
     /// Each node that is no root, with its frame and its caller. Callers come first.
@@ -264,37 +284,30 @@ impl Stacks {
 
     /// Moves the nodes to stacks of their own, which have no modules or frames.
     pub fn take_nodes(&mut self) -> Self {
-        let (node_frames, node_distances) =
-            (std::mem::take(&mut self.node_frames), std::mem::take(&mut self.node_distances));
-        Self { node_frames, node_distances, ..Self::default() }
+        Self { nodes: std::mem::take(&mut self.nodes), ..Self::default() }
     }
 
     /// Undoes [`Stacks::take_nodes`].
-    pub(crate) fn put_nodes(&mut self, nodes: Self) {
-        (self.node_frames, self.node_distances) = (nodes.node_frames, nodes.node_distances);
+    pub(crate) fn put_nodes(&mut self, taken: Self) {
+        self.nodes = taken.nodes;
     }
 
     /// The `nodes`, none of which is a root, for storing.
     pub(crate) fn batch(&self, nodes: std::ops::Range<NodeId>) -> NodeBatch {
-        let indices = nodes.start.index() - FIRST_NODE as usize..nodes.end.index() - FIRST_NODE as usize;
-        NodeBatch {
-            node_frames: varints::pack(&self.node_frames[indices.clone()]),
-            node_distances: varints::pack(&self.node_distances[indices]),
-        }
+        self.nodes.batch(nodes)
+    }
+
+    /// Whether any stack that has frames was cut short.
+    pub(super) fn has_cuts(&self) -> bool {
+        self.nodes.roots_in_use().any(|root| root != Self::EMPTY)
     }
 
     pub(super) fn is_sound(&self) -> bool {
-        let has_module = |(&module, id)| {
-            (module as usize) < self.modules.len() || self.interpreted_frames.contains_key(&id)
-        };
-        self.frame_modules.len() == self.frame_svmas.len()
-            && self.node_frames.len() == self.node_distances.len()
-            && self.frame_modules.iter().zip(0..).all(has_module)
-            && self.node_frames.iter().all(|&frame| (frame as usize) < self.frame_svmas.len())
-            && self
-                .node_distances
-                .iter()
-                .zip(FIRST_NODE..)
-                .all(|(distance, node)| (1..=node).contains(distance))
+        let FrameTable { modules, frame_modules, frame_svmas, interpreted_frames } = &self.table;
+        let has_module =
+            |(&module, id)| (module as usize) < modules.len() || interpreted_frames.contains_key(&id);
+        frame_modules.len() == frame_svmas.len()
+            && frame_modules.iter().zip(0..).all(has_module)
+            && self.nodes.is_sound(self.next_frame())
     }
 }

@@ -3,8 +3,6 @@
 //! Protocol Buffers writes a packed list of numbers exactly as it writes the `bytes` of their varints. A field that is
 //! declared as those bytes takes about one byte for each number, and is neither decoded to be read nor encoded to be stored.
 
-use prost::bytes::Bytes;
-
 /// Appends `number` as a varint.
 #[inline]
 pub(crate) fn push(bytes: &mut Vec<u8>, mut number: u64) {
@@ -13,13 +11,6 @@ pub(crate) fn push(bytes: &mut Vec<u8>, mut number: u64) {
         number >>= 7;
     }
     bytes.push(number as u8);
-}
-
-/// The varints of `numbers`.
-pub(crate) fn pack(numbers: &[u32]) -> Bytes {
-    let mut bytes = Vec::with_capacity(numbers.len() * 2);
-    numbers.iter().for_each(|&number| push(&mut bytes, number.into()));
-    bytes.into()
 }
 
 /// How many varints `bytes` has.
@@ -134,7 +125,8 @@ mod tests {
 
     #[test]
     fn a_sum_takes_in_short_and_long_numbers() {
-        let numbers: Vec<_> = (0..1000).map(|index| if index % 90 == 0 { 1 << 20 } else { 3 }).collect();
-        assert_eq!(sum(&pack(&numbers)), (12 << 20) + 988 * 3);
+        let mut bytes = Vec::new();
+        (0..1000).for_each(|index| push(&mut bytes, if index % 90 == 0 { 1 << 20 } else { 3 }));
+        assert_eq!(sum(&bytes), (12 << 20) + 988 * 3);
     }
 }

@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_int, c_long};
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use memline_layout::MappingKind;
+use memline_layout::Backing;
 use memline_process::status;
 use rustix::fd::BorrowedFd;
 
@@ -275,7 +275,7 @@ fn default_huge_page_bytes() -> Option<usize> {
 }
 
 /// What sort of mapping these arguments have made, and the size of its pages.
-fn classify(protection: c_int, flags: c_int, descriptor: c_int) -> (MappingKind, usize) {
+fn classify(protection: c_int, flags: c_int, descriptor: c_int) -> (Backing, usize) {
     let is_shared = flags & libc::MAP_SHARED != 0;
     if flags & libc::MAP_ANONYMOUS != 0 {
         let asked_bits = Some(flags >> libc::MAP_HUGE_SHIFT & libc::MAP_HUGE_MASK).filter(|&bits| bits != 0);
@@ -284,9 +284,8 @@ fn classify(protection: c_int, flags: c_int, descriptor: c_int) -> (MappingKind,
         } else {
             asked_bits.map(|bits| 1 << bits).or_else(default_huge_page_bytes).unwrap_or_else(huge_page_bytes)
         };
-        let private =
-            if protection == libc::PROT_NONE { MappingKind::Reservation } else { MappingKind::Anonymous };
-        return (if is_shared { MappingKind::Shared } else { private }, unit_bytes);
+        let private = if protection == libc::PROT_NONE { Backing::Reserved } else { Backing::Anonymous };
+        return (if is_shared { Backing::Shared } else { private }, unit_bytes);
     }
     // SAFETY: the call has just mapped this descriptor, so it is not -1.
     let file_system = rustix::fs::fstatfs(unsafe { BorrowedFd::borrow_raw(descriptor) });
@@ -294,7 +293,7 @@ fn classify(protection: c_int, flags: c_int, descriptor: c_int) -> (MappingKind,
         file_system.map_or((0, 0), |status| (status.f_type as u32, status.f_bsize as usize));
     let in_memory = is_shared && [TMPFS_MAGIC, HUGETLBFS_MAGIC].contains(&magic);
     (
-        if in_memory { MappingKind::Shared } else { MappingKind::File },
+        if in_memory { Backing::Shared } else { Backing::File },
         if magic == HUGETLBFS_MAGIC { block_bytes } else { page_bytes() },
     )
 }
@@ -337,7 +336,7 @@ unsafe fn remap(call: &Request) -> Decision {
     let count = |process: &Process, forward: &dyn Fn() -> usize| {
         let mappings = &process.sources.mappings;
         // Only shared memory can be duplicated by giving no old length.
-        let unknown = if old_length == 0 { MappingKind::Shared } else { MappingKind::Anonymous };
+        let unknown = if old_length == 0 { Backing::Shared } else { Backing::Anonymous };
         let (kind, begun, new) =
             (mappings.kind_at(untagged(old as u64)).unwrap_or(unknown), mappings.begin(), forward());
         if new == FAILED {
@@ -361,7 +360,7 @@ unsafe fn attach(call: &Request) -> Decision {
         if address != FAILED
             && let Some(bytes) = sys::segment_bytes(call.arguments[0] as c_int)
         {
-            mappings.mapped(pages(address, bytes as usize), MappingKind::Shared, call.caller);
+            mappings.mapped(pages(address, bytes as usize), Backing::Shared, call.caller);
         }
         address
     };
@@ -386,7 +385,7 @@ unsafe fn detach(call: &Request) -> Decision {
 fn count_break(mappings: &Mappings, old: usize, new: usize, caller: Caller) {
     let (old, new) = (pages(old, 0).end, pages(new, 0).end);
     if new > old {
-        mappings.mapped(old..new, MappingKind::Anonymous, caller);
+        mappings.mapped(old..new, Backing::Anonymous, caller);
     } else if new < old {
         mappings.unmapped(new..old, mappings.begin());
     }

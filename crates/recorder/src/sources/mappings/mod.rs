@@ -10,7 +10,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memline_layout::{AllocatorInfo, BlindSpot, MappingKind, MemoryKind};
+use memline_layout::{AllocatorInfo, Backing, BlindSpot, MemoryKind};
 
 use self::pieces::{Mapping, Pieces};
 use crate::os::arch::Caller;
@@ -26,8 +26,8 @@ pub struct Mappings {
     count: AtomicU64,
     /// How much it has unmapped of what its forked ancestors had mapped.
     unmapped_inherited_bytes: AtomicU64,
-    /// An allocator for each of [`MappingKind::ALL`].
-    allocators: &'static [Allocator; MappingKind::ALL.len()],
+    /// An allocator for each of [`Backing::ALL`].
+    allocators: &'static [Allocator; Backing::ALL.len()],
 }
 
 /// A call that may unmap something, from before it is made.
@@ -38,8 +38,7 @@ impl Mappings {
     /// The mappings of a process that has made none.
     pub fn new(resources @ Resources { file, memory, .. }: Resources) -> Option<Self> {
         let info = |mapping| AllocatorInfo { kind: MemoryKind::Mapped, mapping: Some(mapping), device: 0 };
-        let allocators =
-            memory.keep(MappingKind::ALL.map(|mapping| Allocator::new(resources, info(mapping))))?;
+        let allocators = memory.keep(Backing::ALL.map(|mapping| Allocator::new(resources, info(mapping))))?;
         let (count, unmapped_inherited_bytes) = Default::default();
         Some(Self {
             pieces: Lock::new(Pieces::new(file, memory)),
@@ -55,7 +54,7 @@ impl Mappings {
     }
 
     /// What backs the mapping that holds `address`.
-    pub fn kind_at(&self, address: u64) -> Option<MappingKind> {
+    pub fn kind_at(&self, address: u64) -> Option<Backing> {
         let (range, mapping) = self.pieces.with(|pieces| pieces.at_or_above(address))?;
         range.contains(&address).then_some(mapping.kind)
     }
@@ -87,7 +86,7 @@ impl Mappings {
     }
 
     /// Counts a new mapping of whole pages.
-    pub fn mapped(&self, range: Range<u64>, kind: MappingKind, caller: Caller) {
+    pub fn mapped(&self, range: Range<u64>, kind: Backing, caller: Caller) {
         self.change(|pieces, state| {
             remove(pieces, state, range.clone(), |_| true)?;
             let (allocator, amount) =
@@ -107,12 +106,7 @@ impl Mappings {
     /// Counts a request for `bytes` for which the kernel had no memory.
     pub fn refused(&self, bytes: u64, caller: Caller) {
         if let Some(mut state) = thread_state::enter() {
-            record::record_refusal(
-                &mut state,
-                &self.allocators[MappingKind::Anonymous as usize],
-                bytes,
-                caller,
-            );
+            record::record_refusal(&mut state, &self.allocators[Backing::Anonymous as usize], bytes, caller);
         }
     }
 
@@ -133,8 +127,7 @@ impl Mappings {
     /// Counts the detaching of what is left of the shared-memory segment that was attached at `address`.
     pub fn detached(&self, address: u64, Begun(count): Begun) {
         self.change(|pieces, state| {
-            let is_segment =
-                |mapping: &Mapping| mapping.origin == address && mapping.kind == MappingKind::Shared;
+            let is_segment = |mapping: &Mapping| mapping.origin == address && mapping.kind == Backing::Shared;
             let mut above = core::iter::successors(pieces.at_or_above(address), |(range, _)| {
                 pieces.at_or_above(range.end)
             });

@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Release;
 
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, intrusive_adapter};
-use memline_layout::{MappingKind, SPANS, Span};
+use memline_layout::{Backing, SPANS, Span};
 
 use crate::tracker::live::{EntrySupply, LiveFile};
 use crate::tracker::memory::Memory;
@@ -18,7 +18,7 @@ pub struct Mapping {
     /// How the mapping was counted.
     pub allocation: Allocation,
     /// What backs the mapping.
-    pub kind: MappingKind,
+    pub kind: Backing,
     /// The address that the call returned.
     pub origin: u64,
     /// One past its last address then.
@@ -95,7 +95,7 @@ impl Pieces {
             core::iter::successors(self.at_or_above(range.start), |(piece, _)| self.at_or_above(piece.end));
         let mut run = range.start..range.start;
         for (piece, mapping) in pieces.take_while(|(piece, _)| piece.start < range.end) {
-            if matches!(mapping.kind, MappingKind::Anonymous | MappingKind::Reservation) {
+            if matches!(mapping.kind, Backing::Anonymous | Backing::Reserved) {
                 if piece.start > run.end {
                     if !run.is_empty() {
                         visit(run.clone());

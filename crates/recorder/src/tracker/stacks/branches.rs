@@ -3,7 +3,7 @@
 //! The tree is never searched: sites are found by fingerprint. A small cache of the thread's recent nodes finds where a
 //! new branch can be attached. When the cache has forgotten a node, that part of the path is logged again.
 
-use memline_layout::{BlindSpot, MAX_BRANCH_FRAMES, NodeId, Record};
+use memline_layout::{BlindSpot, FrameListBuffer, MAX_BRANCH_FRAMES, NodeId, Record};
 use memline_unwind::Walker;
 
 use super::SharedStacks;
@@ -94,12 +94,12 @@ impl Branches {
 
         let mut new_frames = walker.frames().skip(known);
         while new_frames.len() != 0 {
-            let (mut frames, count) = ([[0; 4]; MAX_BRANCH_FRAMES], new_frames.len().min(MAX_BRANCH_FRAMES));
-            for (place, (pc, _)) in frames.iter_mut().zip(new_frames.clone()) {
-                *place = resolver.frame(pc).ok_or(BlindSpot::OutOfMemory)?.0.to_ne_bytes();
+            let (mut frames, count) = (FrameListBuffer::default(), new_frames.len().min(MAX_BRANCH_FRAMES));
+            for (pc, _) in new_frames.clone().take(count) {
+                frames.push(resolver.frame(pc).ok_or(BlindSpot::OutOfMemory)?);
             }
             let first = NodeId(arch::add_to_word(&shared.next_node, count as u64, is_shared) as u32);
-            log.append(&Record::Branch { first, parent, frames: &frames[..count] })?;
+            log.append(&Record::Branch { first, parent, frames: frames.list() })?;
             for ((_, fingerprint), node) in new_frames.by_ref().take(count).zip(first.0..) {
                 let index = index_of(recent, fingerprint);
                 (recent[index], parent) = (Recent { fingerprint, node: NodeId(node) }, NodeId(node));
