@@ -22,11 +22,11 @@ pub enum Cause {
 /// A run that was cut short.
 #[derive(Clone, Copy, Debug)]
 pub struct Kill {
-    /// Why.
+    /// Why the run was cut short.
     pub cause: Cause,
     /// The place in [`Analysis::processes`](crate::Analysis::processes) of the one to look at first.
     pub suspect: usize,
-    /// That of another which grew clearly more. The kernel kills the largest, which need not have filled the node.
+    /// The place there of another process, which grew clearly more. The kernel kills the largest, which need not have filled the node.
     pub grower: Option<usize>,
 }
 

@@ -44,6 +44,16 @@ pub fn set_variable(name: &str, value: &std::ffi::OsStr) {
     unsafe { std::env::set_var(name, value) }
 }
 
+/// Has the allocator give every large block a mapping of its own. Otherwise glibc raises its threshold as such blocks
+/// are freed, and each table that doubles leaves its old copy resident in the heap.
+pub fn map_large_blocks() {
+    // SAFETY: these only change settings of the allocator. The second keeps read buffers from being trimmed at each poll.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+    }
+}
+
 /// Gives the free pages of this process's heap back to the kernel.
 pub fn trim_heap() {
     // SAFETY: the call takes the allocator's locks, and touches only free memory.

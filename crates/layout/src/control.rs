@@ -11,8 +11,10 @@ const CONTROL_MAGIC: u64 = u64::from_le_bytes(*b"memctrl\x01");
 words! {
     /// What `memline run` asks of the recorder.
     Control {
-        /// The most [`Detail`] that the recorder should keep. This is the only word that changes, and it only rises.
+        /// The most [`Detail`] that the recorder should keep. It only rises.
         give_way,
+        /// What the run's cgroup could lately still be charged before a kill, or 0 if that is not known.
+        room_bytes,
         /// [`Settings::stack_bytes`], or 0.
         stack_bytes,
         /// [`Settings::sample_bytes`], or 0.
@@ -26,10 +28,14 @@ impl Control {
     /// Where [`Control::give_way`] lies in the file.
     pub const GIVE_WAY_OFFSET: u64 = core::mem::offset_of!(Self, give_way) as u64;
 
+    /// Where [`Control::room_bytes`] lies in the file.
+    pub const ROOM_OFFSET: u64 = core::mem::offset_of!(Self, room_bytes) as u64;
+
     /// The contents of a new control block.
     pub fn encode(settings: Settings) -> [u8; Self::BYTES] {
         let Settings { stack_bytes, sample_bytes } = settings;
-        let words = [Detail::Full as u64, stack_bytes.unwrap_or(0), sample_bytes.unwrap_or(0), CONTROL_MAGIC];
+        let words =
+            [Detail::Full as u64, 0, stack_bytes.unwrap_or(0), sample_bytes.unwrap_or(0), CONTROL_MAGIC];
         let mut bytes = [0; Self::BYTES];
         bytes.as_chunks_mut().0.iter_mut().zip(words).for_each(|(place, word)| *place = word.to_ne_bytes());
         bytes
@@ -73,9 +79,31 @@ impl Detail {
     }
 }
 
+/// To give way for less than this is not worth the figures that it costs.
+pub const MIN_GAIN_BYTES: u64 = 4 << 20;
+
+/// Whether an index of `index_bytes` is what keeps `request_bytes` of new memory from fitting in a cgroup that lately had
+/// [`room_bytes`](Control::room_bytes). The room may have shrunk by an eighth since it was read.
+pub fn crowds_out(index_bytes: u64, request_bytes: u64, room_bytes: u64) -> bool {
+    let least_room_bytes = room_bytes - index_bytes.min(room_bytes / 8);
+    room_bytes != 0
+        && index_bytes.min(request_bytes) >= MIN_GAIN_BYTES
+        && (least_room_bytes..=room_bytes.saturating_add(index_bytes)).contains(&request_bytes)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_index_crowds_out_only_a_request_that_would_fit_without_it() {
+        let crowded = |index: u64, room: u64| {
+            let mut requests = (0..999).filter(|request| crowds_out(index << 20, request << 20, room << 20));
+            requests.next().zip(requests.next_back())
+        };
+        assert_eq!([crowded(50, 80), crowded(5, 80)], [Some((70, 130)), Some((75, 85))]);
+        assert_eq!([crowded(3, 80), crowded(50, 0)], [None; 2]);
+    }
 
     #[test]
     fn settings_are_read_back_from_a_whole_block_only() {
@@ -83,7 +111,7 @@ mod tests {
         let mut bytes = Control::encode(settings);
         let control = Control::from_bytes(&bytes);
         assert_eq!((control.settings(), Detail::from_word(control.give_way)), (Some(settings), Detail::Full));
-        bytes[31..].fill(0);
+        bytes[39..].fill(0);
         assert_eq!(Control::from_bytes(&bytes).settings(), None);
     }
 }

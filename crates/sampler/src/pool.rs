@@ -8,7 +8,7 @@ use memline_profile::Series;
 
 /// Why a sample was dropped.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Problem {
+pub(crate) enum PoolError {
     #[error("cannot read {}: {}", .0.display(), .1)]
     Unreadable(PathBuf, std::io::Error),
     #[error("{} has no pool of the group {}", .0.display(), .1)]
@@ -35,7 +35,7 @@ impl Pool {
     }
 
     /// Adds the pool's size now to `series`. An empty pool adds nothing.
-    pub(crate) fn sample(&self, pid: u32, series: &mut Series) -> Result<(), Problem> {
+    pub(crate) fn sample(&self, pid: u32, series: &mut Series) -> Result<(), PoolError> {
         let path = if self.is_per_process() {
             self.summary.to_string_lossy().replace(PID, &pid.to_string()).into()
         } else {
@@ -48,11 +48,11 @@ impl Pool {
         if let Err(error) = opened
             .and_then(|file| std::fs::File::from(file).take(MAX_SUMMARY_BYTES as u64).read_to_end(&mut bytes))
         {
-            return Err(Problem::Unreadable(path, error));
+            return Err(PoolError::Unreadable(path, error));
         }
         let (real, peak) = xsmem::sizes(&bytes, self.group.as_bytes()).map_err(|flaw| match flaw {
-            SummaryError::NoSuchGroup => Problem::NoSuchGroup(path, self.group.clone()),
-            SummaryError::Garbled => Problem::Garbled(path, self.group.clone()),
+            SummaryError::NoSuchGroup => PoolError::NoSuchGroup(path, self.group.clone()),
+            SummaryError::Garbled => PoolError::Garbled(path, self.group.clone()),
         })?;
         if real != 0 {
             series.add(real, peak);

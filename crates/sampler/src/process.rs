@@ -52,7 +52,7 @@ pub(crate) struct Stat {
 }
 
 impl Stat {
-    /// That of the process that `/proc` lists as `pid`.
+    /// The `stat` of the process that `/proc` lists as `pid`.
     pub(crate) fn of(pid: u32) -> Option<Self> {
         /// `PF_FORKNOEXEC`.
         const FORKED_ONLY: u64 = 0x40;
@@ -140,7 +140,7 @@ pub(crate) fn was_cleared(before: u64, now: u64) -> bool {
 
 /// The recorder's pages in a process.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Own {
+pub(crate) struct RecorderPages {
     pub(crate) bytes: u64,
     pub(crate) anonymous_bytes: u64,
     /// How much of the live file is not resident.
@@ -213,11 +213,11 @@ impl Process {
     }
 
     /// The pages of the recorder whose live file has `head`, unless we may not look at the process's pages.
-    pub(crate) fn own(&self, view: &mut LiveView, head: &Head) -> Option<Own> {
+    pub(crate) fn own(&self, view: &mut LiveView, head: &Head) -> Option<RecorderPages> {
         self.page_map()?;
         let believable =
             head.own_ranges.iter().filter(|range| range.end - range.start <= MAX_OWN_RANGE_BYTES);
-        let mut own = Own::default();
+        let mut own = RecorderPages::default();
         for (_, page) in believable.flat_map(|range| self.pages(range.clone())) {
             own.bytes += page_bytes() * u64::from(page.is_present());
             own.anonymous_bytes += page_bytes() * u64::from(page.is_present() && !page.is_backed());

@@ -13,7 +13,7 @@ use crate::clock::now_ns;
 use crate::drivers::Drivers;
 use crate::ledger::Trend;
 use crate::pace::Chore;
-use crate::process::{self, Own, Process, Stat, page_bytes};
+use crate::process::{self, Process, RecorderPages, Stat, page_bytes};
 use crate::tick::{Changes, Tick};
 use crate::unrecorded::Descendants;
 use crate::{holders, stacks};
@@ -35,7 +35,7 @@ pub(crate) struct Context<'a> {
 #[derive(Clone, Copy)]
 struct Reading {
     sizes: Sizes,
-    own: Own,
+    own: RecorderPages,
     resident: Resident,
 }
 
@@ -264,7 +264,8 @@ impl Watch {
         let own =
             earlier.filter(is_current).map(|it| it.own).or_else(|| process.own(&mut self.view, head))?;
         // The status may still have counted pages of the recorder that have gone since.
-        let lost = |own: Own, released_bytes: u64| own.paged_out_bytes.saturating_add(released_bytes);
+        let lost =
+            |own: RecorderPages, released_bytes: u64| own.paged_out_bytes.saturating_add(released_bytes);
         let lost_earlier = earlier.map_or(0, |it| lost(it.own, it.resident.released_bytes));
         if lost(own, released_bytes) > lost_earlier {
             sizes = process.sizes_again().filter(|again| again.rss_bytes < sizes.rss_bytes).unwrap_or(sizes);

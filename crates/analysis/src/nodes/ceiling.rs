@@ -13,15 +13,15 @@ pub(super) fn end_of(process: &Process) -> u64 {
 }
 
 /// The most that one process can have held.
-struct Holding<'a> {
+struct PeakBound<'a> {
     process: &'a Process,
-    /// At any time.
+    /// The most that it can have held at any time.
     most_bytes: u64,
-    /// How much more than its timeline shows, before the end of that.
+    /// How much more than a point of its timeline shows it can have held then.
     margin_bytes: u64,
-    /// How much of it its parent had too, and until when.
+    /// How much of its memory its parent had too, and until when.
     inherited: (u64, u64),
-    /// Without the parts of files and of shared memory that it was seen to map.
+    /// The most that it can have held without the parts of files and of shared memory that it was seen to map.
     private_bytes: u64,
 }
 
@@ -52,7 +52,7 @@ fn shareable_bytes(figure: Figure, shareable: &Shareable) -> u64 {
     }
 }
 
-fn of_kind(process: &Process, kind: Kind, seen_bytes: Option<u64>) -> Option<Holding<'_>> {
+fn of_kind(process: &Process, kind: Kind, seen_bytes: Option<u64>) -> Option<PeakBound<'_>> {
     let memory = process.memory.get(&kind)?;
     let most_bytes = memory.totals.at_peak_bytes.saturating_add(memory.peak_error_bytes);
     let shareable =
@@ -61,7 +61,7 @@ fn of_kind(process: &Process, kind: Kind, seen_bytes: Option<u64>) -> Option<Hol
     let private_bytes =
         memory.totals.allocated_bytes.saturating_sub(seen_bytes.unwrap_or(0).min(shareable_bytes));
     let private_bytes = if kind == Kind::Mapped { private_bytes } else { most_bytes };
-    Some(Holding {
+    Some(PeakBound {
         process,
         most_bytes,
         margin_bytes: memory.peak_error_bytes,
@@ -70,7 +70,7 @@ fn of_kind(process: &Process, kind: Kind, seen_bytes: Option<u64>) -> Option<Hol
     })
 }
 
-fn of_rss(process: &Process, parent_end_ns: Option<u64>, seen_bytes: Option<u64>) -> Option<Holding<'_>> {
+fn of_rss(process: &Process, parent_end_ns: Option<u64>, seen_bytes: Option<u64>) -> Option<PeakBound<'_>> {
     let (rss, evidence) = (process.rss?, &process.peak_evidence);
     let (most_bytes, stored) = (rss.most_bytes().filter(|_| !evidence.may_hide_children)?, evidence.rss);
     let is_plain = process.seen && !stored.evades_high_water && stored.hugetlb_peak_bytes.is_none();
@@ -87,7 +87,7 @@ fn of_rss(process: &Process, parent_end_ns: Option<u64>, seen_bytes: Option<u64>
     let own_bytes = stored.own_peak_bytes.unwrap_or_else(|| {
         stored.own_bytes.saturating_add(stored.released_bytes).saturating_add(stored.paged_out_bytes)
     });
-    Some(Holding {
+    Some(PeakBound {
         process,
         most_bytes,
         margin_bytes: if is_plain { own_bytes } else { u64::MAX },
@@ -97,7 +97,7 @@ fn of_rss(process: &Process, parent_end_ns: Option<u64>, seen_bytes: Option<u64>
 }
 
 /// The highest sum of the `holdings`, none of which counts for more than its `cap`.
-fn highest_sum(figure: Figure, holdings: &[Holding], cap: impl Fn(&Holding) -> u64) -> u64 {
+fn highest_sum(figure: Figure, holdings: &[PeakBound], cap: impl Fn(&PeakBound) -> u64) -> u64 {
     let mut changes = Vec::new();
     for holding in holdings {
         let (process, (inherited_bytes, parent_end_ns)) = (holding.process, holding.inherited);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use memline_profile::Run;
 
 use crate::process_tree::Member;
-use crate::resident::{self, Lines};
+use crate::resident::{self, PidHistory};
 use crate::{Cgroup, Ending, Figure, Process, victims};
 
 /// How much of one figure a machine's processes held together. Pages that they share count once.
@@ -24,11 +24,11 @@ pub struct JointPeak {
 /// One machine.
 #[derive(Clone, Debug)]
 pub struct Node {
-    /// Its name.
+    /// The machine's name.
     pub host: String,
-    /// Its ranks, in order.
+    /// The ranks that ran on it, in order.
     pub ranks: Vec<u32>,
-    /// For each figure that its processes have.
+    /// The joint peak of each figure that its processes have.
     pub peaks: BTreeMap<Figure, JointPeak>,
     /// The memory cgroup of its runs. Of several it is the worst, with the kills of all.
     pub cgroup: Option<Cgroup>,
@@ -45,8 +45,8 @@ impl Node {
 /// only the machine explains.
 pub(crate) fn assemble(members: &mut Vec<Member>, runs: &[Run]) -> Vec<Node> {
     resident::assemble(members, runs);
-    let lines = Lines::new(members);
-    let parent_end = |member| Some(ceiling::end_of(&members[lines.parent_of(member)?].process));
+    let history = PidHistory::new(members);
+    let parent_end = |member| Some(ceiling::end_of(&members[history.parent_of(member)?].process));
     let parent_ends: Vec<_> = members.iter().map(parent_end).collect();
 
     let mut hosts = BTreeMap::<&str, (Vec<&Run>, Vec<&mut Process>, Vec<Option<u64>>)>::new();

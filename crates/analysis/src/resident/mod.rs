@@ -16,21 +16,21 @@ pub(crate) fn assemble(members: &mut Vec<Member>, runs: &[Run]) {
 }
 
 /// A process's host, pid namespace and number.
-type Number<'a> = (&'a str, u64, u32);
+type PidKey<'a> = (&'a str, u64, u32);
 
 /// The members that have had each process number, oldest first.
-pub(crate) struct Lines<'a>(FxHashMap<Number<'a>, Vec<(u64, usize)>>);
+pub(crate) struct PidHistory<'a>(FxHashMap<PidKey<'a>, Vec<(u64, usize)>>);
 
-impl<'a> Lines<'a> {
+impl<'a> PidHistory<'a> {
     pub(crate) fn new(members: &'a [Member]) -> Self {
-        let mut lines = FxHashMap::<_, Vec<_>>::default();
+        let mut history = FxHashMap::<_, Vec<_>>::default();
         for (index, Member { process, namespace, .. }) in members.iter().enumerate() {
-            lines
+            history
                 .entry((&*process.host, *namespace, process.pid))
                 .or_default()
                 .push((process.started_ns, index));
         }
-        Self(lines)
+        Self(history)
     }
 
     /// The places of the members that had the number `pid`, with when each began.

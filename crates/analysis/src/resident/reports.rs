@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use memline_profile::{PeakReport, PeakSource, Run};
 
-use super::Lines;
+use super::PidHistory;
 use crate::process_tree::Member;
 use crate::{Backing, Ending, Kind, Process, Rss};
 
@@ -36,16 +36,16 @@ struct Relations {
 
 impl Relations {
     fn new(members: &[Member], runs: &[Run]) -> Self {
-        let (lines, count) = (Lines::new(members), members.len());
+        let (history, count) = (PidHistory::new(members), members.len());
         let mut this = Self {
             reports: vec![None; count],
             cleared_marks: vec![None; count],
             predecessors: vec![None; count],
             successors: vec![None; count],
-            parents: members.iter().map(|member| lines.parent_of(member)).collect(),
+            parents: members.iter().map(|member| history.parent_of(member)).collect(),
             children: vec![Vec::new(); count],
         };
-        for pair in lines.0.values().flat_map(|line| line.windows(2)) {
+        for pair in history.0.values().flat_map(|line| line.windows(2)) {
             let (earlier, later) = (pair[0].1, pair[1].1);
             if members[earlier].process.ending == Ending::Exec {
                 (this.successors[earlier], this.predecessors[later]) = (Some(later), Some(earlier));
@@ -63,7 +63,7 @@ impl Relations {
             .map(|member| (&member.process.host, member.namespace, &member.process.peak_evidence.reports));
         for (host, namespace, reports) in by_runs.chain(by_members) {
             for &report in reports {
-                let index = lines.at(host, namespace, report.pid, report.at_ns);
+                let index = history.at(host, namespace, report.pid, report.at_ns);
                 match index.zip(PeakSource::from_number(report.source)) {
                     Some((index, PeakSource::BeforeClearing)) => {
                         this.cleared_marks[index] = this.cleared_marks[index].max(Some(report.bytes))

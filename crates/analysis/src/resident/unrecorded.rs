@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use memline_profile::{Run, Unrecorded};
 
-use super::Lines;
+use super::PidHistory;
 use crate::image::points;
 use crate::process_tree::Member;
 use crate::text::text;
@@ -13,12 +13,12 @@ use crate::{Ending, PeakEvidence, Process, Rss};
 /// Attaches the samples, and adds a member for each process that one which was not seen has started.
 pub(super) fn attach(members: &mut Vec<Member>, runs: &[Run]) {
     add_descendants(members, runs);
-    let lines = Lines::new(members);
+    let history = PidHistory::new(members);
     let programs =
         runs.iter().flat_map(|run| run.machine.unrecorded.values().map(move |program| (run, program)));
     let owned: Vec<_> = programs
         .filter_map(|(run, program)| {
-            Some((lines.at(&run.host, program.pid_namespace, program.pid, program.first_ns)?, program))
+            Some((history.at(&run.host, program.pid_namespace, program.pid, program.first_ns)?, program))
         })
         .collect();
     for (index, program) in owned {
@@ -53,14 +53,14 @@ fn add(process: &mut Process, program: &Unrecorded) {
 fn add_descendants(members: &mut Vec<Member>, runs: &[Run]) {
     let blind_hosts: BTreeSet<_> =
         members.iter().filter(|member| member.loss.is_some()).map(|member| &member.process.host).collect();
-    let (lines, mut added, mut new) = (Lines::new(members), BTreeSet::new(), Vec::new());
+    let (history, mut added, mut new) = (PidHistory::new(members), BTreeSet::new(), Vec::new());
     for run in runs.iter().filter(|run| blind_hosts.contains(&run.host)) {
         let rank = run.rank.map(|rank| rank.number);
         let mut add = |namespace, process: Process| {
-            if lines.of(&run.host, namespace, process.pid).is_empty()
+            if history.of(&run.host, namespace, process.pid).is_empty()
                 && added.insert((&run.host, namespace, process.pid))
             {
-                let parent = lines.at(&run.host, namespace, process.parent_pid, process.started_ns);
+                let parent = history.at(&run.host, namespace, process.parent_pid, process.started_ns);
                 let (host, run_rank) = (run.host.clone(), rank);
                 let rank = parent.map_or(rank, |parent| members[parent].process.rank);
                 // Another namespace may have had the same number.

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use memline_profile::{Contents, Detail, Gap, Image, MAX_STACK_DEPTH};
 
 use self::mistakes::Mistakes;
-use self::processes::Witnesses;
+use self::processes::RecordedImages;
 use crate::owners::is_runtime_module;
 use crate::process_tree::Member;
 use crate::text::file_name;
@@ -24,7 +24,7 @@ const MAX_NAMED: usize = 3;
 /// What the images showed, kept until the names are known.
 #[derive(Default)]
 pub(crate) struct Evidence {
-    witnesses: Witnesses,
+    images: RecordedImages,
     /// For each [`StackEnd`], the allocations whose stacks end so.
     endings: [u64; StackEnd::ALL.len()],
     mistakes: Mistakes,
@@ -32,7 +32,7 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     pub(crate) fn add(&mut self, image: &Image, process: &Process) {
-        self.witnesses.add(image, process);
+        self.images.add(image, process);
         self.mistakes.add(&image.mistakes);
         for (count, more) in self.endings.iter_mut().zip(image.cut_allocations()) {
             *count = count.saturating_add(more);
@@ -49,7 +49,7 @@ impl Evidence {
         contents: &Contents,
     ) -> Vec<Notice> {
         let cut_stacks = self.about_cut_stacks();
-        let mut warnings = self.witnesses.notices(members, contents);
+        let mut warnings = self.images.notices(members, stacks, contents);
         warnings.extend(jobs::about_ranks(roll, members, contents).filter(|_| !contents.is_excerpt));
         warnings.extend(about_gaps(&contents.gaps, members));
         warnings.extend(about_memory_outside_heaps(members));
@@ -72,7 +72,8 @@ impl Evidence {
             StackEnd::GeneratedCode => Some("at generated code".into()),
             StackEnd::TooDeep => Some(format!("at the limit of {MAX_STACK_DEPTH} frames")),
             StackEnd::BadFrame => Some("at a frame whose unwind tables are wrong".into()),
-            StackEnd::NotTaken => Some("at once, near a limit on memory".into()),
+            // That has a warning of its own.
+            StackEnd::NotTaken => None,
         };
         let counts = StackEnd::ALL.into_iter().zip(self.endings).filter(|&(_, count)| count != 0);
         let parts: Vec<String> =

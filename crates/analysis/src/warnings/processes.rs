@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use memline_profile::{BlindSpot, Contents, Image, Module};
+use memline_profile::{BlindSpot, Contents, Image, ModuleId};
 use rustc_hash::FxHashMap;
 
 use super::allocators::{self, Mapped};
@@ -11,22 +11,22 @@ use super::causes::{self, Cause};
 use super::{Notice, Warning, interference, jobs, list};
 use crate::process::NOTABLE_OUTSIDE_HEAP_BYTES;
 use crate::process_tree::{Loss, Member};
-use crate::{Caveat, Ending, Figures, Process, Reach};
+use crate::{CallTree, Caveat, Ending, Figures, ImageKey, Process, Reach};
 
 const SIGSYS: u32 = 31;
 
 /// What one image showed.
-struct Witness {
+struct RecordedImage {
     blind_spots: u64,
     overwritten: bool,
     allocator_replaced: bool,
     /// See [`Image::refused_own_bytes`].
     refused_own_bytes: u64,
-    /// The number of each file that it had loaded, and what that mapped.
-    modules: BTreeMap<u32, Mapped>,
+    /// Each file that the image had loaded, and what that file's code mapped.
+    modules: BTreeMap<ModuleId, Mapped>,
 }
 
-impl Witness {
+impl RecordedImage {
     /// Whether `process` had much more anonymous memory resident than it was seen to map or to inherit.
     fn lacks_mappings(&self, process: &Process) -> bool {
         let mapped = self.modules.values().map(|mapped| mapped.most_bytes);
@@ -39,51 +39,45 @@ impl Witness {
 
 /// What the images showed of themselves, kept until the names are known.
 #[derive(Default)]
-pub(super) struct Witnesses {
-    /// By host, process and start.
-    images: BTreeMap<(String, u32, u64), Witness>,
-    modules: FxHashMap<Module, u32>,
+pub(super) struct RecordedImages {
+    images: BTreeMap<ImageKey, RecordedImage>,
 }
 
-fn key(process: &Process) -> (String, u32, u64) {
-    (process.host.clone(), process.pid, process.started_ns)
-}
-
-impl Witnesses {
+impl RecordedImages {
     pub(super) fn add(&mut self, image: &Image, process: &Process) {
-        let mut number = |module: &Module| {
-            let next = self.modules.len() as u32;
-            *self.modules.entry(module.clone()).or_insert(next)
-        };
-        let witness = Witness {
+        let recorded = RecordedImage {
             blind_spots: image.blind_spots,
             overwritten: image.overwritten,
             allocator_replaced: image.allocator_replaced,
             refused_own_bytes: image.refused_own_bytes,
-            modules: image.stacks.modules().iter().map(&mut number).zip(Mapped::by_module(image)).collect(),
+            modules: process.modules.iter().copied().zip(Mapped::by_module(image)).collect(),
         };
-        self.images.insert(key(process), witness);
+        self.images.insert(process.key(), recorded);
     }
 
     /// A forked child's allocators go on with the mappings that they had in its parent.
     fn pass_on_mappings(&mut self, members: &[Member]) {
         for child in members.iter().map(|member| &member.process).filter(|process| process.forked) {
-            let parent = |at_ns| (child.host.clone(), child.parent_pid, at_ns);
+            let parent = |started_ns| ImageKey { pid: child.parent_pid, started_ns, ..child.key() };
             let inherited = self.images.range(parent(0)..parent(child.started_ns)).next_back();
             let inherited = inherited.map(|(_, parent)| parent.modules.clone()).unwrap_or_default();
-            let Some(witness) = self.images.get_mut(&key(child)) else { continue };
+            let Some(recorded) = self.images.get_mut(&child.key()) else { continue };
             inherited
                 .into_iter()
-                .for_each(|(module, mapped)| witness.modules.entry(module).or_default().inherit(mapped));
+                .for_each(|(module, mapped)| recorded.modules.entry(module).or_default().inherit(mapped));
         }
     }
 
     /// Gives the `members`, which are in order, their caveats, and returns a notice for each cause.
-    pub(super) fn notices(mut self, members: &mut [Member], contents: &Contents) -> Vec<Notice> {
+    pub(super) fn notices(
+        mut self,
+        members: &mut [Member],
+        stacks: &CallTree,
+        contents: &Contents,
+    ) -> Vec<Notice> {
         self.pass_on_mappings(members);
-        let names: FxHashMap<_, _> = (contents.names.modules.iter())
-            .filter_map(|names| Some((*self.modules.get(&names.module)?, names)))
-            .collect();
+        let names: FxHashMap<_, _> =
+            contents.names.modules.iter().map(|names| (&names.module, names)).collect();
         let lost_hosts = jobs::hosts_without_live_files(&contents.gaps);
         let started: BTreeSet<_> = contents
             .runs
@@ -93,16 +87,16 @@ impl Witnesses {
         let mut groups = BTreeMap::<_, Vec<(usize, Cause)>>::new();
         for (index, Member { process, loss, .. }) in members.iter_mut().enumerate() {
             let mut found = Vec::new();
-            if let Some(witness) = self.images.get(&key(process)) {
+            if let Some(recorded) = self.images.get(&process.key()) {
                 let (of_children, own): (Vec<_>, Vec<_>) = (BlindSpot::ALL.into_iter())
-                    .filter(|spot| witness.blind_spots & spot.bit() != 0)
+                    .filter(|spot| recorded.blind_spots & spot.bit() != 0)
                     .partition(|spot| matches!(spot, BlindSpot::LostChild | BlindSpot::SandboxedChild));
                 found.extend(own.into_iter().map(causes::of_blind_spot));
-                found.extend(witness.overwritten.then_some(causes::OVERWRITTEN));
-                let files: Vec<_> = (witness.modules.iter())
-                    .filter_map(|(module, &mapped)| Some((*names.get(module)?, mapped)))
+                found.extend(recorded.overwritten.then_some(causes::OVERWRITTEN));
+                let files: Vec<_> = (recorded.modules.iter())
+                    .filter_map(|(&module, &mapped)| Some((*names.get(stacks.module(module))?, mapped)))
                     .collect();
-                found.extend(allocators::causes(&files, witness.allocator_replaced));
+                found.extend(allocators::causes(&files, recorded.allocator_replaced));
                 if found.iter().any(|cause| cause.warning == Warning::OwnMalloc) {
                     found.retain(|cause| {
                         !matches!(cause.warning, Warning::AllocatorApi | Warning::AllocatorInExecutable)
@@ -111,10 +105,13 @@ impl Witnesses {
                 let is_explained =
                     found.iter().any(|cause| cause.warning.touches(Figures::MAPPED, Reach::Process));
                 found.extend(
-                    (!is_explained && witness.lacks_mappings(process)).then_some(causes::UNSEEN_MAPPINGS),
+                    (!is_explained && recorded.lacks_mappings(process)).then_some(causes::UNSEEN_MAPPINGS),
                 );
-                process.partial = !found.is_empty();
-                let refused_own_bytes = Some(witness.refused_own_bytes).filter(|&bytes| bytes != 0);
+                // These leave the totals whole.
+                let is_detail =
+                    |cause: &Cause| matches!(cause.warning, Warning::FewerStacks | Warning::NoControlBlock);
+                process.partial = !found.iter().all(is_detail);
+                let refused_own_bytes = Some(recorded.refused_own_bytes).filter(|&bytes| bytes != 0);
                 found.extend(refused_own_bytes.map(interference::of_refusal));
                 found.extend(of_children.into_iter().map(causes::of_blind_spot));
             }

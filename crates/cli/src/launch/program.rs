@@ -21,12 +21,12 @@ use crate::console;
 use crate::os::{self, InheritedSignals};
 
 /// The program cannot be run.
-pub struct Refusal {
+pub struct LaunchError {
     name: OsString,
     cause: io::Error,
 }
 
-impl Refusal {
+impl LaunchError {
     /// Says so, and returns the exit status that env(1) would.
     pub fn report(self) -> u8 {
         console::error(&anyhow!("cannot run {}: {}", self.name.display(), self.cause));
@@ -43,9 +43,9 @@ pub struct Program<'a> {
 
 impl<'a> Program<'a> {
     /// Finds the program of `command`, so that a mistyped name does not cost the user an old profile.
-    pub fn find(command: &'a [OsString]) -> Result<Self, Refusal> {
+    pub fn find(command: &'a [OsString]) -> Result<Self, LaunchError> {
         let name = &command[0];
-        let path = locate(name).map_err(|cause| Refusal { name: name.clone(), cause })?;
+        let path = locate(name).map_err(|cause| LaunchError { name: name.clone(), cause })?;
         Ok(Self { command, blocker: blocker_in(&path, true), path })
     }
 
@@ -80,7 +80,7 @@ impl<'a> Program<'a> {
         self,
         signals: InheritedSignals,
         stack_bytes: Option<u64>,
-    ) -> Result<(Launch, Pid), Refusal> {
+    ) -> Result<(Launch, Pid), LaunchError> {
         // Orphans come to us, so we learn how they end, and whether any are left.
         let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
         let mut command = Command::new(&self.path);
@@ -88,7 +88,7 @@ impl<'a> Program<'a> {
         signals.give_to(&mut command);
         stack_bytes.into_iter().for_each(|bytes| os::limit_stack(&mut command, bytes));
         let at_ns = memline_sampler::now_ns();
-        let child = command.spawn().map_err(|cause| Refusal { name: self.command[0].clone(), cause })?;
+        let child = command.spawn().map_err(|cause| LaunchError { name: self.command[0].clone(), cause })?;
         let (path, blocker) =
             (self.path.as_os_str().as_bytes().to_vec(), self.blocker.map_or(0, |blocker| blocker as u32));
         Ok((Launch { pid: child.id(), at_ns, path, blocker }, Pid::from_child(&child)))

@@ -7,7 +7,7 @@ use memline_sampler::{is_busy, listed_pids, parent_of};
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::launcher;
-use super::program::{Program, Refusal};
+use super::program::{LaunchError, Program};
 use super::witness::Witness;
 use crate::os::{self, ChildEvent, InheritedSignals, Signal};
 
@@ -55,7 +55,7 @@ impl Supervisor {
         program: Program,
         signals: InheritedSignals,
         stack_bytes: Option<u64>,
-    ) -> Result<(Launch, Self), Refusal> {
+    ) -> Result<(Launch, Self), LaunchError> {
         let has_children = process::wait(WaitOptions::NOHANG).is_ok();
         let strangers = if has_children { children() } else { Vec::new() };
         let (launch, program) = program.start(signals, stack_bytes)?;

@@ -1,44 +1,68 @@
-// Fills memory, slowly enough to be watched. Its arguments are steps, each a word and a number:
-//   blocks MIB   that much heap in chunks of 32 bytes    pages MIB         that much in blocks of 1 MiB
-//   stacks DEPTH a block at each of 2^DEPTH stacks       cache MIB FILE    that much page cache
+// Fills memory, slowly enough to be watched, and exits with 3 if it is refused. Each step is a word and a number:
+//   blocks MIB   that much heap in chunks of 32 bytes    crowd MIB        the same, by 8 threads at once
+//   medium MIB   that much in blocks of 32 KiB           pages MIB        that much in blocks of 1 MiB
+//   large MIB    that much in one block                  thread MIB       a thread with such a stack
+//   stacks DEPTH a block at each of 2^DEPTH stacks       cache MIB FILE   that much page cache
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include "../cases/keep.h"
 
-enum { MIB = 1 << 20 };
+#define IS(name) !strcmp(*word, name)
+
+enum { MIB = 1 << 20, CROWD = 8 };
 
 static void *volatile last;
 
 static void fill(void *block, size_t bytes) {
-    if (!block) exit(3);
+    if (!block) _exit(3);
     last = memset(block, 1, bytes);
 }
 
 KEEP void site_blocks(void) { fill(malloc(24), 24); }
-KEEP void site_pages(void) { fill(malloc(MIB), MIB); }
+KEEP void site_pages(size_t bytes) { fill(malloc(bytes), bytes); }
 
 KEEP void branch(int depth) {
     static long leaves;
     if (depth == 0) {
-        if (++leaves % 4096 == 0) usleep(5000);
+        if (++leaves % 4096 == 0) usleep(2000);
         return free(last = malloc(1));
     }
     branch(depth - 1), branch(depth - 1);
     __asm__ volatile("");
 }
 
+static void *make_blocks(void *bytes) {
+    for (size_t i = 0; i < (size_t)bytes / 32; i++) site_blocks();
+    return NULL;
+}
+
+static void on_threads(int count, size_t stack_bytes, size_t heap_bytes) {
+    pthread_t threads[CROWD];
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
+    for (int i = 0; i < count; i++)
+        if (pthread_create(&threads[i], &attributes, make_blocks, (void *)(heap_bytes / count))) _exit(3);
+    for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+}
+
 int main(int count, char **words) {
-    for (char **word = words + 1; *word; word += 2) {
-        int number = atoi(word[1]), file = strcmp(*word, "cache") ? -1 : open(word[2], O_WRONLY);
-        if (!strcmp(*word, "stacks")) branch(number), number = 0;
-        for (; number > 0; number--, usleep(5000)) {
+    for (char **word = words + 1; *word; word += IS("cache") ? 3 : 2) {
+        size_t number = atoi(word[1]);
+        int file = IS("cache") ? open(word[2], O_WRONLY) : -1;
+        if (IS("stacks")) branch(number);
+        else if (IS("large")) usleep(300000), site_pages(number * MIB);
+        else if (IS("thread")) on_threads(1, number * MIB, 0);
+        else if (IS("crowd")) on_threads(CROWD, 256 << 10, number * MIB);
+        else for (; number > 0; number--, usleep(2000)) {
             static char zeros[MIB];
-            if (!strcmp(*word, "blocks")) for (int i = 0; i < MIB / 32; i++) site_blocks();
-            if (!strcmp(*word, "pages")) site_pages();
-            if (file >= 0 && (write(file, zeros, MIB) != MIB || (number % 16 == 0 && fdatasync(file)))) return 2;
+            if (IS("blocks")) make_blocks((void *)MIB);
+            if (IS("medium")) for (int i = 0; i < 32; i++) site_pages(MIB / 32);
+            if (IS("pages")) site_pages(MIB);
+            if (IS("cache") && (write(file, zeros, MIB) != MIB || (number % 16 == 0 && fdatasync(file)))) return 2;
         }
-        word += file >= 0;
     }
 }

@@ -102,7 +102,13 @@ impl<'s> SiteFilter<'s> {
                     figure = figure.saturating_add(amount);
                     let suppression =
                         subject.leaks.possible_suppression(site).filter(|_| aspect == Aspect::Leaked);
-                    suppression.inspect(|&reason| less.add(amount, Some(reason)));
+                    // Any suppression may cover a block whose stack was not taken, a built-in one too.
+                    if aspect == Aspect::Leaked && self.analysis.stacks.end(site.stack) == StackEnd::NotTaken
+                    {
+                        less.add(amount, None);
+                    } else if let Some(reason) = suppression {
+                        less.add(amount, Some(reason));
+                    }
                 }
                 _ if self.analysis.stacks.end(site.stack) != StackEnd::Complete => more.add(amount, None),
                 Presence::Absent => {}

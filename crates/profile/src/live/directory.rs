@@ -137,12 +137,21 @@ impl LiveDirectory {
 
     /// Asks every recorder of the run to keep no more than `detail`, which must be less than they were last asked for.
     pub fn ask_to_give_way(&self, detail: Detail) -> Result<(), Error> {
+        self.write_control(Control::GIVE_WAY_OFFSET, detail as u64)
+    }
+
+    /// Tells every recorder of the run how many more `bytes` its cgroup can be charged, or 0 if there is no limit.
+    pub fn tell_room(&self, bytes: u64) -> Result<(), Error> {
+        self.write_control(Control::ROOM_OFFSET, bytes)
+    }
+
+    fn write_control(&self, offset: u64, word: u64) -> Result<(), Error> {
         let path = self.path.join(CONTROL_FILE);
         // The program may have put something else in its place.
         let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let write = || {
             let file = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
-            file.write_all_at(&(detail as u64).to_ne_bytes(), Control::GIVE_WAY_OFFSET)
+            file.write_all_at(&word.to_ne_bytes(), offset)
         };
         write().map_err(Error::io("write", &path))
     }

@@ -26,7 +26,7 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    /// Those of `run`, which has its live files in `live`. A run that is no rank, or cannot meet others, is alone.
+    /// The neighbours of `run`, which has its live files in `live`. A run that is no rank, or cannot meet others, is alone.
     /// `profile` is the [identity](crate::Store::identity) of their profile.
     pub fn meet(live: &LiveDirectory, profile: Option<PathBuf>, run: &Run) -> Self {
         let join = || {

@@ -78,7 +78,8 @@ impl Head {
     pub(super) fn add_findings(&self, rss: &mut Rss) {
         let header = &self.header;
         let own_limit = self.own_ranges.iter().map(|range| range.end - range.start);
-        rss.own_limit_bytes = own_limit.fold(header.end_offset, u64::saturating_add);
+        let elsewhere_bytes = header.end_offset.saturating_add(header.released_unused_bytes);
+        rss.own_limit_bytes = own_limit.fold(elsewhere_bytes, u64::saturating_add);
         if !rss.is_final {
             // After its last sample, the recorder's share may have fallen by all that it gave back.
             rss.own_bytes =

@@ -9,39 +9,39 @@ use super::{DriverUse, Kind, Ledger, PeakReport, Resident, Rss, Timeline};
 /// Everything sampled of one image.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Observed {
-    /// Its resident memory.
+    /// The image's resident memory.
     #[prost(message, required, tag = "1")]
     pub rss: Rss,
-    /// Its shared pool.
+    /// The samples of the image's shared pool.
     #[prost(message, required, tag = "2")]
     pub pool: Series,
-    /// Its memory over time.
+    /// The image's memory over time.
     #[prost(message, required, tag = "3")]
     pub timeline: Timeline,
-    /// Where its resident memory lay, at the highest RSS for which that was measured.
+    /// Where the image's resident memory lay, at the highest RSS for which that was measured.
     #[prost(message, optional, tag = "4")]
     pub ledger: Option<Ledger>,
-    /// Its threads' stacks, by thread. A finished image has them in its threads instead.
+    /// The stacks of the image's threads, by thread. A finished image has them in its threads instead.
     #[prost(btree_map = "uint32, message", tag = "5")]
     pub marks: BTreeMap<u32, Mark>,
     /// The highest sample of what a driver held for it, by the number of the device.
     #[prost(btree_map = "uint32, message", tag = "6")]
     pub drivers: BTreeMap<u32, DriverUse>,
-    /// What it learned of other processes' peaks.
+    /// What the image learned of other processes' peaks.
     #[prost(message, repeated, tag = "7")]
     pub peak_reports: Vec<PeakReport>,
-    /// When it exited or began an exec, on the machine's monotonic clock, if it saw that itself.
+    /// When the image exited or began an exec, on the machine's monotonic clock, if it saw that itself.
     #[prost(uint64, optional, tag = "8")]
     pub ended_ns: Option<u64>,
 }
 
 /// A process at one moment.
 pub struct Sample {
-    /// When, on the monotonic clock.
+    /// The time of the sample, on the monotonic clock.
     pub at_ns: u64,
     /// The gauge of each kind.
     pub gauges: [Gauge; Kind::ALL.len()],
-    /// Its RSS, if that could be read.
+    /// The process's RSS, if that could be read.
     pub resident: Option<Resident>,
 }
 

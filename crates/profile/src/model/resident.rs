@@ -77,7 +77,7 @@ pub struct Rss {
     /// In a forked child, what it was last known to share with its parent.
     #[prost(message, optional, tag = "15")]
     pub inheritance: Option<Inheritance>,
-    /// The most that the recorder can have had resident between any two samples. Release 0.1.0 left it out.
+    /// The most that the recorder can have had resident between any two samples. Older profiles lack it.
     #[prost(uint64, optional, tag = "16")]
     pub own_peak_bytes: Option<u64>,
 }
@@ -85,16 +85,16 @@ pub struct Rss {
 /// The two parts of a process's RSS, without the recorder's pages and hugetlb pages.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Split {
-    /// Its anonymous pages at the last sample.
+    /// The process's anonymous pages at the last sample.
     #[prost(uint64, tag = "1")]
     pub anonymous_bytes: u64,
-    /// An upper bound on their peak, up to then.
+    /// An upper bound on the peak of its anonymous pages, up to the last sample.
     #[prost(uint64, tag = "2")]
     pub anonymous_limit_bytes: u64,
     /// Its pages of files and of shared memory at the last sample.
     #[prost(uint64, tag = "3")]
     pub backed_bytes: u64,
-    /// The most of those at any sample.
+    /// The most pages of files and of shared memory at any sample.
     #[prost(uint64, tag = "4")]
     pub backed_peak_bytes: u64,
     /// Its page faults at the last sample, if they were read.
@@ -105,7 +105,7 @@ pub struct Split {
 /// The anonymous memory that a forked child shares with its parent.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Inheritance {
-    /// The least that was found.
+    /// The least anonymous memory that the child was found to share.
     #[prost(uint64, tag = "1")]
     pub shared_bytes: u64,
     /// The child's page faults at the last finding. Each later one may have copied a page.
@@ -196,13 +196,13 @@ impl Split {
 /// A program that the recorder is not in, as it was sampled from outside.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Unrecorded {
-    /// Its process, by its number in its own namespace.
+    /// The program's process, by its number in its own namespace.
     #[prost(uint32, tag = "1")]
     pub pid: u32,
-    /// That namespace.
+    /// The inode of the process's pid namespace.
     #[prost(uint64, tag = "2")]
     pub pid_namespace: u64,
-    /// Its parent, or 0 if that is in another namespace.
+    /// The process's parent, or 0 if that is in another namespace.
     #[prost(uint32, tag = "3")]
     pub parent_pid: u32,
     /// The file that it runs, or the kernel's short name for it.
@@ -211,7 +211,7 @@ pub struct Unrecorded {
     /// The time of its first sample, on the machine's monotonic clock.
     #[prost(uint64, tag = "5")]
     pub first_ns: u64,
-    /// That of its last.
+    /// The time of its last sample, on the machine's monotonic clock.
     #[prost(uint64, tag = "6")]
     pub last_ns: u64,
     /// When it was found to be gone, if it was.
@@ -220,7 +220,7 @@ pub struct Unrecorded {
     /// Whether it was found to have, or to have had, a child.
     #[prost(bool, tag = "8")]
     pub has_children: bool,
-    /// Its samples.
+    /// The program's samples.
     #[prost(message, required, tag = "9")]
     pub observed: Observed,
 }
@@ -231,7 +231,7 @@ pub struct PeakReport {
     /// The other process, or 0 for the shell of `system` or `popen`.
     #[prost(uint32, tag = "1")]
     pub pid: u32,
-    /// When it was learned, on the machine's monotonic clock.
+    /// When the peak was learned, on the machine's monotonic clock.
     #[prost(uint64, tag = "2")]
     pub at_ns: u64,
     /// The high-water mark, with the recorder's pages.

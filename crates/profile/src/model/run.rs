@@ -9,7 +9,7 @@ use crate::Launcher;
 /// One `memline run`.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Run {
-    /// The machine.
+    /// The name of the machine.
     #[prost(string, tag = "1")]
     pub host: String,
     /// The process of `memline run`.
@@ -39,7 +39,7 @@ pub struct Run {
     /// What was sampled of the run as a whole.
     #[prost(message, required, tag = "10")]
     pub machine: Machine,
-    /// Its place in a job.
+    /// The run's place in a job.
     #[prost(message, optional, tag = "11")]
     pub rank: Option<Rank>,
     /// The kernel's id for this boot of the machine. Hosts that share a kernel have the same.
@@ -51,7 +51,7 @@ pub struct Run {
     /// Whether it is known to have died unfinished, leaving only its checkpoints. A reader works this out.
     #[prost(bool, tag = "14")]
     pub died: bool,
-    /// Its pid namespace, which its images state too. Ranks in containers may have the same process numbers.
+    /// The run's pid namespace, which its images state too. Ranks in containers may have the same process numbers.
     #[prost(uint64, tag = "15")]
     pub pid_namespace: u64,
 }
@@ -59,10 +59,10 @@ pub struct Run {
 /// A process's place in a job.
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
 pub struct Rank {
-    /// Who gave it.
+    /// The launcher that gave the rank.
     #[prost(enumeration = "Launcher", tag = "1")]
     pub launcher: i32,
-    /// Its number, from 0.
+    /// The rank's number, from 0.
     #[prost(uint32, tag = "2")]
     pub number: u32,
     /// How many ranks the job has, if the launcher says.
@@ -86,7 +86,7 @@ pub struct Machine {
     /// Why a sample of a pool was first dropped.
     #[prost(string, optional, tag = "4")]
     pub pool_problem: Option<String>,
-    /// The most that the same processes were seen to have resident together, with each page counted once.
+    /// The most that the processes of `joint_peak_bytes` were seen to have resident together, with each page counted once.
     #[prost(uint64, tag = "5")]
     pub joint_rss_bytes: u64,
     /// The file in which the cgroup counts its OOM kills.
@@ -101,10 +101,10 @@ pub struct Machine {
     /// The high-water mark of `memline run` as it started the program, whose own mark begins no higher.
     #[prost(uint64, tag = "9")]
     pub launcher_high_water_bytes: u64,
-    /// How much of files and shared memory the same processes as in `joint_peak_bytes` were ever seen to map.
+    /// How much of files and shared memory the processes of `joint_peak_bytes` were ever seen to map.
     #[prost(message, optional, tag = "10")]
     pub shareable: Option<Shareable>,
-    /// The same of each of them.
+    /// How much of files and shared memory each process was seen to map, by [`Machine::image_key`].
     #[prost(btree_map = "string, message", tag = "11")]
     pub shareable_by_image: BTreeMap<String, Shareable>,
 }
@@ -119,10 +119,10 @@ impl Machine {
 /// The size of the parts of files and shared memory that were mapped. Each part counts once.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Shareable {
-    /// In any mapping that can be accessed.
+    /// The size of the parts in any mapping that can be accessed.
     #[prost(uint64, tag = "1")]
     pub any_bytes: u64,
-    /// In the programs' own mappings that are shared or read-only.
+    /// The size of the parts in the programs' own mappings that are shared or read-only.
     #[prost(uint64, tag = "2")]
     pub mapped_bytes: u64,
 }
@@ -130,19 +130,19 @@ pub struct Shareable {
 /// A memory cgroup during a run.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct Cgroup {
-    /// The lowest limit on it or its ancestors.
+    /// The lowest limit on the cgroup or its ancestors.
     #[prost(uint64, optional, tag = "1")]
     pub limit_bytes: Option<u64>,
-    /// The most that it was charged.
+    /// The most that the cgroup was charged.
     #[prost(uint64, optional, tag = "2")]
     pub peak_bytes: Option<u64>,
     /// How many of its processes the OOM killer ended.
     #[prost(uint64, optional, tag = "3")]
     pub oom_kills: Option<u64>,
-    /// How many it had ended before the run.
+    /// How many of its processes the OOM killer had ended before the run.
     #[prost(uint64, tag = "4")]
     pub earlier_oom_kills: u64,
-    /// The inode of its directory, which tells it from the machine's other cgroups.
+    /// The inode of the cgroup's directory, which tells it from the machine's other cgroups.
     #[prost(uint64, tag = "5")]
     pub id: u64,
     /// If it was near its limit when last seen: what it was charged then, without the page cache.
@@ -199,7 +199,7 @@ pub struct Reaped {
     /// The child, or 0 for the shell of `system` or `popen`.
     #[prost(uint32, tag = "1")]
     pub pid: u32,
-    /// A time after it ended.
+    /// A time after the child ended.
     #[prost(uint64, tag = "2")]
     pub at_ns: u64,
     /// The status, as `waitpid` gives it.

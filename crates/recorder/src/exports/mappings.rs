@@ -130,7 +130,10 @@ impl Request {
             _ => 0,
         };
         if self.wanted_bytes() >= LARGE_REQUEST_BYTES {
-            give_way::poll(process);
+            let is_for_use = self.function != Real::Mmap
+                || (third as c_int & libc::PROT_WRITE != 0
+                    && fourth as c_int & (libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) == libc::MAP_ANONYMOUS);
+            give_way::poll_before(process, if is_for_use { self.wanted_bytes() } else { 0 });
         }
         if bytes != 0 {
             resident::before_release(process, Some(bytes as u64));

@@ -3,11 +3,12 @@
 use core::ffi::{c_int, c_void};
 
 use libc::{pthread_attr_t, pthread_t};
+use rustix::process::{Resource, getrlimit};
 
 use crate::elf::Real;
 use crate::observers::{census, regions};
 use crate::tracker::threads::{self, Routine, StackBounds};
-use crate::tracker::{environment, process};
+use crate::tracker::{environment, give_way, process};
 
 /// Has `create` start a thread that runs `routine`, and takes the calling thread's regions.
 fn start(
@@ -57,12 +58,26 @@ unsafe extern "C" fn pthread_create(
         let resized = to_resize.and_then(|(attributes, size)| with_stack_size(*attributes, size));
         let attributes = resized.as_ref().map_or(attributes, core::ptr::from_ref);
         start(routine, argument, supplied, |routine, argument| {
-            census::count_start(
-                attributes.as_ref(),
-                Real::PthreadCreate.get::<Create>()(thread, attributes, routine, argument),
-            )
+            let create = || Real::PthreadCreate.get::<Create>()(thread, attributes, routine, argument);
+            let error = match create() {
+                libc::EAGAIN
+                    if supplied.is_none() && give_way::make_room(stack_bytes(attributes.as_ref())) =>
+                {
+                    create()
+                }
+                error => error,
+            };
+            census::count_start(attributes.as_ref(), error)
         })
     }
+}
+
+/// The size of the stack that glibc maps for a thread with these `attributes`.
+fn stack_bytes(attributes: Option<&pthread_attr_t>) -> u64 {
+    /// glibc's default on x86-64 and aarch64, where the main thread's stack has no limit.
+    const DEFAULT_BYTES: u64 = 2 << 20;
+    let asked = attributes.and_then(threads::stack_in).map(|stack| stack.high.wrapping_sub(stack.low));
+    asked.filter(|&bytes| bytes != 0).or_else(|| getrlimit(Resource::Stack).current).unwrap_or(DEFAULT_BYTES)
 }
 
 /// glibc starts these without passing `pthread_create`. Their result is an `int`, in the same register.

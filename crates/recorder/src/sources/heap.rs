@@ -167,9 +167,7 @@ fn finish_insertion(
         state.latest_address = 0;
         block_of(process, address, HeapValue(value)).inspect(|&block| count_free(state, block));
     }
-    if inserted.has_grown || size >= LARGE_REQUEST_BYTES {
-        give_way::poll(process);
-    }
+    give_way::poll_before(process, size);
     keep_huge_size(process, address, size).inspect_err(|_| _ = process.blocks.remove(address))
 }
 

@@ -7,20 +7,24 @@
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use memline_layout::BlindSpot;
-use memline_layout::control::Detail;
+use memline_layout::control::{self, Detail};
 use memline_process::status;
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::Timespec;
 
 use super::environment;
 use super::process::{self, Process};
 use crate::os::{seccomp, sys};
 
-/// The control block is read before each block or mapping of this size.
+/// The control block is read for each mapping of this size, and for each block that crosses a multiple of it.
 pub const LARGE_REQUEST_BYTES: u64 = 256 << 10;
 /// A process keeps its detail while its index, or its live file, is smaller than this.
 const WORTHWHILE_BYTES: u64 = 1 << 20;
 /// An allocator asks the kernel for more than the block: glibc adds 128 KiB to the break, and then tries to map 1 MiB.
 const PADDING_BYTES: u64 = 1 << 20;
+/// A thread that is inside the index leaves it as soon as it has a core, unless a signal handler has interrupted it.
+const MAX_UNMAP_ATTEMPTS: u32 = 200;
+const UNMAP_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
 /// How much `process` keeps now.
 #[inline(always)]
@@ -28,19 +32,39 @@ pub fn detail(process: &Process) -> Detail {
     Detail::from_word(process.give_way.load(Relaxed))
 }
 
-/// Does what the control block asks for now. This makes a system call.
+/// Whether `process` still logs a stack that it has not seen before.
+pub fn takes_new_stacks(process: &Process) -> bool {
+    detail(process) == Detail::Full || process.file.used_bytes() < WORTHWHILE_BYTES
+}
+
+/// Gives way if that is due, now that the process has many new sites. This makes system calls.
 #[cold]
 #[inline(never)]
 pub fn poll(process: &Process) {
-    if let Some(control) = environment::control() {
-        // The request is for the whole run, whose small processes would lose their figures for nothing.
-        let useful = match (process.blocks.mapped_bytes(), process.file.used_bytes()) {
-            (WORTHWHILE_BYTES.., _) => Detail::NoHeap,
-            (_, WORTHWHILE_BYTES..) => Detail::NoNewStacks,
-            _ => Detail::Full,
-        };
-        reduce(process, Detail::from_word(control.give_way.load(Relaxed)).min(useful));
+    poll_before(process, 0);
+    // The address space that stacks take cannot be given back, and their tables are about as large as the live
+    // file. So they stop while as much again is left.
+    let used_bytes = process.file.used_bytes();
+    if used_bytes >= control::MIN_GAIN_BYTES
+        && matches!(process.own_stacks.run(|| shortfall(2 * used_bytes)), Ok(Some(_)))
+    {
+        reduce(process, Detail::NoNewStacks);
     }
+}
+
+/// Does what the control block asks for now, when the program has asked for `bytes` that it has yet to touch. Touching
+/// them passes no hook, so the index goes now if the cgroup has room for either but not for both. This makes a system call.
+#[cold]
+#[inline(never)]
+pub fn poll_before(process: &Process, bytes: u64) {
+    let Some(control) = environment::control() else { return };
+    let (asked, room_bytes) =
+        (Detail::from_word(control.give_way.load(Relaxed)), control.room_bytes.load(Relaxed));
+    let index_bytes = process.blocks.mapped_bytes();
+    let wanted = if control::crowds_out(index_bytes, bytes, room_bytes) { Detail::NoHeap } else { asked };
+    // The request is for the whole run, whose small processes would lose their figures for nothing.
+    let useful = if index_bytes >= WORTHWHILE_BYTES { Detail::NoHeap } else { Detail::NoNewStacks };
+    reduce(process, wanted.min(useful));
 }
 
 fn reduce(process: &Process, wanted: Detail) {
@@ -60,17 +84,34 @@ fn reduce(process: &Process, wanted: Detail) {
 #[inline(never)]
 pub fn make_room(bytes: u64) -> bool {
     let Some(process) = process::profiled() else { return false };
-    let Ok(Some(shortfall)) = process.own_stacks.run(|| shortfall(bytes)) else { return false };
+    // This comes first. If another thread is giving the index back, the shortfall may already be without it.
     let index_bytes = process.blocks.mapped_bytes();
-    if index_bytes != 0 && index_bytes >= shortfall && detail(process) != Detail::NoHeap {
+    let shortfall = process.own_stacks.run(|| shortfall(bytes)).ok().flatten();
+    let is_abandoned = detail(process) == Detail::NoHeap;
+    // Another thread may have made room since the request was refused.
+    let Some(shortfall) = shortfall else { return is_abandoned };
+    if index_bytes != 0 && (index_bytes >= shortfall || is_abandoned) {
         reduce(process, Detail::NoHeap);
-        return true;
+        if unmap_index(process) {
+            return true;
+        }
     }
     let own_bytes = process.memory.mapped_bytes() + process.file.mapped_bytes();
     if own_bytes >= shortfall {
         process.file.header.refused_own_bytes.fetch_max(own_bytes, Relaxed);
     }
     false
+}
+
+/// Waits until no thread is inside the abandoned index, which can only then be unmapped, and says whether it has been.
+fn unmap_index(process: &Process) -> bool {
+    (0..MAX_UNMAP_ATTEMPTS).any(|attempt| {
+        if attempt != 0 {
+            let _ = rustix::thread::nanosleep(&UNMAP_PAUSE);
+        }
+        process.blocks.close();
+        process.blocks.mapped_bytes() == 0
+    })
 }
 
 /// By how much a request for `bytes` exceeds the limit on address space or on data. This is 0 if only its padding may

@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use memline_layout::control::Detail;
 use memline_layout::{BlindSpot, NodeId, Outcome, Record, SiteId, SiteKey};
 use memline_unwind::{StackEnd, extend_fingerprint};
 
@@ -162,7 +161,7 @@ fn unwind_to_row(state: &mut ThreadState, call: Call, caller: Caller) -> Result<
     state.stacks.prefetch_nodes();
     let (id, row) = match find(state, call, stack) {
         Some(found) => found,
-        None if stack != NO_STACK && give_way::detail(process) >= Detail::NoNewStacks => {
+        None if stack != NO_STACK && !give_way::takes_new_stacks(process) => {
             process.file.mark(BlindSpot::FewerStacks);
             find(state, call, NO_STACK).unwrap_or_else(|| add(state, call, NO_STACK))
         }

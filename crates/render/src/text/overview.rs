@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_analysis::{Analysis, Cost, Ending, Kind, Process, Totals};
+use memline_analysis::{Analysis, Cost, Ending, Kind, Process, Totals, Warning};
 
 use super::page::{ALERT, FAINT, Page, STRONG, styled};
 use super::{devices, job, kill};
@@ -276,7 +276,11 @@ pub(super) fn live_label(analysis: &Analysis) -> &'static str {
         .processes
         .iter()
         .filter(|process| heap(process).live_bytes != 0 || analysis.processes.len() == 1);
-    if holders.into_iter().all(|process| matches!(process.ending, Ending::Exit(_))) {
+    let is_abandoned =
+        |process: &Process| process.caveats.iter().any(|it| it.warning == Warning::HeapAbandoned);
+    if holders.clone().any(is_abandoned) {
+        "last counted"
+    } else if holders.into_iter().all(|process| matches!(process.ending, Ending::Exit(_))) {
         "left at exit"
     } else {
         "live at end"

@@ -3,17 +3,17 @@
 //! Giving way costs figures, and nobody knows whether the program will go on growing. So each step is taken as late as
 //! it can still take effect, and only if memline's share is large beside the room that is left.
 
-use memline_layout::control::Detail;
+use memline_layout::control::{Detail, MIN_GAIN_BYTES};
 
 use super::share::Share;
 
-/// To give way for less than this is not worth the figures.
-const MIN_GAIN_BYTES: u64 = 4 << 20;
 /// A step is not taken while the room is more than this many times what the step concerns.
 const MAX_ROOM_PER_GAIN: u64 = 2;
 /// How long a request may take to have its effect: until the next reading of the cgroup, on a busy machine, and then
 /// until the recorder's next slow path.
 const REACTION_MS: u64 = 60;
+/// Fast growth is most often one large block, which the recorders foresee. It counts for at most this part of the limit.
+const MAX_GROWTH_DIVISOR: u64 = 14;
 /// Growth can start at any moment, so this part of the limit, and at least this many bytes, is kept free as well.
 const RESERVE_DIVISOR: u64 = 100;
 const MIN_RESERVE_BYTES: u64 = 2 << 20;
@@ -33,7 +33,9 @@ pub(super) struct Pressure {
 impl Pressure {
     /// The room at which a request is just in time.
     fn margin_bytes(self) -> u64 {
-        self.bytes_per_second / 1000 * REACTION_MS + MIN_RESERVE_BYTES.max(self.limit_bytes / RESERVE_DIVISOR)
+        let growth_bytes = self.bytes_per_second / 1000 * REACTION_MS;
+        growth_bytes.min(self.limit_bytes / MAX_GROWTH_DIVISOR)
+            + MIN_RESERVE_BYTES.max(self.limit_bytes / RESERVE_DIVISOR)
     }
 
     /// Whether any step may soon be due, so that memline's share must be known.

@@ -1,6 +1,6 @@
 //! Watches the memory cgroup that `memline run`, and so its program, is in, and has memline give way near its limit.
 
-mod alarm;
+mod checkpoint_trigger;
 mod files;
 mod give_way;
 mod share;
@@ -13,7 +13,7 @@ use memline_layout::control::Detail;
 use memline_profile::{LiveDirectory, Neighbours, Observations};
 
 use self::files::Hierarchy;
-use self::share::{Meter, Share};
+use self::share::{Share, ShareMeter};
 use self::usage::Usage;
 use crate::clock::now_ns;
 use crate::pace::Chore;
@@ -28,6 +28,9 @@ const AGE_DIVISOR: u32 = 8;
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 /// Slower growth than this is no reason to hurry.
 const NOTABLE_BYTES_PER_SECOND: u64 = 16 << 20;
+/// The recorders hear of a change of the room by this many bytes and this part of it.
+const ROOM_STEP_BYTES: u64 = 1 << 20;
+const ROOM_STEP_DIVISOR: u64 = 100;
 /// Live files that have grown this lately are taken to be growing still.
 const RECENT_GROWTH_NS: u64 = 500_000_000;
 
@@ -50,7 +53,7 @@ pub struct CgroupWatch {
     live: LiveDirectory,
     observations: Observations,
     began: Instant,
-    meter: Meter,
+    meter: ShareMeter,
     measuring: Chore,
     /// memline's share when it was last measured, and the number of runs on the machine then.
     share: (Share, u64),
@@ -58,6 +61,8 @@ pub struct CgroupWatch {
     files_grew_ns: u64,
     /// What the recorders have been asked to keep.
     detail: Detail,
+    /// The room that the recorders were last told of.
+    told_room_bytes: u64,
 }
 
 impl CgroupWatch {
@@ -67,16 +72,27 @@ impl CgroupWatch {
         let usage = Usage::new(Hierarchy::find()?)?;
         let events_path = usage.hierarchy.events_path().into_os_string().into_vec();
         observations.of_machine(|machine| machine.cgroup_events_path = events_path);
-        let (meter, share, files_grew_ns, detail) = Default::default();
+        let (meter, share, files_grew_ns, detail, told_room_bytes) = Default::default();
         let (began, measuring) = (Instant::now(), Chore::new(Duration::from_millis(5), 20));
-        Some(Self { usage, live, observations, began, meter, measuring, share, files_grew_ns, detail })
+        Some(Self {
+            usage,
+            live,
+            observations,
+            began,
+            meter,
+            measuring,
+            share,
+            files_grew_ns,
+            detail,
+            told_room_bytes,
+        })
     }
 
     /// Reads the cgroup, and asks the recorders to give way if that is due. `neighbours` may share the cgroup.
     pub fn tick(&mut self, neighbours: &Neighbours) -> CgroupAdvice {
-        let (pressure, is_alarming) = self.usage.read(false);
+        let (pressure, wants_checkpoint) = self.usage.read(false);
         let pause = (self.began.elapsed() / AGE_DIVISOR).clamp(MIN_STEADY_PAUSE / 2, MAX_PAUSE);
-        let mut advice = CgroupAdvice { pause, wants_checkpoint: is_alarming, ..CgroupAdvice::default() };
+        let mut advice = CgroupAdvice { pause, wants_checkpoint, ..CgroupAdvice::default() };
         if let Some(pressure) = pressure {
             let is_growing = pressure.bytes_per_second >= NOTABLE_BYTES_PER_SECOND;
             let speed = ASSUMED_BYTES_PER_SECOND.max(2 * pressure.bytes_per_second);
@@ -91,6 +107,7 @@ impl CgroupWatch {
                 advice.wants_shedding = pressure.calls_for_shedding(share, runs);
             }
         }
+        self.tell_room(pressure.map_or(0, |pressure| pressure.room_bytes.max(1)));
         self.publish();
         advice
     }
@@ -119,6 +136,14 @@ impl CgroupWatch {
             let file_bytes = if self.live.is_in_memory() { share.file_bytes } else { 0 };
             let bytes = (share.recorder_bytes + share.launcher_bytes).saturating_add(file_bytes);
             self.usage.figures.memline_bytes = Some(bytes);
+        }
+    }
+
+    fn tell_room(&mut self, bytes: u64) {
+        if bytes.abs_diff(self.told_room_bytes) > ROOM_STEP_BYTES.max(bytes / ROOM_STEP_DIVISOR)
+            && self.live.tell_room(bytes).is_ok()
+        {
+            self.told_room_bytes = bytes;
         }
     }
 

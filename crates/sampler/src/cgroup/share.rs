@@ -25,9 +25,9 @@ const FIXED_RECORDER_BYTES: u64 = 1 << 20;
 
 /// The live files of a run, between measurements.
 #[derive(Default)]
-pub(super) struct Meter(BTreeMap<LiveName, LiveView>);
+pub(super) struct ShareMeter(BTreeMap<LiveName, LiveView>);
 
-impl Meter {
+impl ShareMeter {
     /// The share of the run that has its files in `live`.
     pub(super) fn measure(&mut self, live: &LiveDirectory) -> Share {
         let own = read_short("/proc/self/status").and_then(|status| Sizes::in_status(&status));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use memline_profile::Cgroup;
 
 use super::MIN_GROWING_PAUSE;
-use super::alarm::Alarm;
+use super::checkpoint_trigger::CheckpointTrigger;
 use super::files::{self, Hierarchy, Limit};
 use super::give_way::Pressure;
 use crate::pace::Pace;
@@ -25,7 +25,7 @@ pub(super) struct Usage {
     /// How much could be swapped out when the limits were last read.
     swap_room_bytes: u64,
     pub(super) figures: Cgroup,
-    alarm: Alarm,
+    checkpoint_trigger: CheckpointTrigger,
     /// For the figures that seldom change.
     pace: Pace,
     /// The last pressure, when it was read, and whether it was without the caches.
@@ -48,7 +48,7 @@ impl Usage {
             limits,
             limiter,
             swap_room_bytes: 0,
-            alarm: Alarm::default(),
+            checkpoint_trigger: CheckpointTrigger::default(),
             pace: Pace::new(Duration::from_secs(1), 100),
             last: None,
         })
@@ -82,8 +82,9 @@ impl Usage {
             Some(self.room_under(limit, usage?))
         });
         let tightest = rooms.min_by_key(|(pressure, _)| pressure.room_bytes);
-        let near =
-            tightest.map(|(pressure, _)| pressure).filter(|it| Alarm::is_near(it.room_bytes, it.limit_bytes));
+        let near = tightest
+            .map(|(pressure, _)| pressure)
+            .filter(|it| CheckpointTrigger::is_near(it.room_bytes, it.limit_bytes));
         let was_near = self.figures.pressing_bytes.is_some();
         self.figures.pressing_bytes = near.map(|near| near.limit_bytes - near.room_bytes);
         if is_routine_due || was_near || near.is_some() {
@@ -94,19 +95,20 @@ impl Usage {
             self.figures.oom_kills = self.kills().or(kills_before);
         }
         let was_killed = self.figures.oom_kills > kills_before.max(Some(0));
-        let is_alarming = self.alarm.rings(near.map(|near| near.room_bytes), Instant::now()) || was_killed;
+        let wants_checkpoint =
+            self.checkpoint_trigger.fires(near.map(|near| near.room_bytes), Instant::now()) || was_killed;
         let pressure = tightest.map(|(pressure, is_net)| self.with_growth(pressure, is_net));
         (
             pressure
                 .map(|it| Pressure { room_bytes: it.room_bytes.saturating_add(self.swap_room_bytes), ..it }),
-            is_alarming,
+            wants_checkpoint,
         )
     }
 
     /// The room under `limit` at this usage, and whether the caches have been counted as room. To read them takes longer,
     /// and is needless while there is much room anyway.
     fn room_under(&self, limit: &Limit, usage_bytes: u64) -> (Pressure, bool) {
-        let is_net = usage_bytes > limit.bytes / 2;
+        let is_net = usage_bytes > limit.bytes / 8;
         let cache_bytes = if is_net { self.hierarchy.cache_bytes(&limit.folder) } else { 0 };
         let room_bytes = limit.bytes.saturating_sub(usage_bytes.saturating_sub(cache_bytes));
         (Pressure { limit_bytes: limit.bytes, room_bytes, bytes_per_second: 0 }, is_net)

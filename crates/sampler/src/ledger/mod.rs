@@ -15,7 +15,7 @@ use memline_process::pagemap::PagemapEntry;
 use memline_profile::{Head, Kind, Ledger, LiveView};
 
 use self::areas::{Area, Use};
-use self::trend::Circumstances;
+use self::trend::LedgerContext;
 pub(crate) use self::trend::Trend;
 use crate::process::{Process, page_bytes};
 
@@ -24,7 +24,7 @@ const SPARSE_BYTES: u64 = 16 << 30;
 const SPARSE_RATIO: u64 = 64;
 
 /// An anonymous mapping, with a use for each resident page that has been claimed.
-struct Paged {
+struct PagedArea {
     range: Range<u64>,
     usual: Use,
     pages: Vec<Option<Use>>,
@@ -32,7 +32,7 @@ struct Paged {
 
 /// The anonymous mappings, in order.
 struct Pages {
-    areas: Vec<Paged>,
+    areas: Vec<PagedArea>,
     page_bits: u32,
     /// The area that was asked about last.
     latest: usize,
@@ -95,7 +95,7 @@ pub(crate) fn take(
         let ledger = Ledger { at_ns, ..divide(&process, view, &between, areas, parents_spans.clone())? };
         let rss_after_bytes = process.sizes_again()?.rss_bytes;
         let after = view.head().filter(|head| head.header.settled == 0 && has_index(head))?;
-        Some((ledger, hugetlb_bytes, Circumstances { before, between, after, rss_after_bytes }))
+        Some((ledger, hugetlb_bytes, LedgerContext { before, between, after, rss_after_bytes }))
     };
     let Some((ledger, hugetlb_bytes, around)) = look() else {
         trend.give_up();
@@ -145,7 +145,7 @@ fn divide(
                 shared_bytes = shared_bytes.checked_sub(page_bytes())?;
                 Some(shared)
             };
-            pages.areas.push(Paged {
+            pages.areas.push(PagedArea {
                 pages: process.pages(range.clone()).map(use_of).collect(),
                 range,
                 usual,

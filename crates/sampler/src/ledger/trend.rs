@@ -28,7 +28,7 @@ pub(crate) struct Trend {
 }
 
 /// What a process looked like around a ledger.
-pub(super) struct Circumstances {
+pub(super) struct LedgerContext {
     pub(super) before: Head,
     /// Between reading its mappings from the kernel and from the live file.
     pub(super) between: Head,
@@ -67,8 +67,8 @@ impl Trend {
     }
 
     /// Whether `ledger` is to be kept. If not, another is still due.
-    pub(super) fn accepts(&mut self, ledger: &Ledger, around: &Circumstances) -> bool {
-        let Circumstances { before, between, after, rss_after_bytes } = around;
+    pub(super) fn accepts(&mut self, ledger: &Ledger, around: &LedgerContext) -> bool {
+        let LedgerContext { before, between, after, rss_after_bytes } = around;
         let program_bytes = ledger.total_bytes.saturating_sub(ledger.own_bytes);
         let is_large = |bytes: u64| bytes > program_bytes / DISTURBANCE_DIVISOR;
         let fell = |kind| is_large(level(before, kind).saturating_sub(level(after, kind)));
@@ -112,7 +112,7 @@ mod tests {
             Ledger { at_ns, total_bytes: 1000, live_heap_bytes, allocator_slack_bytes, ..Ledger::default() };
         let between = head(heaps[0], mapping_call_bytes);
         let is_kept =
-            trend.accepts(&ledger, &Circumstances { before, between, after, rss_after_bytes: 1000 });
+            trend.accepts(&ledger, &LedgerContext { before, between, after, rss_after_bytes: 1000 });
         assert_eq!(trend.need().is_none(), is_kept);
         is_kept
     }

@@ -15,12 +15,12 @@ const GROWTH_DIVISOR: u64 = 8;
 
 /// Parts as [`Shareable`] counts them.
 #[derive(Default)]
-struct Seen {
+struct MappedParts {
     any: Parts,
     mapped: Parts,
 }
 
-impl Seen {
+impl MappedParts {
     fn sizes(&mut self) -> Shareable {
         Shareable { any_bytes: self.any.distinct_bytes(), mapped_bytes: self.mapped.distinct_bytes() }
     }
@@ -28,8 +28,8 @@ impl Seen {
 
 /// What has been seen of one process, and its levels then.
 #[derive(Default)]
-struct Known {
-    seen: Seen,
+struct ProcessParts {
+    seen: MappedParts,
     mapped_bytes: u64,
     backed_bytes: u64,
 }
@@ -37,8 +37,8 @@ struct Known {
 /// What has been seen of all processes, and of each that is running.
 #[derive(Default)]
 pub(super) struct Extents {
-    all: Seen,
-    running: BTreeMap<LiveName, Known>,
+    all: MappedParts,
+    running: BTreeMap<LiveName, ProcessParts>,
 }
 
 impl Extents {
@@ -65,7 +65,7 @@ impl Extents {
     }
 }
 
-impl Known {
+impl ProcessParts {
     /// Reads the mappings of `member` if they matter and may have changed, and says whether it did.
     fn update(&mut self, member: &mut Member) -> bool {
         let ((sizes, _), mapped_bytes) = (member.usage(), member.level_bytes(Kind::Mapped));

@@ -24,7 +24,7 @@ use crate::process::{Process, Stat, page_bytes, sizes_of};
 const RSS_CHANGE_DIVISOR: u64 = 200;
 /// The copying of shared pages leaves RSS as it is, and takes faults. After enough faults to copy that part of RSS the
 /// shares wait for the first of these times, and after fewer for the second.
-const REWEIGH_NS: [u64; 2] = [100_000_000, 2_000_000_000];
+const PSS_PAUSES_NS: [u64; 2] = [100_000_000, 2_000_000_000];
 /// How often a rank looks whether the one that watches its machine has ended.
 const STANDBY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -74,7 +74,7 @@ pub struct NodeWatch<'a> {
     /// The sum of the members' gauges, and of their RSS, when each was last read.
     totals: [u64; 2],
     rss_pace: Pace,
-    weighing: Weighing,
+    pss: PssReading,
     /// The processes that were running at the last sample.
     members: Vec<Member>,
     extents: Extents,
@@ -83,7 +83,7 @@ pub struct NodeWatch<'a> {
 
 /// The plain sums over the processes when their proportional shares were last read.
 #[derive(Default)]
-struct Weighing {
+struct PssReading {
     at_ns: u64,
     rss_bytes: u64,
     faults: u64,
@@ -109,7 +109,7 @@ impl<'a> NodeWatch<'a> {
             levels: Levels::default(),
             totals: [0; 2],
             rss_pace: Pace::new(Duration::from_millis(20), 30),
-            weighing: Weighing::default(),
+            pss: PssReading::default(),
             members: Vec::new(),
             extents: Extents::default(),
             extents_pace: Pace::new(Duration::ZERO, 50),
@@ -147,14 +147,14 @@ impl<'a> NodeWatch<'a> {
         let peak_bytes = self.observations.of_machine(|machine| machine.joint_rss_bytes);
         let rss_bytes = self.rss_pace.when_due(|| {
             self.totals[1] = sum(members.iter_mut().map(|member| member.usage().0.rss_bytes));
-            self.weighing.resident(members, self.totals[1], peak_bytes)
+            self.pss.resident(members, self.totals[1], peak_bytes)
         });
         let extents = self.extents_pace.when_due(|| self.extents.sample(members, &self.observations));
         self.observations.of_machine(|machine| {
             machine.joint_peak_bytes = self.levels.peak_bytes.to_vec();
             machine.joint_rss_bytes = peak_bytes.max(rss_bytes.flatten().unwrap_or(0));
         });
-        !has_run && rss_bytes.is_some() && extents.is_some() && !self.weighing.is_pending
+        !has_run && rss_bytes.is_some() && extents.is_some() && !self.pss.is_pending
     }
 }
 
@@ -231,14 +231,15 @@ impl Levels {
     }
 }
 
-impl Weighing {
+impl PssReading {
     /// What `members`, whose RSS adds up to `rss_bytes`, have resident together, if that may be above `peak_bytes`.
     fn resident(&mut self, members: &mut [Member], rss_bytes: u64, peak_bytes: u64) -> Option<u64> {
         let faults = sum(members.iter_mut().map(|member| member.usage().1));
         let is_large = |bytes: u64| bytes > rss_bytes / RSS_CHANGE_DIVISOR;
         let may_have_copied = is_large(faults.abs_diff(self.faults).saturating_mul(page_bytes()));
         let is_due = is_large(rss_bytes.abs_diff(self.rss_bytes))
-            || (faults != self.faults && now_ns() >= self.at_ns + REWEIGH_NS[usize::from(!may_have_copied)]);
+            || (faults != self.faults
+                && now_ns() >= self.at_ns + PSS_PAUSES_NS[usize::from(!may_have_copied)]);
         self.is_pending = rss_bytes > peak_bytes && may_have_copied && !is_due;
         if rss_bytes <= peak_bytes || !is_due {
             return None;

@@ -89,12 +89,13 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
+    os::map_large_blocks();
     let gate = budget::prepare(&arguments)?;
     let own_budget = gate.as_ref().map(|gate| &gate.terms);
     let signals = InheritedSignals::block_all();
     let program = match Program::find(&arguments.command) {
         Ok(program) => program,
-        Err(refusal) => return Ok(refusal.report()),
+        Err(error) => return Ok(error.report()),
     };
     let progress = &Progress::new();
     let status = |activity: &str| progress.set(activity);
@@ -130,7 +131,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         let tell = tell;
         let (launch, supervisor) = match Supervisor::start(program, signals, arguments.thread_stack) {
             Ok(started) => started,
-            Err(refusal) => return Ok(refusal.report()),
+            Err(error) => return Ok(error.report()),
         };
         observations.begin_at(launch.at_ns);
         let program_pid = launch.pid;

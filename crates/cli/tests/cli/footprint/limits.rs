@@ -8,6 +8,83 @@ fn opening(scratch: &Scratch) -> String {
     text.lines().take_while(|line| !line.starts_with("heap peak")).collect::<Vec<_>>().join(" ")
 }
 
+/// The status of `memline check` for each of the `limits`.
+fn verdicts<const N: usize>(scratch: &Scratch, limits: [&str; N]) -> [i32; N] {
+    limits.map(|limit| scratch.sh(&format!("memline check profile --max {limit}")).status)
+}
+
+#[test]
+fn a_program_that_fits_its_cgroup_only_without_the_index_lives_and_its_heap_is_in_doubt() {
+    // Each block of 32 bytes has at least 8 in the index. The last program touches its largest block without a call.
+    for steps in ["blocks 220", "blocks 160 pages 60", "blocks 160 medium 60", "blocks 160 large 64"] {
+        let scratch = Scratch::with("filler.c");
+        let run = format!("memline run -o profile --no-symbols -- ./program {steps}");
+        scratch.sh_as_root(&in_cgroup("250M", &run)).succeeded();
+        let report = scratch.report();
+        assert!(
+            report.assert_misses("heap_abandoned").warns("not_symbolized") && !report.warns("fewer_stacks")
+        );
+        assert!(
+            !report.warns("outside_heap") && !report.warns("unseen_mappings"),
+            "{}",
+            report.0["warnings"]
+        );
+        let limits =
+            ["heap.peak=100MiB", "heap.peak=1GiB", "heap.leaked=1GiB", "rss.peak=210MiB", "rss.peak=300MiB"];
+        assert_eq!(verdicts(&scratch, limits), [1, 2, 2, 1, 0], "{steps}");
+    }
+}
+
+#[test]
+fn a_program_whose_stacks_would_fill_its_limit_lives_and_its_totals_stay_exact() {
+    // A million sites have 64 MiB of rows. The last MiB comes from a new stack.
+    let (run, program) =
+        ("memline run -o profile --live-dir /dev/shm --", "./program pages 60 stacks 20 medium 1");
+    let in_address_space = format!("{run} sh -c 'ulimit -v {}; exec {program}'", 110 << 10);
+    for script in [in_cgroup("110M", &format!("{run} {program}")), in_address_space] {
+        let scratch = Scratch::with("filler.c");
+        assert!(!scratch.sh_as_root(&script).succeeded().stderr.contains("of what was seen"));
+        let report = scratch.report_with("--top 1 --command program");
+        assert!(!report.assert_misses("fewer_stacks").warns("heap_abandoned"));
+        assert_eq!([&report.heap()["allocations"], &report.heap()["live_bytes"]], [(1 << 20) + 92, 61 << 20]);
+        // A suppression might have covered the MiB that has no stack.
+        let limits = ["heap.peak=60MiB", "heap.peak=62MiB", "heap.leaked=59MiB", "heap.leaked=60.5MiB"];
+        assert_eq!(verdicts(&scratch, limits), [1, 0, 1, 2]);
+    }
+}
+
+#[test]
+fn a_program_that_fits_its_address_space_only_without_the_index_lives() {
+    let scratch = Scratch::with("filler.c");
+    for (limit, steps) in [
+        ("-v", "blocks 100"),
+        ("-d", "blocks 100"),
+        ("-v", "blocks 80 large 20"),
+        ("-v", "blocks 80 thread 20"),
+        ("-v", "crowd 96"),
+    ] {
+        // Further arenas would take 64 MiB each.
+        let script = format!("ulimit {limit} {}; MALLOC_ARENA_MAX=1 exec ./program {steps}", 116 << 10);
+        scratch.sh(&format!("memline run -o profile --overwrite -- sh -c '{script}'")).succeeded();
+        assert!(!scratch.report().assert_misses("heap_abandoned").warns("memline_share"), "{steps}");
+    }
+}
+
+#[test]
+fn a_refusal_opens_the_report_only_if_the_request_would_have_fitted_without_memline() {
+    let scratch = Scratch::with("filler.c");
+    let script = |steps: &str| format!("sh -c 'ulimit -v {}; exec ./program {steps}'", 100 << 10);
+    // The live file of 131,072 sites has 8 MiB of rows, and stays mapped.
+    for (steps, is_memlines) in [("stacks 17 large 92", true), ("stacks 17 large 101", false)] {
+        assert_eq!(scratch.sh(&script(steps)).status == 0, is_memlines);
+        let ran =
+            scratch.sh(&format!("memline run -o profile --overwrite --no-symbols -- {}", script(steps)));
+        assert_eq!((ran.status, ran.stderr.contains("memline's own")), (3, is_memlines), "{ran:#?}");
+        assert_eq!(opening(&scratch).contains("memline's own"), is_memlines);
+        assert_eq!(verdicts(&scratch, ["rss.peak=1GiB"]), [if is_memlines { 2 } else { 0 }]);
+    }
+}
+
 #[test]
 fn a_page_cache_that_fills_the_cgroup_costs_no_detail() {
     let scratch = Scratch::with("filler.c");
@@ -24,7 +101,7 @@ fn a_kill_while_memline_held_much_of_the_cgroup_is_not_blamed_on_the_program() {
     // Stacks that have been taken cannot be given back, and on a tmpfs the kernel cannot reclaim them.
     let run = "memline run -o profile --live-dir /dev/shm -- ./program stacks 17 pages 200";
     scratch.sh_as_root(&in_cgroup("70M", run)).said(137, "memline itself held");
-    let (opening, report) = (opening(&scratch), scratch.report());
+    let (opening, report) = (opening(&scratch), scratch.report_with("--top 1"));
     let (_, rest) = opening.split_once("memline itself held").expect(&opening);
     assert!(rest.contains("of the cgroup's 70.0 MiB") && rest.contains("Out of memory"), "{opening}");
     assert!(!opening.contains("site_pages"), "{opening}");
