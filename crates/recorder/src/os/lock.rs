@@ -103,3 +103,41 @@ impl<T> Lock<T> {
         (self.state.load(Acquire) == FREE).then(|| unsafe { &*self.value.get() })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_change_is_lost_when_holders_are_interrupted() {
+        let lock = Lock::new(0);
+        let add = |count: &mut u32| {
+            let before = *count;
+            std::thread::yield_now();
+            *count = before + 1;
+        };
+        std::thread::scope(|scope| {
+            (0..4).for_each(|_| _ = scope.spawn(|| (0..200).for_each(|_| lock.with(add))))
+        });
+        assert_eq!(lock.with(|count| *count), 800);
+    }
+
+    #[test]
+    fn signals_are_blocked_just_while_it_is_held() {
+        // SAFETY: zeros are a valid set, and with no new set the call only reads the mask.
+        let is_blocked = || unsafe {
+            let mut mask = core::mem::zeroed();
+            libc::pthread_sigmask(libc::SIG_BLOCK, core::ptr::null(), &mut mask);
+            libc::sigismember(&mask, libc::SIGUSR1) == 1
+        };
+        assert_eq!([Lock::new(()).with(|()| is_blocked()), is_blocked()], [true, false]);
+    }
+
+    #[test]
+    fn a_handler_that_interrupts_the_holder_gives_up_and_the_lock_recovers() {
+        let lock = Lock::new(7);
+        let inner = lock.try_with_signals(|_| [(); 2].map(|()| lock.try_with_signals(|value| *value)));
+        assert_eq!(inner, Ok([Err(Stuck), Err(Stuck)]));
+        assert_eq!(lock.try_with_signals(|value| *value), Ok(7));
+    }
+}

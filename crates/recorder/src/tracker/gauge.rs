@@ -9,6 +9,9 @@
 //!
 //! The algorithm is written over traits, so that a model checker can supply the atomics.
 
+#[cfg(test)]
+mod model;
+
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, Ordering};
 

@@ -23,6 +23,8 @@ pub mod stacks;
 pub mod tables;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 pub mod thread;
 pub mod thread_state;
 pub mod threads;

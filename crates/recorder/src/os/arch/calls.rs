@@ -45,6 +45,13 @@ pub struct Decision(pub usize, pub Then);
 pub struct Caller(UnwindRegs);
 
 impl Caller {
+    /// A frame whose return address is 0.
+    #[cfg(test)]
+    pub fn outermost() -> Self {
+        static STACK: [u64; 2] = [0; 2];
+        Self(UnwindRegs { sp: (&raw const STACK[1]) as u64, fp: 0 })
+    }
+
     /// The frame's stack and frame pointers.
     #[inline(always)]
     pub fn registers(self) -> UnwindRegs {
