@@ -14,13 +14,17 @@ pub mod aarch64;
 mod cfi;
 mod machine;
 pub mod predictor;
+mod registers;
+mod row;
 mod walker;
 pub mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::{Registers, Rule};
-pub use cfi::{CallFrameInfo, Row, Step};
-pub use machine::{FrameRule, RegisterSet, UnwindRegs, Unwound};
+pub use cfi::{CallFrameInfo, Step};
+pub use machine::{FrameRule, UnwindRegs, Unwound};
+pub use registers::RegisterSet;
+pub use row::Row;
 pub use walker::{
     Frame, Fresh, NeedsAllRegisters, Read, UnwindEntry, UnwindTable, Walker, extend_fingerprint,
 };

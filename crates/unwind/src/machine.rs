@@ -1,11 +1,7 @@
-//! What the walker and the general unwinder ask of an architecture.
+//! What the walker asks of an architecture.
 
-use core::fmt::Debug;
-
-use gimli::{Register, Vendor};
-
-use crate::cfi::Row;
-use crate::{Memory, StackEnd};
+use crate::row::Row;
+use crate::{Memory, RegisterSet, StackEnd};
 
 /// The registers of a frame that is waiting for a call to return, as far as a [`FrameRule`] needs them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,36 +72,4 @@ pub trait FrameRule: Copy {
         memory: &mut impl Memory,
         read: impl FnMut(u64, u64),
     );
-}
-
-/// A frame's registers, by their DWARF numbers.
-pub trait RegisterSet: Copy + Debug + PartialEq {
-    /// The dialect of the call-frame instructions.
-    const VENDOR: Vendor;
-    /// The stack pointer.
-    const SP: Register;
-    /// The program counter.
-    const PC: Register;
-
-    /// The value of `register`, if it is known.
-    fn get(&self, register: Register) -> Option<u64>;
-
-    /// Changes `register`, unless it is one that unwinding never needs.
-    fn set(&mut self, register: Register, value: Option<u64>);
-
-    /// Whether `pc` is the kernel's code for leaving a signal handler, and has no call-frame information to trust.
-    fn is_signal_return(pc: u64, memory: &mut impl Memory) -> bool;
-
-    /// The registers that the signal interrupted, given those of a frame at such an address.
-    fn interrupted(&self, memory: &mut impl Memory) -> Option<Self>;
-
-    /// Where the frame goes on executing, or 0 if that is unknown.
-    fn pc(&self) -> u64 {
-        self.get(Self::PC).unwrap_or(0)
-    }
-
-    /// The frame's stack pointer, or 0 if that is unknown.
-    fn sp(&self) -> u64 {
-        self.get(Self::SP).unwrap_or(0)
-    }
 }

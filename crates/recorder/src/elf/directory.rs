@@ -73,19 +73,22 @@ fn add_after(mut old_count: usize) {
     Object::find(|object| {
         if old_count != 0 {
             old_count -= 1;
-        } else if add(object).is_none() {
+        } else if add(object).is_err() {
             IS_COMPLETE.store(false, Relaxed);
         }
         false
     });
 }
 
-fn add(object: &Object) -> Option<()> {
+/// Every entry is in use.
+struct DirectoryFull;
+
+fn add(object: &Object) -> Result<(), DirectoryFull> {
     let range = object.range();
     if containing(range.start).is_some() {
-        return Some(());
+        return Ok(());
     }
-    let index = ENTRIES.iter().position(|entry| entry.end.load(Relaxed) == 0)?;
+    let index = ENTRIES.iter().position(|entry| entry.end.load(Relaxed) == 0).ok_or(DirectoryFull)?;
     let entry = &ENTRIES[index];
     super::watched_frees::watch_for_good(object.name.as_ptr() as u64);
     // A reader that sees the new start must not find the last object's end after it.
@@ -97,7 +100,7 @@ fn add(object: &Object) -> Option<()> {
     entry.segment_count.store(object.segments.len(), Relaxed);
     entry.end.store(range.end, Release);
     USED.fetch_max(index + 1, Release);
-    Some(())
+    Ok(())
 }
 
 /// Takes out the object, if any, whose name was at `address`.

@@ -5,6 +5,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
+use rustix::io::Errno;
 use rustix::mm::{self, MprotectFlags};
 
 use super::functions::{COUNT, NAMES, OPERATORS, Real};
@@ -185,10 +186,12 @@ fn resolve_once() -> bool {
     true
 }
 
-fn resolve(runtime: &mut Runtime) -> Option<()> {
+/// Fills in `runtime`, and returns this library. It stops early if the C library or the loader's list is not as expected.
+fn resolve(runtime: &mut Runtime) -> Option<Object> {
     let first = |name: &CStr| symbols::link_maps().find_map(|map| map.symbols().find(name));
     let find_object = first(NAMES[Real::FindObject as usize]).map_or(0, |definition| definition.address());
-    let object_at = |address: u64| Object::containing_with(find_object, address);
+    // SAFETY: that is the address of `_dl_find_object`, or 0.
+    let object_at = |address: u64| unsafe { Object::containing_with(find_object, address) };
     let libc = first(c"gnu_get_libc_version")?.map;
 
     let mut maps = symbols::link_maps();
@@ -250,7 +253,9 @@ fn resolve(runtime: &mut Runtime) -> Option<()> {
         is_linked && OPERATORS.contains(&index) && linkers().any(|map| map.symbols().requires(NAMES[index]))
     };
     let missing = (0..COUNT).filter(|&index| definitions[index].is_none() && !is_needed(index));
-    withdraw(&recorder, missing.filter_map(|index| own_table.find(NAMES[index])))
+    // Under a policy that refuses this, the hooks stay.
+    let _ = withdraw(&recorder, missing.filter_map(|index| own_table.find(NAMES[index])));
+    Some(recorder)
 }
 
 fn is_one_of(map: &LinkMap, libraries: [&[u8]; 3]) -> bool {
@@ -261,17 +266,18 @@ fn is_one_of(map: &LinkMap, libraries: [&[u8]; 3]) -> bool {
 ///
 /// A probe for the function then fails as it should, and a C++ library that a C program loads later
 /// binds to the `operator new` that it would have had. The loader skips a symbol whose value is 0.
-fn withdraw(recorder: &Object, hooks: impl Iterator<Item = Definition>) -> Option<()> {
+fn withdraw(recorder: &Object, hooks: impl Iterator<Item = Definition>) -> Result<(), Errno> {
     let mut hooks = hooks.peekable();
-    let segment = recorder.segment_with(hooks.peek()?.symbol as u64)?;
+    let Some(first) = hooks.peek() else { return Ok(()) };
+    let segment = recorder.segment_with(first.symbol as u64).ok_or(Errno::FAULT)?;
     let start = recorder.start_of(segment) as usize / page_bytes() * page_bytes();
     let length = (recorder.start_of(segment) + segment.p_memsz) as usize - start;
     let mut access = MprotectFlags::READ;
     access.set(MprotectFlags::EXEC, segment.p_flags & libc::PF_X != 0);
     // SAFETY: the segment is this library's own. It only gains write access, and only while we change it.
     unsafe {
-        mm::mprotect(start as _, length, access | MprotectFlags::WRITE).ok()?;
+        mm::mprotect(start as _, length, access | MprotectFlags::WRITE)?;
         hooks.for_each(|hook| (*hook.symbol.cast_mut()).st_value = 0);
-        mm::mprotect(start as _, length, access).ok()
+        mm::mprotect(start as _, length, access)
     }
 }

@@ -15,9 +15,9 @@ const NT_GNU_BUILD_ID: u32 = 3;
 /// The addresses from `start` up to `end`.
 #[derive(Clone, Copy)]
 pub struct AddressRange {
-    /// The first.
+    /// The first address.
     pub start: u64,
-    /// One past the last.
+    /// One past the last address.
     pub end: u64,
 }
 
@@ -33,14 +33,13 @@ impl AddressRange {
 }
 
 /// A loaded object. Use it only while it must stay loaded, as while its code is on the caller's stack.
+///
+/// Only this layer can make one, since [`Object::bytes_from`] trusts its fields.
 #[derive(Clone, Copy)]
 pub struct Object {
-    /// What was added to the addresses in its file.
-    pub bias: u64,
-    /// The loader's name for it, which is empty for the main program.
-    pub name: &'static CStr,
-    /// Its program headers.
-    pub segments: &'static [Elf64_Phdr],
+    pub(super) bias: u64,
+    pub(super) name: &'static CStr,
+    pub(super) segments: &'static [Elf64_Phdr],
 }
 
 /// `struct dl_find_object` of `<dlfcn.h>`.
@@ -54,14 +53,33 @@ struct Found {
 }
 
 impl Object {
+    /// What was added to the addresses in its file.
+    pub fn bias(&self) -> u64 {
+        self.bias
+    }
+
+    /// The loader's name for it, which is empty for the main program.
+    pub fn name(&self) -> &'static CStr {
+        self.name
+    }
+
+    /// Its program headers.
+    pub fn segments(&self) -> &'static [Elf64_Phdr] {
+        self.segments
+    }
+
     /// The object that holds `address`. This takes no lock, unless glibc is older than 2.35 and another
     /// allocator comes before our hooks.
     pub fn containing(address: u64) -> Option<Self> {
-        Self::containing_with(Real::FindObject.address(), address)
+        // SAFETY: that is the address of `_dl_find_object`, or 0.
+        unsafe { Self::containing_with(Real::FindObject.address(), address) }
     }
 
-    /// As [`Object::containing`], given the address of `_dl_find_object` or 0.
-    pub(super) fn containing_with(find_object: usize, address: u64) -> Option<Self> {
+    /// The object that holds `address`, found through `find_object`.
+    ///
+    /// # Safety
+    /// `find_object` must be the address of `_dl_find_object`, or 0.
+    pub(super) unsafe fn containing_with(find_object: usize, address: u64) -> Option<Self> {
         if find_object == 0 {
             return if directory::is_complete() {
                 directory::containing(address)
@@ -90,7 +108,7 @@ impl Object {
         }
     }
 
-    /// As [`Object::containing`], under a lock. This also finds an object that is still being loaded.
+    /// The object that holds `address`, found under the loader's lock. This also finds an object that is still being loaded.
     pub(super) fn by_iteration(address: u64) -> Option<Self> {
         Self::find(|object| object.segment_with(address).is_some())
     }
@@ -153,7 +171,7 @@ impl Object {
         self.span(0)
     }
 
-    /// The same of its code. Another object may lie between the loader's code and its data.
+    /// From the first byte of its code to the last. Another object may lie between the loader's code and its data.
     pub fn code_range(&self) -> AddressRange {
         self.span(libc::PF_X)
     }

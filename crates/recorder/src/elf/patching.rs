@@ -4,6 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::Release;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+use rustix::io::Errno;
 use rustix::mm::{self, MprotectFlags};
 use rustix::thread::futex::{self, WakeOp, WakeOpCmp};
 
@@ -29,7 +30,7 @@ struct Relocation {
 ///
 /// # Safety
 /// Its object must stay loaded meanwhile, and `address` must be a function that can stand in for it.
-pub unsafe fn redirect(definition: Definition, address: usize) -> Option<()> {
+pub unsafe fn redirect(definition: Definition, address: usize) -> Result<(), Errno> {
     // SAFETY: the entry is in the object's table, and the loader adds the bias to its value with wrapping.
     unsafe {
         let value = &raw const (*definition.symbol).st_value;
@@ -45,7 +46,7 @@ pub unsafe fn redirect(definition: Definition, address: usize) -> Option<()> {
 pub unsafe fn rebind(
     map: &'static LinkMap,
     replacement: impl Fn(usize, &dyn Fn() -> &'static CStr) -> Option<usize>,
-) -> Option<()> {
+) -> Result<(), Errno> {
     let symbols = map.symbols();
     let [start, bytes, relative_count, lazy_start, lazy_bytes] =
         map.dynamic_values([DT_RELA, DT_RELASZ, DT_RELACOUNT, DT_JMPREL, DT_PLTRELSZ]);
@@ -67,32 +68,30 @@ pub unsafe fn rebind(
             }
         }
     }
-    Some(())
+    Ok(())
 }
 
 /// Stores a word in a loaded object, and leaves its page's protection as it was.
 ///
 /// # Safety
 /// `address` must be aligned, and the change must be one that the object can bear.
-unsafe fn overwrite(address: u64, value: u64) -> Option<()> {
+unsafe fn overwrite(address: u64, value: u64) -> Result<(), Errno> {
     // SAFETY: the caller vouches for the word.
     let (word, half) = unsafe { (AtomicU64::from_ptr(address as _), AtomicU32::from_ptr(address as _)) };
     // Whether relocated data has been made read-only yet is not written anywhere. The kernel adds 0 to the
     // word, or refuses to.
     if futex::wake_op(half, futex::Flags::PRIVATE, 0, 0, half, WakeOp::Add, WakeOpCmp::Lt, 0, 0).is_ok() {
         word.store(value, Release);
-        return Some(());
+        return Ok(());
     }
+    let segment = Object::by_iteration(address).and_then(|object| object.segment_with(address));
     let mut access = MprotectFlags::READ;
-    access.set(
-        MprotectFlags::EXEC,
-        Object::by_iteration(address)?.segment_with(address)?.p_flags & libc::PF_X != 0,
-    );
+    access.set(MprotectFlags::EXEC, segment.ok_or(Errno::FAULT)?.p_flags & libc::PF_X != 0);
     let page = (address as usize / page_bytes() * page_bytes()) as _;
     // SAFETY: the page only gains write access, and only while we change it.
     unsafe {
-        mm::mprotect(page, page_bytes(), access | MprotectFlags::WRITE).ok()?;
+        mm::mprotect(page, page_bytes(), access | MprotectFlags::WRITE)?;
         word.store(value, Release);
-        mm::mprotect(page, page_bytes(), access).ok()
+        mm::mprotect(page, page_bytes(), access)
     }
 }

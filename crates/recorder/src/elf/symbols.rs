@@ -32,7 +32,7 @@ struct DynamicEntry {
 #[repr(C)]
 pub struct LinkMap {
     /// What was added to the addresses in the object's file.
-    pub bias: u64,
+    pub(super) bias: u64,
     name: *const c_char,
     dynamic: *const DynamicEntry,
     next: *const LinkMap,
@@ -88,10 +88,10 @@ pub const fn symbol_hash(name: &CStr) -> u32 {
 /// A symbol that an object defines.
 #[derive(Clone, Copy)]
 pub struct Definition {
-    /// The object.
-    pub map: &'static LinkMap,
+    /// The object that defines it.
+    pub(super) map: &'static LinkMap,
     /// The entry in its symbol table.
-    pub symbol: *const Elf64_Sym,
+    pub(super) symbol: *const Elf64_Sym,
 }
 
 impl Definition {

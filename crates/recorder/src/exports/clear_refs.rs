@@ -31,16 +31,20 @@ export_open! {
     __open64_2, checked64_hook => Open64Checked, [path, flags, ..] => path if flags_write(flags);
     openat, openat_hook => Openat, [_, path, flags, ..] => path if flags_write(flags);
     openat64, openat64_hook => Openat64, [_, path, flags, ..] => path if flags_write(flags);
-    fopen, fopen_hook => Fopen, [path, mode, ..] => path if mode_writes(mode);
-    fopen64, fopen64_hook => Fopen64, [path, mode, ..] => path if mode_writes(mode);
+    // SAFETY: the mode is the program's own argument to `fopen`.
+    fopen, fopen_hook => Fopen, [path, mode, ..] => path if unsafe { mode_writes(mode) };
+    // SAFETY: the mode is the program's own argument to `fopen64`.
+    fopen64, fopen64_hook => Fopen64, [path, mode, ..] => path if unsafe { mode_writes(mode) };
 }
 
 fn flags_write(flags: usize) -> bool {
     flags as c_int & libc::O_ACCMODE != libc::O_RDONLY
 }
 
-fn mode_writes(mode: usize) -> bool {
-    // SAFETY: `fopen` itself reads its mode as a C string, without a check.
+/// # Safety
+/// `mode` must be a C string, which `fopen` itself does not check either.
+unsafe fn mode_writes(mode: usize) -> bool {
+    // SAFETY: passed on to the caller.
     let mode = unsafe { CStr::from_ptr(mode as *const c_char) }.to_bytes();
     !mode.starts_with(b"r") || mode.contains(&b'+')
 }
@@ -69,13 +73,14 @@ unsafe fn path_at<'a>(address: usize) -> Option<&'a [u8]> {
 }
 
 /// # Safety
-/// As for [`path_at`].
-unsafe fn before_opening(path: usize) -> Option<()> {
+/// No other thread may change or unmap the path meanwhile. Under a seccomp filter it must be null or a C string.
+unsafe fn before_opening(path: usize) {
     // SAFETY: passed on to the caller.
-    let mut parts = unsafe { path_at(path) }?.rsplit(|&byte| byte == b'/');
-    (parts.next()? == b"clear_refs").then_some(())?;
+    let mut parts = unsafe { path_at(path) }.unwrap_or_default().rsplit(|&byte| byte == b'/');
+    let Some(process) = (parts.next() == Some(b"clear_refs")).then(process::profiled).flatten() else {
+        return;
+    };
     // In `/proc/PID/task/TID` the process's number comes first.
     let named = parts.take(3).filter_map(|part| str::from_utf8(part).ok()?.parse().ok()).last();
-    resident::before_clearing(process::profiled()?, named);
-    Some(())
+    resident::before_clearing(process, named);
 }

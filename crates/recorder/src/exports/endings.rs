@@ -48,7 +48,7 @@ fn measure(is_exit: bool) {
         process.file.mark(BlindSpot::HookOverwritten);
     }
     let header = process.file.header;
-    resident::settle(process, is_exit);
+    resident::measure_at_end(process, is_exit);
     header.last_ns.store(sys::now_ns(), Relaxed);
     header.settled.store(1, Release);
 }
@@ -156,7 +156,7 @@ fn is_wait4_enough() -> bool {
         let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_str().unwrap_or_default();
         let is_recent = version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([2, 32]);
         let [wait, waitpid, wait4] = [Real::Wait, Real::Waitpid, Real::Wait4]
-            .map(|real| is_recent.then(|| Some(Object::containing(real.address() as u64)?.bias)).flatten());
+            .map(|real| is_recent.then(|| Some(Object::containing(real.address() as u64)?.bias())).flatten());
         ANSWER.store((wait4.is_some() && wait == wait4 && waitpid == wait4).into(), Relaxed);
     }
     ANSWER.load(Relaxed) != 0

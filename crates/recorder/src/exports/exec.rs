@@ -10,13 +10,14 @@ use core::ffi::{c_char, c_int, c_void};
 use libc::{AT_FDCWD, pid_t};
 use memline_layout::Record;
 
-use super::target::{Named, Target};
-use super::{endings, pidfd};
+use super::endings;
 use crate::elf::Real;
 use crate::os::arch::export_variadic;
 use crate::os::pages::Pages;
+use crate::os::pidfd;
 use crate::os::{sys, zeroed_thread_local};
 use crate::tracker::environment::{self, Strings};
+use crate::tracker::exec_target::{Named, Target};
 use crate::tracker::{process, thread_state};
 
 zeroed_thread_local! {

@@ -6,10 +6,10 @@ use core::fmt::Write;
 use libc::pid_t;
 use memline_layout::Record;
 
-use super::pidfd;
 use crate::elf::Real;
 use crate::os::arch::{Call, Decision, Then, export_observer};
 use crate::os::pages::{Pages, Text};
+use crate::os::pidfd;
 use crate::os::sys;
 use crate::tracker::{process, thread_state};
 

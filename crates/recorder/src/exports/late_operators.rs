@@ -68,7 +68,7 @@ pub(super) fn notice_loads() {
                 if let Some(definition) = definition.filter(|found| range.contains(found.address() as u64)) {
                     original.store(definition.address(), Release);
                     // SAFETY: nothing is unloaded while the list is locked, and the hook does as the original.
-                    unsafe { elf::redirect(definition, hook as usize) };
+                    let _ = unsafe { elf::redirect(definition, hook as usize) };
                 }
             }
         }

@@ -234,8 +234,8 @@ unsafe extern "C" fn counted_realloc(old: Block, size: usize, caller: Caller) ->
     let is_counted = !old.is_null() && !watched_frees::is_unwatched(old as u64);
     let resizing = if is_counted { Resizing::begin(old as u64) } else { None };
     let growth = resizing.as_ref().map_or(size, |old| size.saturating_sub(old.size() as usize));
-    // SAFETY: the program's own arguments go to the real function. It leaves the block as it was if it fails.
     let new = with_retry(growth, || {
+        // SAFETY: the program's own arguments go to the real function. It leaves the block as it was if it fails.
         forward(Real::Realloc, || unsafe { Real::Realloc.get::<Realloc>()(old, size) })
     });
     if let Some(resizing) = resizing {

@@ -9,12 +9,12 @@ use core::ffi::{CStr, c_char, c_int};
 use libc::FILE;
 use memline_process::environment::{ADDED, PRELOAD};
 
-use super::target::{Named, Target};
 use super::{endings, exec};
 use crate::elf::{self, Real};
 use crate::os::arch::{Call, Decision, Then, export_observer};
 use crate::os::pages::Text;
 use crate::os::sys;
+use crate::tracker::exec_target::{Named, Target};
 use crate::tracker::{environment, process};
 
 /// Linux's limit on one argument.
@@ -44,17 +44,17 @@ unsafe fn wrap(command: *const c_char) -> Option<Text> {
         (CStr::from_ptr(command), environment::get(environment::current(), PRELOAD))
     };
     let mut text = Text::with_capacity(MAX_COMMAND_BYTES)?;
-    text.push(&[b"export ", ADDED.as_bytes(), b"="])?;
-    text.push_quoted(directory.to_bytes())?;
-    text.push(&[b" ", PRELOAD.as_bytes(), b"="])?;
-    text.push_quoted(elf::runtime().recorder_path.to_bytes())?;
+    text.push(&[b"export ", ADDED.as_bytes(), b"="]).ok()?;
+    text.push_quoted(directory.to_bytes()).ok()?;
+    text.push(&[b" ", PRELOAD.as_bytes(), b"="]).ok()?;
+    text.push_quoted(elf::runtime().recorder_path.to_bytes()).ok()?;
     if let Some(others) = others {
-        text.push(&[b":"])?;
-        text.push_quoted(others)?;
+        text.push(&[b":"]).ok()?;
+        text.push_quoted(others).ok()?;
     }
-    text.push(&[b"; exec ", SHELL.to_bytes(), b" -c "])?;
-    text.push_quoted(command.to_bytes())?;
-    text.push(&[b" sh"])?;
+    text.push(&[b"; exec ", SHELL.to_bytes(), b" -c "]).ok()?;
+    text.push_quoted(command.to_bytes()).ok()?;
+    text.push(&[b" sh"]).ok()?;
     Some(text)
 }
 

@@ -5,12 +5,12 @@ use core::ffi::{c_char, c_int, c_long};
 use libc::AT_FDCWD;
 
 use super::exec::replace;
-use super::target::Named;
 use super::{endings, kills, mappings};
 use crate::elf::Real;
 use crate::os::arch::{Call, Decision, Then, export_observer};
 use crate::os::seccomp;
 use crate::tracker::environment::Strings;
+use crate::tracker::exec_target::Named;
 
 type Name = *const c_char;
 type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;

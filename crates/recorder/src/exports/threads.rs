@@ -1,4 +1,4 @@
-//! The start of a thread.
+//! The start of a thread, and its joining or detaching.
 
 use core::ffi::{c_int, c_void};
 
@@ -84,7 +84,7 @@ fn stack_bytes(attributes: Option<&pthread_attr_t>) -> u64 {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn thrd_create(thread: *mut pthread_t, routine: Routine, argument: *mut c_void) -> c_int {
     type Create = unsafe extern "C" fn(*mut pthread_t, Routine, *mut c_void) -> c_int;
-    // SAFETY: as above.
+    // SAFETY: the program's own arguments go to the real function, which has this type.
     start(routine, argument, None, |routine, argument| unsafe {
         census::count_start(None, Real::ThrdCreate.get::<Create>()(thread, routine, argument))
     })
@@ -96,4 +96,25 @@ fn with_stack_size(mut copy: pthread_attr_t, size: usize) -> Option<pthread_attr
     type SetSize = unsafe extern "C" fn(&mut pthread_attr_t, usize) -> c_int;
     // SAFETY: that is its type, and it only stores the size.
     unsafe { (Real::PthreadAttrSetstacksize.get::<SetSize>()(&mut copy, size) == 0).then_some(copy) }
+}
+
+macro_rules! export_release {
+    ($($name:ident($($argument:ident: $type:ty),*) => $real:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(thread: pthread_t, $($argument: $type),*) -> c_int {
+            type Release = unsafe extern "C" fn(pthread_t, $($type),*) -> c_int;
+            // SAFETY: the program's own arguments go to the real function, which has this type.
+            census::count_release(|| unsafe { Real::$real.get::<Release>()(thread, $($argument),*) })
+        }
+    )*};
+}
+
+export_release! {
+    pthread_join(result: *mut c_void) => PthreadJoin;
+    pthread_tryjoin_np(result: *mut c_void) => PthreadTryjoin;
+    pthread_timedjoin_np(result: *mut c_void, until: *const c_void) => PthreadTimedjoin;
+    pthread_clockjoin_np(result: *mut c_void, clock: c_int, until: *const c_void) => PthreadClockjoin;
+    pthread_detach() => PthreadDetach;
+    thrd_join(result: *mut c_void) => ThrdJoin;
+    thrd_detach() => ThrdDetach;
 }

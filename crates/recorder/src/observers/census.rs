@@ -3,11 +3,11 @@
 //! A thread that is never joined, a value that `setenv` has replaced, and the buffer of a stream that is never closed
 //! all have the same call stacks as their harmless counterparts.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI64, AtomicU64};
 
-use libc::{pthread_attr_t, pthread_t};
+use libc::pthread_attr_t;
 use memline_layout::Record;
 
 use crate::elf::Real;
@@ -65,30 +65,14 @@ pub fn count_start(attributes: Option<&pthread_attr_t>, error: c_int) -> c_int {
     error
 }
 
-macro_rules! export_release {
-    ($($name:ident($($argument:ident: $type:ty),*) => $real:ident;)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(thread: pthread_t, $($argument: $type),*) -> c_int {
-            type Release = unsafe extern "C" fn(pthread_t, $($type),*) -> c_int;
-            count_joinable(-1);
-            // SAFETY: the program's own arguments go to the real function, which has this type.
-            let error = unsafe { Real::$real.get::<Release>()(thread, $($argument),*) };
-            if error != 0 {
-                count_joinable(1);
-            }
-            error
-        }
-    )*};
-}
-
-export_release! {
-    pthread_join(result: *mut c_void) => PthreadJoin;
-    pthread_tryjoin_np(result: *mut c_void) => PthreadTryjoin;
-    pthread_timedjoin_np(result: *mut c_void, until: *const c_void) => PthreadTimedjoin;
-    pthread_clockjoin_np(result: *mut c_void, clock: c_int, until: *const c_void) => PthreadClockjoin;
-    pthread_detach() => PthreadDetach;
-    thrd_join(result: *mut c_void) => ThrdJoin;
-    thrd_detach() => ThrdDetach;
+/// Counts a call of `release`, which joins or detaches a thread, unless that fails with the error that it returns.
+pub fn count_release(release: impl FnOnce() -> c_int) -> c_int {
+    count_joinable(-1);
+    let error = release();
+    if error != 0 {
+        count_joinable(1);
+    }
+    error
 }
 
 /// How many threads have certainly ended, and have been neither joined nor detached.

@@ -4,7 +4,7 @@
 //! returned, the callback is not running. A forked child keeps the subscribers, and has a new lock.
 
 use core::cell::{Cell, UnsafeCell};
-use core::ffi::{c_int, c_uint};
+use core::ffi::c_int;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -40,14 +40,15 @@ const ALL_CHANGES: u32 = MAPPING_CHANGES | Change::Allocated as u32 | Change::Fr
 
 /// `memline_event`.
 #[repr(C)]
-struct Event {
+pub struct Event {
     change: Change,
     kind: c_int,
     address: u64,
     size: u64,
 }
 
-type Callback = unsafe extern "C" fn(&Event, usize);
+/// A subscriber's function, which is given an event and the subscriber's argument.
+pub type Callback = unsafe extern "C" fn(&Event, usize);
 
 #[derive(Clone, Copy)]
 struct Subscriber {
@@ -80,7 +81,7 @@ pub fn has_subscribers() -> bool {
     WANTED_CHANGES.load(Relaxed) & MAPPING_CHANGES != 0
 }
 
-/// Calls the subscribers to `change`. The caller must hold no lock and no slot: this runs the program's code.
+/// Calls the subscribers to `change`. The caller must hold no lock and no thread state: this runs the program's code.
 pub fn publish(change: Change, kind: MemoryKind, address: u64, size: u64) {
     if WANTED_CHANGES.load(Relaxed) & change as u32 == 0 {
         return;
@@ -88,8 +89,11 @@ pub fn publish(change: Change, kind: MemoryKind, address: u64, size: u64) {
     let Some(lock) = process::current().map(|process| &process.observers.events_lock) else { return };
     let deliveries = open_deliveries();
     // A delivery inside another must not wait for a change that is waiting for the outer one.
-    let obstacles = if deliveries.replace(deliveries.get() + 1) == 0 { WANTED | CHANGING } else { CHANGING };
-    while lock.fetch_update(Acquire, Relaxed, |state| (state & obstacles == 0).then_some(state + 1)).is_err()
+    let blocking_flags =
+        if deliveries.replace(deliveries.get() + 1) == 0 { WANTED | CHANGING } else { CHANGING };
+    while lock
+        .fetch_update(Acquire, Relaxed, |state| (state & blocking_flags == 0).then_some(state + 1))
+        .is_err()
     {
         rustix::thread::sched_yield();
     }
@@ -129,46 +133,48 @@ fn change_list(process: &Process, work: impl FnOnce(&mut List) -> Result<(), Err
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_events_subscribe(
-    changes: c_uint,
+/// Has `callback` hear of `changes`, after the subscribers of the same or a lower `priority`.
+///
+/// # Safety
+/// It must be sound to call `callback` with `argument` on any thread, until it is unsubscribed.
+pub unsafe fn subscribe(
+    process: &Process,
+    changes: u32,
     priority: c_int,
-    callback: Option<Callback>,
+    callback: Callback,
     argument: usize,
-) -> c_int {
-    super::call(|process| {
-        let callback = callback.filter(|_| changes & !ALL_CHANGES == 0).ok_or(Errno::INVAL)?;
-        if changes == 0 {
-            return Ok(());
-        }
-        if !elf::runtime().sees_mappings || elf::is_mmap_overwritten() {
-            return Err(Errno::NOTSUP);
-        }
-        change_list(process, |list| {
-            let count = list.iter().position(Option::is_none).ok_or(Errno::NOSPC)?;
-            let place = list.iter().flatten().take_while(|other| other.priority <= priority).count();
-            list[count] = Some(Subscriber { changes, priority, callback, argument });
-            list[place..=count].rotate_right(1);
-            Ok(())
-        })
+) -> Result<(), Errno> {
+    if changes & !ALL_CHANGES != 0 {
+        return Err(Errno::INVAL);
+    }
+    if changes == 0 {
+        return Ok(());
+    }
+    if !elf::runtime().sees_mappings || elf::is_mmap_overwritten() {
+        return Err(Errno::NOTSUP);
+    }
+    change_list(process, |list| {
+        let count = list.iter().position(Option::is_none).ok_or(Errno::NOSPC)?;
+        let position = list.iter().flatten().take_while(|other| other.priority <= priority).count();
+        list[count] = Some(Subscriber { changes, priority, callback, argument });
+        list[position..=count].rotate_right(1);
+        Ok(())
     })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_events_unsubscribe(changes: c_uint, callback: usize, argument: usize) -> c_int {
-    super::call(|process| {
-        change_list(process, |list| {
-            let mut kept = 0;
-            for index in 0..list.len() {
-                let Some(mut subscriber) = list[index].take() else { break };
-                if (subscriber.callback as usize, subscriber.argument) == (callback, argument) {
-                    subscriber.changes &= !changes;
-                }
-                if subscriber.changes != 0 {
-                    (list[kept], kept) = (Some(subscriber), kept + 1);
-                }
+/// Stops telling `changes` to the subscribers that have the address `callback` and this `argument`.
+pub fn unsubscribe(process: &Process, changes: u32, callback: usize, argument: usize) -> Result<(), Errno> {
+    change_list(process, |list| {
+        let mut kept = 0;
+        for index in 0..list.len() {
+            let Some(mut subscriber) = list[index].take() else { break };
+            if (subscriber.callback as usize, subscriber.argument) == (callback, argument) {
+                subscriber.changes &= !changes;
             }
-            Ok(())
-        })
+            if subscriber.changes != 0 {
+                (list[kept], kept) = (Some(subscriber), kept + 1);
+            }
+        }
+        Ok(())
     })
 }

@@ -7,17 +7,15 @@ mod console;
 pub mod events;
 pub mod labels;
 pub mod regions;
-mod sampling;
-mod table;
+pub mod sampling;
+pub mod table;
 pub mod tags;
-mod trace;
+pub mod trace;
 
-use core::ffi::c_int;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::{MemoryKind, Misuse, Record};
-use rustix::io::Errno;
 
 use crate::os::sys;
 use crate::tracker::process::{self, Process};
@@ -119,7 +117,7 @@ pub fn at_exit() {
     }
 }
 
-/// Tells of the first mistake of each sort: in the profile if there is one, and otherwise on standard error.
+/// Tells of the first mistake of each kind: in the profile if there is one, and otherwise on standard error.
 #[cold]
 pub fn warn(process: &Process, misuse: Misuse, subject: &[u8]) {
     if process.observers.misuses.fetch_or(1 << misuse as u32, Relaxed) & 1 << misuse as u32 != 0 {
@@ -131,23 +129,4 @@ pub fn warn(process: &Process, misuse: Misuse, subject: &[u8]) {
     } else {
         console::print(format_args!("memline: {}\n", misuse.message(subject)));
     }
-}
-
-/// Does `work` for this process, and returns 0 or the number of its error.
-fn call(work: impl FnOnce(&'static Process) -> Result<(), Errno>) -> c_int {
-    process::current().ok_or(Errno::NOTSUP).and_then(work).map_or_else(Errno::raw_os_error, |()| 0)
-}
-
-/// Copies as much of `figures` as the caller's version of the structure has room for, and zeroes the rest.
-///
-/// # Safety
-/// `out` must be null, or have room for `out_bytes`. `T` must have no padding.
-unsafe fn hand_over<T>(figures: &T, out: *mut u8, out_bytes: usize) -> Result<(), Errno> {
-    let out = core::ptr::NonNull::new(out).ok_or(Errno::INVAL)?.as_ptr();
-    // SAFETY: passed on to the caller.
-    unsafe {
-        out.write_bytes(0, out_bytes);
-        out.copy_from_nonoverlapping(core::ptr::from_ref(figures).cast(), out_bytes.min(size_of::<T>()));
-    }
-    Ok(())
 }

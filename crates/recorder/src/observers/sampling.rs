@@ -1,7 +1,7 @@
 //! A program's sampling of its own RSS and shared pool, on the one thread that the library ever starts.
 
 use core::cell::UnsafeCell;
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::fmt::Write;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
@@ -133,17 +133,39 @@ unsafe extern "C" fn run(process: *mut c_void) -> *mut c_void {
 /// Copies the group, and the absolute path of its summary for this process.
 fn pool_settings(group: &CStr, summary: &[u8]) -> Option<(Text, Text)> {
     let (mut name, mut path) = (Text::for_path()?, Text::for_path()?);
-    name.push(&[group.to_bytes()])?;
+    name.push(&[group.to_bytes()]).ok()?;
     let mark = summary.windows(PID.len()).position(|part| part == PID.as_bytes());
-    path.push_absolute(&summary[..mark.unwrap_or(summary.len())])?;
+    path.push_absolute(&summary[..mark.unwrap_or(summary.len())]).ok()?;
     if let Some(mark) = mark {
         write!(path, "{}", sys::process_id()).ok()?;
-        path.push(&[&summary[mark + PID.len()..]])?;
+        path.push(&[&summary[mark + PID.len()..]]).ok()?;
     }
     Some((name, path))
 }
 
-fn start(process: &'static Process, settings: Settings) -> Result<(), Errno> {
+/// Starts sampling every `seconds`, or at the default interval for 0. The pool of `group` is read from `summary`, or else
+/// from the driver's file.
+pub fn start(
+    process: &'static Process,
+    group: Option<&CStr>,
+    summary: Option<&CStr>,
+    seconds: f64,
+) -> Result<(), Errno> {
+    let interval = Duration::try_from_secs_f64(seconds).map_err(|_| Errno::INVAL)?.min(MAX_INTERVAL);
+    let summary = summary.map_or(DRIVER_SUMMARY.as_bytes(), CStr::to_bytes);
+    let pool = group
+        .filter(|group| !group.is_empty())
+        .map(|group| pool_settings(group, summary).ok_or(Errno::NAMETOOLONG));
+    let interval = if seconds == 0.0 { DEFAULT_INTERVAL } else { interval };
+    start_thread(process, Settings { pool: pool.transpose()?, interval })
+}
+
+/// The count, the mean and the peak of the samples of RSS, and of the pool.
+pub fn figures(process: &Process) -> [[u64; 3]; 2] {
+    process.observers.sampling.figures()
+}
+
+fn start_thread(process: &'static Process, settings: Settings) -> Result<(), Errno> {
     type Create = unsafe extern "C" fn(*mut libc::pthread_t, *const c_void, Routine, *const Process) -> c_int;
     let sampling = &process.observers.sampling;
     // SAFETY: that is its type.
@@ -166,7 +188,7 @@ fn start(process: &'static Process, settings: Settings) -> Result<(), Errno> {
 }
 
 /// Ends the thread and logs the figures, if it is running.
-pub(super) fn stop(process: &Process) {
+pub fn stop(process: &Process) {
     type Join = unsafe extern "C" fn(libc::pthread_t, *mut c_void) -> c_int;
     let sampling = &process.observers.sampling;
     if sampling.state.compare_exchange(RUNNING, STOPPING, Acquire, Relaxed).is_err() {
@@ -178,40 +200,4 @@ pub(super) fn stop(process: &Process) {
     let [rss_bytes, pool_bytes] = sampling.figures().map(|[_, mean, peak]| [mean, peak]);
     console::print(format_args!("{}", ProcMetrics { pid: process.pid, rss_bytes, pool_bytes }));
     sampling.state.store(IDLE, Release);
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_sampling_start(
-    group: *const c_char,
-    summary: *const c_char,
-    seconds: f64,
-) -> c_int {
-    // SAFETY: the program vouches for its strings.
-    let [group, summary] =
-        [group, summary].map(|text| (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }));
-    super::call(|process| {
-        let interval = Duration::try_from_secs_f64(seconds).map_err(|_| Errno::INVAL)?.min(MAX_INTERVAL);
-        let summary = summary.map_or(DRIVER_SUMMARY.as_bytes(), CStr::to_bytes);
-        let pool = group
-            .filter(|group| !group.is_empty())
-            .map(|group| pool_settings(group, summary).ok_or(Errno::NAMETOOLONG));
-        start(
-            process,
-            Settings {
-                pool: pool.transpose()?,
-                interval: if seconds == 0.0 { DEFAULT_INTERVAL } else { interval },
-            },
-        )
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn memline_sampling_stop() {
-    crate::tracker::process::current().map(stop);
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_sampling_read(out: *mut u8, out_bytes: usize) -> c_int {
-    // SAFETY: the program vouches for its structure.
-    super::call(|process| unsafe { super::hand_over(&process.observers.sampling.figures(), out, out_bytes) })
 }

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use memline_compat::heap_trace::{TraceLog, TraceTotals};
-use memline_layout::{GAUGE_COUNT, MemoryKind};
+use memline_layout::{BlindSpot, GAUGE_COUNT, MemoryKind};
 use rustix::fd::OwnedFd;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
@@ -34,7 +34,7 @@ struct Counters {
 
 /// `memline_trace_figures`.
 #[repr(C)]
-struct Figures {
+pub struct Figures {
     allocations: u64,
     frees: u64,
     allocated_bytes: u64,
@@ -117,22 +117,21 @@ impl Trace {
         }
     }
 
-    fn begin(&self, process: &Process) -> Option<()> {
-        self.tags.prepare(process).ok()?;
+    fn begin(&self, process: &Process) -> Result<(), BlindSpot> {
+        self.tags.prepare(process)?;
         if self.banks.load(Relaxed).is_null() {
-            self.banks.store(process.memory.kept()?.as_ptr(), Release);
+            self.banks.store(process.memory.kept().ok_or(BlindSpot::OutOfMemory)?.as_ptr(), Release);
         }
         let number = self.latest.load(Relaxed).wrapping_add(1).max(1);
-        for kind in MemoryKind::ALL {
-            let Counters { allocations, frees, allocated_bytes, live_bytes, peak_bytes } =
-                self.counters(number, kind)?;
+        for counters in MemoryKind::ALL.into_iter().filter_map(|kind| self.counters(number, kind)) {
+            let Counters { allocations, frees, allocated_bytes, live_bytes, peak_bytes } = counters;
             [allocations, frees, allocated_bytes, live_bytes, peak_bytes]
                 .iter()
                 .for_each(|word| word.store(0, Relaxed));
         }
         self.latest.store(number, Release);
         self.running.store(number, Release);
-        Some(())
+        Ok(())
     }
 
     /// Ends the running trace, if there is one, and leaves its figures for `memline report`.
@@ -167,14 +166,18 @@ fn open_log(path: &Text) -> Result<OwnedFd, Errno> {
 }
 
 /// Starts a trace, which runs even if its log cannot be made.
-fn start(process: &Process, log_path: Option<&[u8]>) -> Result<(), Errno> {
+pub fn start(process: &Process) -> Result<(), Errno> {
+    start_with_log(process, environment::path_in(LOG_VARIABLE, false))
+}
+
+fn start_with_log(process: &Process, log_path: Option<&[u8]>) -> Result<(), Errno> {
     if elf::runtime().executable_has_malloc || process.sample_bytes != 0 {
         return Err(Errno::NOTSUP);
     }
     // No descriptor is kept, and the program may change its directory.
     let prepare = |given| {
         let mut path = Text::for_path().ok_or(Errno::NOMEM)?;
-        path.push_absolute(given).ok_or(Errno::NAMETOOLONG)?;
+        path.push_absolute(given).map_err(|_| Errno::NAMETOOLONG)?;
         // To close a named pipe now would end its reader.
         let is_pipe = fs::stat(path.as_c_str())
             .is_ok_and(|status| fs::FileType::from_raw_mode(status.st_mode).is_fifo());
@@ -190,12 +193,13 @@ fn start(process: &Process, log_path: Option<&[u8]>) -> Result<(), Errno> {
     let trace = &process.observers.trace;
     trace.log.with(|place| {
         *place = log;
-        trace.begin(process).ok_or(Errno::NOMEM)
+        trace.begin(process).map_err(|_| Errno::NOMEM)
     })?;
     outcome
 }
 
-fn stop(process: &Process) -> Result<(), Errno> {
+/// Ends the running trace, if there is one, and logs it.
+pub fn stop(process: &Process) -> Result<(), Errno> {
     let trace = &process.observers.trace;
     match trace.log.with(|log| trace.end(process).zip(log.take())) {
         Some((figures, path)) => console::write(open_log(&path)?, format_args!("{figures}")),
@@ -206,7 +210,7 @@ fn stop(process: &Process) -> Result<(), Errno> {
 /// With `HEAP_TRACE_LOG` set, a program is traced from its first call.
 pub(super) fn start_if_logged(process: &Process) {
     if let Some(path) = environment::path_in(LOG_VARIABLE, true) {
-        start(process, Some(path)).unwrap_or_else(complain);
+        start_with_log(process, Some(path)).unwrap_or_else(complain);
     }
 }
 
@@ -230,22 +234,7 @@ fn complain(error: Errno) {
     console::print(format_args!("memline: cannot write {LOG_VARIABLE}: {cause}\n"));
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_trace_start() -> c_int {
-    super::call(|process| start(process, environment::path_in(LOG_VARIABLE, false)))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn memline_trace_stop() -> c_int {
-    super::call(stop)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_trace_read(kind: c_int, out: *mut u8, out_bytes: usize) -> c_int {
-    super::call(|process| {
-        let kind = *MemoryKind::ALL.get(kind as usize).ok_or(Errno::INVAL)?;
-        // SAFETY: the program vouches for its structure.
-        unsafe { super::hand_over(&process.observers.trace.figures(process, kind), out, out_bytes) }?;
-        if elf::runtime().executable_has_malloc { Err(Errno::NOTSUP) } else { Ok(()) }
-    })
+/// The figures of `kind` in the trace that is running or ran last.
+pub fn figures(process: &Process, kind: MemoryKind) -> Figures {
+    process.observers.trace.figures(process, kind)
 }

@@ -44,7 +44,7 @@ impl<T> Lock<T> {
         sys::without_signals(|| self.with_signals(work))
     }
 
-    /// As [`Lock::with`], for a caller that keeps its own signal handlers out, and so spares two system calls.
+    /// Runs `work` on the value, for a caller that keeps its own signal handlers out, and so spares two system calls.
     pub fn with_signals<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         if self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
             while self.state.swap(AWAITED, Acquire) != FREE {
@@ -55,7 +55,8 @@ impl<T> Lock<T> {
         unsafe { self.finish(work) }
     }
 
-    /// As [`Lock::with_signals`], for a caller that lets its signal handlers in. Every user of the lock must come this way.
+    /// Runs `work` on the value unless its holder is stuck, for a caller that lets its signal handlers in.
+    /// Every user of the lock must come this way.
     pub fn try_with_signals<R>(&self, work: impl FnOnce(&mut T) -> R) -> Result<R, Stuck> {
         if self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
             self.wait_patiently()?;

@@ -5,6 +5,7 @@ pub mod lock;
 pub mod once;
 pub mod page_map;
 pub mod pages;
+pub mod pidfd;
 pub mod seccomp;
 pub mod sys;
 mod thread_local;

@@ -17,9 +17,9 @@ const BATCH_PAGES: usize = 2048;
 pub struct PageCounts {
     /// All of them.
     pub present_bytes: u64,
-    /// Those of no file.
+    /// The resident bytes that belong to no file.
     pub anonymous_bytes: u64,
-    /// Those of no file that no other process has.
+    /// The resident bytes of no file that no other process has.
     pub exclusive_bytes: u64,
 }
 

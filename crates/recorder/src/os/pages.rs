@@ -16,7 +16,7 @@ const SPARSE_BYTES: usize = 1 << 20;
 /// A type for which all zero bytes are a valid value.
 ///
 /// # Safety
-/// That must be so.
+/// All zero bytes must be a valid value of the type.
 pub unsafe trait Zeroable {}
 
 // SAFETY: any bytes are an integer.
@@ -122,6 +122,21 @@ impl<T> Drop for Pages<T> {
     }
 }
 
+/// Why something could not be added to a [`Text`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextError {
+    /// The text has no room for it.
+    TooLong,
+    /// The current directory has been removed, or the text has no room for its path.
+    NoCurrentDirectory,
+}
+
+impl From<TextError> for fmt::Error {
+    fn from(_: TextError) -> Self {
+        Self
+    }
+}
+
 /// A C string under construction, with a fixed capacity and none of the program's stack.
 pub struct Text {
     bytes: Pages<u8>,
@@ -140,34 +155,35 @@ impl Text {
     }
 
     /// Appends `pieces`, unless they do not fit.
-    pub fn push(&mut self, pieces: &[&[u8]]) -> Option<()> {
+    pub fn push(&mut self, pieces: &[&[u8]]) -> Result<(), TextError> {
         for piece in pieces {
-            let (terminator, place) =
-                self.bytes.get_mut(self.length..=self.length + piece.len())?.split_last_mut()?;
-            place.copy_from_slice(piece);
+            let room = self.bytes.get_mut(self.length..=self.length + piece.len());
+            let (terminator, room) = room.and_then(<[u8]>::split_last_mut).ok_or(TextError::TooLong)?;
+            room.copy_from_slice(piece);
             *terminator = 0;
             self.length += piece.len();
         }
-        Some(())
+        Ok(())
     }
 
     /// Replaces the text with `pieces`.
-    pub fn set(&mut self, pieces: &[&[u8]]) -> Option<()> {
+    pub fn set(&mut self, pieces: &[&[u8]]) -> Result<(), TextError> {
         (self.length, self.bytes[0]) = (0, 0);
         self.push(pieces)
     }
 
     /// Appends the current directory and a slash, unless `path` is absolute, and then `path`.
-    pub fn push_absolute(&mut self, path: &[u8]) -> Option<()> {
+    pub fn push_absolute(&mut self, path: &[u8]) -> Result<(), TextError> {
         if !path.starts_with(b"/") {
-            self.length += crate::os::sys::current_directory(&mut self.bytes[self.length..])?;
+            self.length += crate::os::sys::current_directory(&mut self.bytes[self.length..])
+                .ok_or(TextError::NoCurrentDirectory)?;
             self.push(&[b"/"])?;
         }
         self.push(&[path])
     }
 
     /// Appends `word` as one word of a shell's command.
-    pub fn push_quoted(&mut self, word: &[u8]) -> Option<()> {
+    pub fn push_quoted(&mut self, word: &[u8]) -> Result<(), TextError> {
         word.split(|&byte| byte == b'\'')
             .enumerate()
             .try_for_each(|(index, piece)| self.push(&[if index == 0 { b"'" } else { b"\\''" }, piece, b"'"]))
@@ -181,6 +197,6 @@ impl Text {
 
 impl fmt::Write for Text {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.push(&[text.as_bytes()]).ok_or(fmt::Error)
+        Ok(self.push(&[text.as_bytes()])?)
     }
 }

@@ -197,11 +197,20 @@ pub fn thread_name() -> [u8; 16] {
     name
 }
 
-/// The calling thread's alternate signal stack, which is then replaced if there is a `new` one.
-pub fn signal_stack(new: Option<&libc::stack_t>) -> libc::stack_t {
+/// The calling thread's alternate signal stack.
+pub fn signal_stack() -> libc::stack_t {
+    // SAFETY: nothing is changed.
+    unsafe { replace_signal_stack(None) }
+}
+
+/// Returns the calling thread's alternate signal stack, and then replaces it if there is a `new` one.
+///
+/// # Safety
+/// The kernel must be free to write to the new stack, for as long as it is in place.
+pub unsafe fn replace_signal_stack(new: Option<&libc::stack_t>) -> libc::stack_t {
     let mut old = libc::stack_t { ss_sp: core::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
     let new = new.map_or(0, |new| core::ptr::from_ref(new) as usize);
-    // SAFETY: the kernel reads one value and writes the other. Callers give it stacks that are theirs.
+    // SAFETY: the kernel reads one value and writes the other. The caller vouches for the stack.
     unsafe { system_call(libc::SYS_sigaltstack, [new, &raw mut old as usize, 0, 0]) };
     old
 }

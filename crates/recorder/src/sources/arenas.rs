@@ -114,13 +114,13 @@ impl OpenArena<'_> {
                 name.check(process);
                 let group = NamedGroup { name: name.keep(self.state)?, entry: entries.take()? };
                 group.entry.name.store(name.fingerprint, Release);
-                by_name.insert(key, group)?;
+                by_name.insert(key, group).ok()?;
             }
             by_name.get(key).map(Cell::get)
         });
         let arena = Arena { group: group.ok_or(BlindSpot::OutOfMemory)?, reserved_bytes: 0 };
         arena.group.entry.count.fetch_add(1, Relaxed);
-        self.shard.arenas.insert((self.id, 0), arena).map(|()| arena).ok_or(BlindSpot::OutOfMemory)
+        self.shard.arenas.insert((self.id, 0), arena).map(|()| arena)
     }
 
     /// The arena. One that was not created here has the name that it had before a fork, or none.
@@ -129,8 +129,8 @@ impl OpenArena<'_> {
         let known = |shard: &Shard| shard.arenas.get((id, 0)).map(Cell::get);
         known(self.shard).map(Ok).unwrap_or_else(|| {
             let mut ancestors = core::iter::successors(process.ancestor, |process| process.ancestor);
-            // SAFETY: the lock is an ancestor's.
             let inherited = ancestors.find_map(|process| {
+                // SAFETY: the lock is an ancestor's.
                 known(unsafe { process.sources.arenas.shard(id).get()?.as_inherited() }?)
             });
             self.add(inherited.map(|arena| arena.group.name))
@@ -146,7 +146,7 @@ impl OpenArena<'_> {
         let allocator = process.sources.arenas.allocator;
         let allocation = record::record_alloc(self.state, allocator, Amount::block(bytes), caller, ())?;
         change(&entry.used_bytes, &entry.used_peak_bytes, bytes);
-        self.shard.blocks.insert((self.id, address), (allocation, bytes)).ok_or(BlindSpot::OutOfMemory)
+        self.shard.blocks.insert((self.id, address), (allocation, bytes))
     }
 
     /// Frees the blocks that start at `addresses`, and says whether there were any.

@@ -18,7 +18,7 @@ pub struct Sources {
     /// What the process has mapped.
     pub mappings: mappings::Mappings,
     /// What the process remembers between its looks at how much is resident.
-    pub resident: resident::Watch,
+    pub resident: resident::ResidentState,
     /// What the process holds of accelerators.
     pub accelerators: accelerators::DeviceAllocations,
     /// The allocators of the program's own.
@@ -29,7 +29,7 @@ impl tracker::Sources for Sources {
     fn new(resources: Resources) -> Option<Self> {
         Some(Self {
             mappings: mappings::Mappings::new(resources)?,
-            resident: resident::Watch::default(),
+            resident: resident::ResidentState::default(),
             accelerators: accelerators::DeviceAllocations::new(resources),
             arenas: arenas::Arenas::new(resources)?,
         })

@@ -113,7 +113,7 @@ pub fn remember_live_directory() {
 /// Maps the control block of the live `directory`, and returns its settings.
 fn open_control(directory: &[u8]) -> Option<Settings> {
     let mut path = Text::for_path()?;
-    path.push(&[directory, b"/", CONTROL_FILE.as_bytes()])?;
+    path.push(&[directory, b"/", CONTROL_FILE.as_bytes()]).ok()?;
     let (file, mut bytes) = (sys::open_to_read(path.as_c_str())?, [0; Control::BYTES]);
     // Unlike a load from the mapping, a read cannot fault. A short one leaves the block without its last word.
     sys::read_all(&file, &mut bytes)?;

@@ -4,6 +4,7 @@ use core::cell::Cell;
 use core::ops::RangeInclusive;
 
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, intrusive_adapter};
+use memline_layout::BlindSpot;
 
 use crate::tracker::memory::Memory;
 
@@ -58,20 +59,20 @@ impl<V: Copy> Keyed<V> {
         self.tree.upper_bound(Bound::Included(&key)).get().map(|node| (node.key.get(), node.value.get()))
     }
 
-    /// Adds a `key` that is not there. `None` if there is no memory for it.
-    pub fn insert(&mut self, key: Key, value: V) -> Option<()> {
+    /// Adds a `key` that is not there.
+    pub fn insert(&mut self, key: Key, value: V) -> Result<(), BlindSpot> {
         let new = || Node {
             link: RBTreeLink::new(),
             key: key.into(),
             value: value.into(),
             next_unused: None.into(),
         };
-        let node = self.unused.or_else(|| self.memory.keep(new()))?;
+        let node = self.unused.or_else(|| self.memory.keep(new())).ok_or(BlindSpot::OutOfMemory)?;
         self.unused = node.next_unused.take();
         node.key.set(key);
         node.value.set(value);
         self.tree.insert(node);
-        Some(())
+        Ok(())
     }
 
     /// Every value, in order.

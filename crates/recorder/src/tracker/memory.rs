@@ -155,9 +155,8 @@ impl Memory {
     /// as many discarded ones.
     pub fn reuse(&self, start: NonNull<u8>, bytes: usize, will_fill: bool) {
         // SAFETY: populating changes no contents, and the kernel checks the range.
-        if will_fill
-            && unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxPopulateWrite) }.is_ok()
-        {
+        let populate = || unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxPopulateWrite) };
+        if will_fill && populate().is_ok() {
             let fewer = |unused: u64| Some(unused.saturating_sub(bytes as u64));
             let _ = self.header.released_unused_bytes.fetch_update(Relaxed, Relaxed, fewer);
         }

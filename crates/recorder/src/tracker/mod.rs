@@ -6,6 +6,7 @@
 
 pub mod allocator;
 pub mod environment;
+pub mod exec_target;
 mod gauge;
 pub mod give_way;
 pub mod index;

@@ -45,7 +45,7 @@ impl Tables {
         }
         let file = file().ok_or(BlindSpot::OutOfMemory)?;
         let id = ModuleId(append(&mut self.log, &mut self.module_count, &Record::Module { file })?);
-        self.modules.insert((identity, 0), id).ok_or(BlindSpot::OutOfMemory).map(|()| id)
+        self.modules.insert((identity, 0), id).map(|()| id)
     }
 
     /// Logs a frame at `svma` in `module`.

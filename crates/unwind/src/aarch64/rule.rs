@@ -6,7 +6,7 @@
 use gimli::{AArch64, CfaRule, RegisterRule};
 
 use super::Registers;
-use crate::cfi::Row;
+use crate::row::Row;
 use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound};
 
 /// An offset is kept in this many bits, as a count of words. So a frame of 32 MiB has no rule.
@@ -50,7 +50,7 @@ impl Rule {
         Self::new(Form::FromSp, frame_bytes, link_offset, fp_offset)
     }
 
-    /// As [`Rule::from_sp`], for a frame whose `x29` is `cfa_offset` below the CFA.
+    /// The rule of a frame whose `x29` is `cfa_offset` below the CFA.
     pub fn from_fp(cfa_offset: i64, link_offset: i64, fp_offset: Option<i64>) -> Option<Self> {
         Self::new(Form::FromFp, cfa_offset, link_offset, fp_offset)
     }

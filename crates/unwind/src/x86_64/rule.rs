@@ -6,7 +6,7 @@
 use gimli::{CfaRule, Operation, RegisterRule, UnitOffset, X86_64};
 
 use super::Registers;
-use crate::cfi::{Operations, Row};
+use crate::row::{Operations, Row};
 use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -107,6 +107,7 @@ impl Crate {
             match (token, at(index)) {
                 (TokenTree::Group(group), _) if before == "#" => {
                     is_test |= group.stream().to_string().replace(' ', "") == "cfg(test)";
+                    self.scan(group.stream(), here);
                 }
                 (TokenTree::Group(group), _) => {
                     is_test &= group.delimiter() != Delimiter::Brace;
@@ -125,6 +126,7 @@ impl Crate {
                 (_, "use") if here.is_empty() => {
                     self.root_uses.extend(paths(&tokens[index + 1..]));
                     index += words[index..].iter().position(|word| word == ";").unwrap();
+                    is_test = false;
                 }
                 (_, "crate" | "super") if at(index + 1) == ":" && !is_continuation => {
                     for path in paths(&tokens[index..]) {
@@ -183,6 +185,12 @@ impl Crate {
             }
             declaring => declaring,
         }
+    }
+
+    /// The top-level modules in which `identifier` occurs.
+    pub fn mentioning(&self, identifier: &str) -> Vec<&str> {
+        let modules = self.modules.iter().filter(|(_, module)| module.mentioned.contains(identifier));
+        modules.map(|(name, _)| name.as_str()).collect()
     }
 
     pub fn imports(&self) -> Imports {

@@ -10,11 +10,11 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 use serde_json::Value;
 
-use self::imports::{Crate, Imports};
+use self::imports::{Crate, Imports, ROOT};
 use crate::support::{list, run};
 
-/// The crates that are not yet held to the rule against cycles.
-const STILL_CYCLIC: &[&str] = &["recorder", "unwind"];
+/// The recorder's modules, from the lowest up.
+const RECORDER_LAYERS: [&str; 6] = ["os", "elf", "tracker", "observers", "sources", "exports"];
 
 fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -45,8 +45,8 @@ fn real_crates() -> BTreeMap<String, BTreeSet<String>> {
     list(&metadata["packages"]).iter().map(package).collect()
 }
 
-fn imports_of(folder: &str) -> Imports {
-    Crate::read(&workspace().join("crates").join(folder).join("src")).imports()
+fn source_of(folder: &str) -> Crate {
+    Crate::read(&workspace().join("crates").join(folder).join("src"))
 }
 
 /// Each import that is part of a cycle, as `FROM -> TO (NAME)`.
@@ -82,11 +82,42 @@ fn the_table_has_each_crate_with_its_dependencies_and_below_them() {
 
 #[test]
 fn no_crates_modules_import_each_other() {
+    // The recorder has the stricter test below.
     let mut cycles = Vec::new();
-    for name in real_crates().into_keys().filter(|name| !STILL_CYCLIC.contains(&name.as_str())) {
-        cycles.extend(cyclic_imports(&imports_of(&name)).iter().map(|import| format!("{name}: {import}")));
+    for name in real_crates().into_keys().filter(|name| name != "recorder") {
+        cycles.extend(
+            cyclic_imports(&source_of(&name).imports()).iter().map(|import| format!("{name}: {import}")),
+        );
     }
     assert!(cycles.is_empty(), "these imports form cycles:\n{}", cycles.join("\n"));
+}
+
+#[test]
+fn no_import_of_the_recorder_points_upward() {
+    let mut imports = source_of("recorder").imports();
+    // The root tells the tracker which types implement its traits for the layers above.
+    imports.remove(ROOT);
+    imports.get_mut("tracker").unwrap().remove(ROOT);
+    for (height, layer) in RECORDER_LAYERS.into_iter().enumerate() {
+        for (other, name) in imports.remove(layer).unwrap() {
+            assert!(
+                RECORDER_LAYERS[..height].contains(&other.as_str()),
+                "`{layer}` imports `{name}` from `{other}`"
+            );
+        }
+    }
+    assert_eq!(imports, Imports::new(), "these modules are in no layer");
+}
+
+#[test]
+fn only_the_recorders_top_layer_exports_symbols() {
+    let recorder = source_of("recorder");
+    // `os` defines the macros, and has the attribute in their bodies.
+    for exporting in ["no_mangle", "export_observer", "export_throwing", "export_variadic"] {
+        assert_eq!(recorder.mentioning(exporting), ["exports", "os"], "{exporting}");
+    }
+    // The tracker makes one stub with no symbol, for its handler of stack overflows.
+    assert_eq!(recorder.mentioning("export_with_caller"), ["exports", "os", "tracker"]);
 }
 
 #[test]

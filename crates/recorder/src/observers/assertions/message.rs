@@ -5,8 +5,8 @@ use core::fmt::{self, Display, Write};
 
 use memline_layout::MemoryKind;
 
-use super::books::{MAX_FRAMES, Site};
 use super::names::Names;
+use super::tables::{MAX_FRAMES, Site};
 use super::{Assertion, Limit, Metric, Verdict};
 use crate::os::pages::{Pages, Text};
 use crate::tracker::threads::excursion::Depth;
@@ -34,8 +34,8 @@ pub(super) fn write(
     write!(text, "{}, {relation} the limit of {}", finding(limit, figure), limit.most).ok()?;
     // A message that is cut short still has its first line.
     if verdict == Verdict::Over {
-        match depth {
-            Some(depth) => write_remains(&mut text, &depth),
+        let _ = match depth {
+            Some(depth) => write_return_addresses(&mut text, &depth),
             None => write_sites(&mut text, limit.metric, sites),
         };
     }
@@ -60,36 +60,35 @@ fn finding(Limit { metric, kind, all_threads, .. }: Limit, figure: u64) -> impl 
     })
 }
 
-fn write_sites(text: &mut Text, metric: Metric, sites: &mut [Site]) -> Option<()> {
+fn write_sites(text: &mut Text, metric: Metric, sites: &mut [Site]) -> fmt::Result {
     sites.sort_unstable_by_key(|site| (Reverse(site.tally.figure(metric)), site.frames));
     let offending = &sites[..sites.partition_point(|site| site.tally.figure(metric) != 0)];
     let (shown, rest) = offending.split_at(offending.len().min(SHOWN_SITES));
-    let mut addresses = Pages::new(SHOWN_SITES * MAX_FRAMES)?;
+    let mut addresses = Pages::new(SHOWN_SITES * MAX_FRAMES).ok_or(fmt::Error)?;
     let all = shown.iter().flat_map(|site| &site.frames).filter(|&&pc| pc != 0);
     let count = addresses.iter_mut().zip(all).map(|(place, &pc)| *place = pc).count();
-    let (names, mut first) = (Names::find(&addresses[..count])?, 0);
+    let (names, mut first) = (Names::find(&addresses[..count]).ok_or(fmt::Error)?, 0);
     for site in shown {
-        write!(text, "\n  {} from", amount(metric, site.tally.figure(metric))).ok()?;
+        write!(text, "\n  {} from", amount(metric, site.tally.figure(metric)))?;
         let end = first + site.frames.iter().take_while(|&&pc| pc != 0).count();
         write_frames(text, &names, core::mem::replace(&mut first, end)..end)?;
     }
     let figure = rest.iter().map(|site| site.tally.figure(metric)).sum();
     rest.first()
         .map_or(Ok(()), |_| write!(text, "\n  and {} from {} more", amount(metric, figure), rest.len()))
-        .ok()
 }
 
-fn write_remains(text: &mut Text, depth: &Depth) -> Option<()> {
+fn write_return_addresses(text: &mut Text, depth: &Depth) -> fmt::Result {
     let addresses = &depth.returns[..depth.returns.iter().take_while(|&&pc| pc != 0).count()];
     if addresses.is_empty() {
         return text
-            .push(&[b"\n  one large frame, which called nothing; `memline frames` lists the largest"]);
+            .write_str("\n  one large frame, which called nothing; `memline frames` lists the largest");
     }
     text.push(&[b"\n  calls whose return addresses were left on it, deepest first"])?;
-    write_frames(text, &Names::find(addresses)?, 0..addresses.len())
+    write_frames(text, &Names::find(addresses).ok_or(fmt::Error)?, 0..addresses.len())
 }
 
-fn write_frames(text: &mut Text, names: &Names, indices: core::ops::Range<usize>) -> Option<()> {
+fn write_frames(text: &mut Text, names: &Names, indices: core::ops::Range<usize>) -> fmt::Result {
     let frames = || indices.clone().flat_map(|index| names.frames(index).map(move |frame| (index, frame)));
     let has_own = frames().any(|(_, frame)| !is_runtimes(frame));
     for (index, [function, source]) in
@@ -105,11 +104,11 @@ fn write_frames(text: &mut Text, names: &Names, indices: core::ops::Range<usize>
         let shown = crate::observers::labels::cut(function, MAX_NAME_BYTES);
         text.push(&[b"\n    ", shown, if shown.len() < function.len() { b"...  " } else { b"  " }])?;
         match source {
-            Some(source) => text.push(&[without_discriminator(source)]),
-            None => names.write_place(index, text),
-        }?;
+            Some(source) => text.push(&[without_discriminator(source)])?,
+            None => names.write_address(index, text)?,
+        }
     }
-    Some(())
+    Ok(())
 }
 
 fn is_runtimes(frame: [Option<&[u8]>; 2]) -> bool {

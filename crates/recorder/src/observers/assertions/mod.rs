@@ -3,23 +3,23 @@
 //! Any number may be open, on any threads. Each keeps its own blocks and call stacks, so that it can show them
 //! without `memline run`.
 
-mod books;
 mod message;
 mod names;
-mod runtimes;
+mod suppressions;
+mod tables;
 
 use core::cell::Cell;
-use core::ffi::{c_char, c_int};
+use core::ffi::{CStr, c_int};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::MemoryKind;
 
-pub use self::books::count_joinable;
-pub(super) use self::books::{Assertions, allocated, freed};
-use self::books::{Site, Tally};
+pub use self::tables::count_joinable;
+pub(super) use self::tables::{Assertions, allocated, freed};
+use self::tables::{Site, Tally};
 use crate::elf;
-use crate::os::arch::{Caller, export_with_caller};
+use crate::os::arch::Caller;
 use crate::os::pages::{self, Pages, Text, Zeroable};
 use crate::os::zeroed_thread_local;
 use crate::tracker::process::{self, Process};
@@ -52,7 +52,7 @@ enum Metric {
 
 /// `memline_limit`, as the program gives it.
 #[repr(C)]
-struct GivenLimit {
+pub struct GivenLimit {
     metric: c_int,
     kind: c_int,
     all_threads: c_int,
@@ -70,18 +70,18 @@ struct Limit {
 /// `memline_verdict`. The numbers are the exit statuses of `memline check`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(i32)]
-enum Verdict {
+pub enum Verdict {
     Within = 0,
     Over = 1,
     Unknown = 2,
 }
 
 /// `memline_assertion`.
-struct Assertion {
+pub struct Assertion {
     process: &'static Process,
     thread: *const OwnAssertions,
     limit: Limit,
-    /// What it has counted. This changes only under the lock of the books.
+    /// What it has counted. This changes only under the lock of the tables.
     tally: Cell<Tally>,
     /// The fingerprints of the stack where it began, which the stacks that it shows leave out.
     surroundings: [u64; 16],
@@ -122,20 +122,16 @@ fn blindness(kind: MemoryKind) -> Option<&'static str> {
     }
 }
 
-export_with_caller!(memline_assertion_begin(2) => begin);
-
-extern "C" fn begin(
-    limit: Option<&GivenLimit>,
-    stack_top: u64,
-    caller: Caller,
-) -> Option<&'static Assertion> {
-    let (limit, process) = (limit?.checked()?, process::current()?);
-    let place = pages::map(size_of::<Assertion>())?.cast();
+/// Opens an assertion, unless `limit` is not valid. A stack is measured from `stack_top`, if that is above the caller.
+#[inline(always)]
+pub fn begin(limit: &GivenLimit, stack_top: u64, caller: Caller) -> Option<&'static Assertion> {
+    let (limit, process) = (limit.checked()?, process::current()?);
+    let mapped = pages::map(size_of::<Assertion>())?.cast();
     let (tally, excursion, doubt, outcome, message) = Default::default();
-    let (thread, surroundings) = (own(), books::surroundings(caller));
+    let (thread, surroundings) = (own(), tables::surroundings(caller));
     // SAFETY: the mapping is new, and stays until the program frees the assertion.
     let assertion: &Assertion = unsafe {
-        place.write(Assertion {
+        mapped.write(Assertion {
             process,
             thread,
             limit,
@@ -146,21 +142,21 @@ extern "C" fn begin(
             outcome,
             message,
         });
-        place.as_ref()
+        mapped.as_ref()
     };
     assertion.doubt.set(match limit.metric {
         Metric::StackBytes if limit.all_threads => Some("a stack is measured only for the calling thread"),
         Metric::StackBytes => Excursion::begin(stack_top.max(caller.sp()), caller.sp(), limit.most)
             .map(|excursion| assertion.excursion.set(Some(excursion)))
             .err(),
-        _ => blindness(limit.kind).or_else(|| books::open(assertion).is_none().then_some(books::NO_MEMORY)),
+        _ => blindness(limit.kind).or_else(|| tables::open(assertion).is_err().then_some(tables::NO_MEMORY)),
     });
     Some(assertion)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_assertion_end(assertion: Option<&'static Assertion>) -> Verdict {
-    let Some(assertion) = assertion else { return Verdict::Unknown };
+/// Ends `assertion`, if that has not been done, and gives its verdict.
+#[inline(always)]
+pub fn end(assertion: &'static Assertion) -> Verdict {
     if assertion.outcome.get().is_none() {
         // Until the stack has been read, as little as can be is written to it.
         let is_own = ptr::eq(assertion.thread, own());
@@ -179,15 +175,15 @@ fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>) {
     doubt_if(!is_same_process, "it began before a fork");
     doubt_if(!ptr::eq(assertion.thread, own()), "it began on another thread");
 
-    let mut sites = is_same_process.then(|| books::close(assertion)).flatten();
+    let mut sites = is_same_process.then(|| tables::close(assertion)).flatten();
     let sites =
         sites.as_mut().map_or(&mut [][..], |(sites, count): &mut (Pages<Site>, _)| &mut sites[..*count]);
     let joinable = assertion.tally.get().joinable.max(0) as u64;
-    let forgiven =
-        if limit.metric == Metric::LeakedBytes { runtimes::forgive(sites, process, joinable) } else { 0 };
+    let suppressed =
+        if limit.metric == Metric::LeakedBytes { suppressions::apply(sites, process, joinable) } else { 0 };
     let figure = match (limit.metric, &depth) {
         (Metric::StackBytes, depth) => depth.as_ref().map_or(0, |depth| depth.bytes),
-        (metric, _) => assertion.tally.get().figure(metric) - forgiven,
+        (metric, _) => assertion.tally.get().figure(metric) - suppressed,
     };
     if limit.metric == Metric::StackBytes {
         let doubt =
@@ -209,34 +205,35 @@ fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>) {
         None => Verdict::Within,
     };
     assertion.outcome.set(Some((verdict, figure)));
-    let message = books::unseen(|| message::write(assertion, verdict, figure, sites, depth));
+    let message = tables::uncounted(|| message::write(assertion, verdict, figure, sites, depth));
     assertion.message.set(message);
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_assertion_figure(assertion: Option<&Assertion>) -> u64 {
-    assertion.and_then(|assertion| assertion.outcome.get()).map_or(0, |(_, figure)| figure)
+impl Assertion {
+    /// Its figure, once it has ended.
+    pub fn figure(&self) -> Option<u64> {
+        self.outcome.get().map(|(_, figure)| figure)
+    }
+
+    /// What it found, once it has ended and if there was memory for the text.
+    pub fn message(&self) -> Option<&CStr> {
+        // SAFETY: only the thread that has the assertion uses its message, which is set once.
+        unsafe { &*self.message.as_ptr() }.as_ref().map(Text::as_c_str)
+    }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_assertion_message(assertion: Option<&Assertion>) -> *const c_char {
-    // SAFETY: only the thread that has the assertion uses its message.
-    let message = assertion.and_then(|assertion| unsafe { &*assertion.message.as_ptr() }.as_ref());
-    message
-        .map_or(c"could not tell: the limit is not valid, or memline could not run", Text::as_c_str)
-        .as_ptr()
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_assertion_free(assertion: Option<NonNull<Assertion>>) {
-    let Some(place) = assertion else { return };
-    // SAFETY: the program gives up an assertion that `begin` mapped. Once it is closed, the books do not have it.
+/// Ends an assertion, if that has not been done, and unmaps it.
+///
+/// # Safety
+/// `mapped` must come from [`begin`], and never be used again.
+pub unsafe fn free(mapped: NonNull<Assertion>) {
+    // SAFETY: the caller gives the assertion up. Once it is closed, the tables do not have it.
     unsafe {
-        let assertion = place.as_ref();
+        let assertion = mapped.as_ref();
         assertion.excursion.take().filter(|_| ptr::eq(assertion.thread, own())).map(Excursion::end);
         if process::current().is_some_and(|process| ptr::eq(process, assertion.process)) {
-            books::close(assertion);
+            tables::close(assertion);
         }
-        pages::unmap_value(place);
+        pages::unmap_value(mapped);
     }
 }

@@ -1,6 +1,6 @@
 //! Regions: the phases that a program marks.
 //!
-//! Each thread slot has a [`Tree`] of the nestings that it has met, and is the one writer of their figures. A
+//! Each thread state has a [`Tree`] of the nestings that it has met, and is the one writer of their figures. A
 //! thread's open regions are the chain from one node to the root.
 //!
 //! A pass's peak is a watermark over the whole process's live bytes, which any thread's allocation may raise.
@@ -12,14 +12,13 @@ mod starters;
 mod tree;
 
 use core::cell::Cell;
-use core::ffi::c_char;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use memline_layout::{GAUGE_COUNT, MemoryKind, Misuse};
 
-pub use self::passes::Opener;
+pub use self::passes::{RegionStack, begin, end};
 pub use self::starters::{Link, start_thread};
 pub use self::tree::{Region, Tree};
 use super::labels::Label;
@@ -36,8 +35,8 @@ pub struct Regions {
     floors: [AtomicU64; GAUGE_COUNT],
     /// A bit for each kind beside the heap that has been used.
     kinds: AtomicU32,
-    main_opener: AtomicPtr<Opener>,
-    newest_opener: AtomicPtr<Opener>,
+    main_region_stack: AtomicPtr<RegionStack>,
+    newest_region_stack: AtomicPtr<RegionStack>,
     newest_region: AtomicPtr<Region>,
     starters: starters::Starters,
 }
@@ -45,7 +44,7 @@ pub struct Regions {
 /// What a thread keeps in its own storage.
 struct OwnRegions {
     /// The thread's open regions, once it has used any.
-    opener: Cell<Option<&'static Opener>>,
+    region_stack: Cell<Option<&'static RegionStack>>,
     /// The thread's place among those that have started one another.
     link: Cell<Option<&'static Link>>,
 }
@@ -57,7 +56,7 @@ zeroed_thread_local! {
     fn own() -> OwnRegions = "memline_own_regions";
 }
 
-/// What `link` points to. An allocation must not read an opener's link before it has raised the floor.
+/// What `link` points to. An allocation must not read a region stack's link before it has raised the floor.
 #[inline(always)]
 fn follow<T>(link: &AtomicPtr<T>) -> Option<&'static T> {
     // SAFETY: the links of this module only get complete values, in memory that is never unmapped.
@@ -87,11 +86,13 @@ impl Regions {
             .map(|bits| MemoryKind::ALL[bits.trailing_zeros() as usize % GAUGE_COUNT])
     }
 
-    fn openers(&self) -> impl Iterator<Item = &'static Opener> {
-        core::iter::successors(follow(&self.newest_opener), |opener| follow(&opener.previous))
+    fn region_stacks(&self) -> impl Iterator<Item = &'static RegionStack> {
+        core::iter::successors(follow(&self.newest_region_stack), |region_stack| {
+            follow(&region_stack.previous)
+        })
     }
 
-    /// The nodes of every slot's tree, as of now.
+    /// The nodes of every thread state's tree, as of now.
     pub(super) fn all(&self) -> impl Iterator<Item = &'static Region> + Clone + use<> {
         core::iter::successors(follow(&self.newest_region), |region| follow(&region.previous))
     }
@@ -101,11 +102,11 @@ impl Regions {
 /// its nearest starter that has any, or else the main thread's.
 #[inline(always)]
 fn innermost(process: &Process) -> Option<&'static Region> {
-    let opener = own().opener.get().filter(|opener| opener.is_of(process));
-    opener
-        .and_then(Opener::innermost)
+    let region_stack = own().region_stack.get().filter(|region_stack| region_stack.is_of(process));
+    region_stack
+        .and_then(RegionStack::innermost)
         .or_else(|| starters::nearest_open(process))
-        .or_else(|| follow(&process.observers.regions.main_opener)?.innermost())
+        .or_else(|| follow(&process.observers.regions.main_region_stack)?.innermost())
 }
 
 /// Finds the regions that an allocation is in now, and returns their fingerprint or 0.
@@ -130,7 +131,8 @@ pub fn allocated(state: &ThreadState, kind: MemoryKind, blocks: u64, bytes: u64,
     let floor = &regions.floors[kind as usize];
     if level > floor.load(SeqCst) {
         floor.fetch_max(level, SeqCst);
-        for region in regions.openers().flat_map(|opener| Region::chain(opener.innermost())) {
+        for region in regions.region_stacks().flat_map(|region_stack| Region::chain(region_stack.innermost()))
+        {
             let high = &region.entry.memory[kind as usize].high_bytes;
             if high.load(Relaxed) < level {
                 high.fetch_max(level, Relaxed);
@@ -161,63 +163,35 @@ pub(super) fn reopen_after_fork(parent: &Process) {
 
 /// Warns of a region that is open as the process exits. A forked child need not end its parent's.
 pub(super) fn warn_of_open(process: &Process) {
-    if let Some(region) =
-        process.observers.regions.openers().find_map(Opener::innermost).filter(|_| process.ancestor.is_none())
+    if let Some(region) = process
+        .observers
+        .regions
+        .region_stacks()
+        .find_map(RegionStack::innermost)
+        .filter(|_| process.ancestor.is_none())
     {
         super::warn(process, Misuse::NotEnded, region.label.text);
     }
 }
 
-/// Has `work` act on the label at `pointer`.
-///
-/// # Safety
-/// `pointer` must be null or a C string.
-#[inline(always)]
-unsafe fn with_label(pointer: *const c_char, work: impl FnOnce(&'static Process, Label)) {
-    let Some(process) = process::current() else { return };
-    // SAFETY: passed on to the caller.
-    match unsafe { Label::given(process, pointer) } {
-        Some(label) => work(process, label),
-        None => super::warn(process, Misuse::NoLabel, b""),
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_region_begin(label: *const c_char) {
-    // SAFETY: the program vouches for its label.
-    unsafe { with_label(label, passes::begin) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_region_end(label: *const c_char) {
-    // SAFETY: as above.
-    unsafe { with_label(label, passes::end) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_region_record(label: *const c_char, seconds: f64) {
-    let record = |process, label: Label| match seconds.is_finite() && seconds >= 0.0 {
+/// Adds a time that the program has measured itself to the region with `label`.
+pub fn record(process: &'static Process, label: Label, seconds: f64) {
+    match seconds.is_finite() && seconds >= 0.0 {
         // A negative zero would print with its sign.
         true => passes::with_region(process, label, |region| region.add_sample(process, seconds.abs(), true)),
         false => super::warn(process, Misuse::OddTime, label.text),
-    };
-    // SAFETY: as above.
-    unsafe { with_label(label, record) }
+    }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_region_add_work(label: *const c_char, units: u64) {
-    let add_work = |process, label: Label| {
-        passes::with_region(process, label, |region| {
-            let work = &region.figures(process).head.work_units;
-            work.store(work.load(Relaxed).saturating_add(units), Relaxed);
-        })
-    };
-    // SAFETY: as above.
-    unsafe { with_label(label, add_work) }
+/// Adds `units` of work to the region with `label`.
+pub fn add_work(process: &'static Process, label: Label, units: u64) {
+    passes::with_region(process, label, |region| {
+        let work = &region.figures(process).head.work_units;
+        work.store(work.load(Relaxed).saturating_add(units), Relaxed);
+    });
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_regions_reset() {
-    process::current().inspect(|process| _ = process.file.header.region_generation.fetch_add(1, Relaxed));
+/// Sets the figures of every region aside, by beginning a new generation.
+pub fn reset(process: &Process) {
+    process.file.header.region_generation.fetch_add(1, Relaxed);
 }

@@ -16,18 +16,18 @@ use crate::tracker::add;
 use crate::tracker::process::Process;
 use crate::tracker::thread_state::{self, SharedThreadState, ThreadGuard};
 
-/// A thread's open regions. It goes with its slot to a later thread.
-pub struct Opener {
+/// A thread's open regions. It goes with its thread state to a later thread.
+pub struct RegionStack {
     innermost: AtomicPtr<Region>,
     process: &'static Process,
     owner: &'static SharedThreadState,
     tid: AtomicU32,
     /// How many passes inside the innermost were ignored, being past a limit.
     ignored: AtomicU32,
-    pub(super) previous: AtomicPtr<Opener>,
+    pub(super) previous: AtomicPtr<RegionStack>,
 }
 
-impl Opener {
+impl RegionStack {
     #[inline(always)]
     pub(super) fn innermost(&self) -> Option<&'static Region> {
         follow(&self.innermost)
@@ -82,56 +82,58 @@ fn clock_ns() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// The calling thread's open regions, with the slot that has their figures.
+/// The calling thread's open regions, with the thread state that has their figures.
 #[inline(always)]
-fn enter(process: &'static Process, label: Label) -> Option<(&'static Opener, ThreadGuard)> {
-    let known = super::own().opener.get().filter(|opener| opener.is_of(process));
-    let opener = known.or_else(|| adopt(process))?;
-    // SAFETY: the opener is the calling thread's, and so is the state that it was adopted with.
-    let state = unsafe { opener.owner.try_enter() };
+fn enter(process: &'static Process, label: Label) -> Option<(&'static RegionStack, ThreadGuard)> {
+    let known = super::own().region_stack.get().filter(|region_stack| region_stack.is_of(process));
+    let region_stack = known.or_else(|| adopt(process))?;
+    // SAFETY: the region stack is the calling thread's, and so is the state that it was adopted with.
+    let state = unsafe { region_stack.owner.try_enter() };
     if state.is_none() {
         warn(process, Misuse::Reentered, label.text);
     }
-    Some((opener, state?))
+    Some((region_stack, state?))
 }
 
 #[cold]
 #[inline(never)]
-fn adopt(process: &'static Process) -> Option<&'static Opener> {
+fn adopt(process: &'static Process) -> Option<&'static RegionStack> {
     let (mut state, regions) = (thread_state::enter()?, &process.observers.regions);
-    if state.observers.opener.is_none() {
+    if state.observers.region_stack.is_none() {
         let (owner, (innermost, tid, ignored, previous)) = (state.shared, Default::default());
-        let Some(opener) = process.memory.keep(Opener { innermost, process, owner, tid, ignored, previous })
+        let Some(region_stack) =
+            process.memory.keep(RegionStack { innermost, process, owner, tid, ignored, previous })
         else {
             process.file.mark(BlindSpot::OutOfMemory);
             return None;
         };
-        prepend(&regions.newest_opener, opener, &opener.previous);
-        state.observers.opener = Some(opener);
+        prepend(&regions.newest_region_stack, region_stack, &region_stack.previous);
+        state.observers.region_stack = Some(region_stack);
     }
-    let (opener, tid) = (state.observers.opener?, sys::thread_id());
-    opener.abandon(None);
-    opener.ignored.store(0, Relaxed);
-    opener.tid.store(tid, Relaxed);
+    let (region_stack, tid) = (state.observers.region_stack?, sys::thread_id());
+    region_stack.abandon(None);
+    region_stack.ignored.store(0, Relaxed);
+    region_stack.tid.store(tid, Relaxed);
     if tid == process.pid {
-        regions.main_opener.store(ptr::from_ref(opener).cast_mut(), Release);
+        regions.main_region_stack.store(ptr::from_ref(region_stack).cast_mut(), Release);
     }
     process.is_observed.store(true, Relaxed);
-    super::own().opener.set(Some(opener));
-    starters::publish(process, opener);
-    Some(opener)
+    super::own().region_stack.set(Some(region_stack));
+    starters::publish(process, region_stack);
+    Some(region_stack)
 }
 
 #[inline(always)]
-pub(super) fn begin(process: &'static Process, label: Label) {
-    let Some((opener, mut state)) = enter(process, label) else { return };
-    let ignored = opener.ignored.load(Relaxed);
-    let Some(region) = (ignored == 0).then(|| tree::child(&mut state, opener.innermost(), label)).flatten()
+pub fn begin(process: &'static Process, label: Label) {
+    let Some((region_stack, mut state)) = enter(process, label) else { return };
+    let ignored = region_stack.ignored.load(Relaxed);
+    let Some(region) =
+        (ignored == 0).then(|| tree::child(&mut state, region_stack.innermost(), label)).flatten()
     else {
-        return opener.ignored.store(ignored.saturating_add(1), Relaxed);
+        return region_stack.ignored.store(ignored.saturating_add(1), Relaxed);
     };
     // An allocation on another thread either finds this pass open, or is in the levels that are read next.
-    opener.innermost.store(ptr::from_ref(region).cast_mut(), SeqCst);
+    region_stack.innermost.store(ptr::from_ref(region).cast_mut(), SeqCst);
     let (entry, regions) = (region.figures(process), &process.observers.regions);
     for kind in regions.used_kinds() {
         let (memory, floor) = (&entry.memory[kind as usize], &regions.floors[kind as usize]);
@@ -142,36 +144,36 @@ pub(super) fn begin(process: &'static Process, label: Label) {
             floor.fetch_min(level, SeqCst);
         }
     }
-    entry.head.open_tid.store(opener.tid.load(Relaxed).into(), Release);
+    entry.head.open_tid.store(region_stack.tid.load(Relaxed).into(), Release);
     region.began_ns.store(clock_ns(), Relaxed);
 }
 
 #[inline(always)]
-pub(super) fn end(process: &'static Process, label: Label) {
-    let Some((opener, _state)) = enter(process, label) else { return };
-    if let Some(fewer) = opener.ignored.load(Relaxed).checked_sub(1) {
-        return opener.ignored.store(fewer, Relaxed);
+pub fn end(process: &'static Process, label: Label) {
+    let Some((region_stack, _state)) = enter(process, label) else { return };
+    if let Some(fewer) = region_stack.ignored.load(Relaxed).checked_sub(1) {
+        return region_stack.ignored.store(fewer, Relaxed);
     }
-    let mut chain = Region::chain(opener.innermost()).enumerate();
+    let mut chain = Region::chain(region_stack.innermost()).enumerate();
     let Some((inner_count, region)) = chain.find(|(_, region)| region.label.fingerprint == label.fingerprint)
     else {
         return warn(process, Misuse::NotOpen, label.text);
     };
     if inner_count != 0 {
-        opener.abandon(Some(region));
+        region_stack.abandon(Some(region));
     }
-    opener.close(region, true);
+    region_stack.close(region, true);
 }
 
 /// Gives up the passes that the calling thread, which is ending, has left open. They would take in later peaks.
 pub(super) fn abandon_all(process: &Process) {
-    let own = super::own().opener.get().filter(|opener| opener.innermost().is_some());
-    if let Some(opener) = own
-        && opener.is_of(process)
-        // SAFETY: the opener is the calling thread's, and so is the state that it was adopted with.
-        && let Some(_state) = unsafe { opener.owner.try_enter() }
+    let own = super::own().region_stack.get().filter(|region_stack| region_stack.innermost().is_some());
+    if let Some(region_stack) = own
+        && region_stack.is_of(process)
+        // SAFETY: the region stack is the calling thread's, and so is the state that it was adopted with.
+        && let Some(_state) = unsafe { region_stack.owner.try_enter() }
     {
-        opener.abandon(None);
+        region_stack.abandon(None);
     }
 }
 

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use memline_layout::BlindSpot;
 
-use super::{Opener, Region, follow};
+use super::{Region, RegionStack, follow};
 use crate::os::lock::Lock;
 use crate::tracker::process::{self, Process};
 use crate::tracker::threads::{self, Routine};
@@ -28,7 +28,7 @@ pub struct Link {
     serial: AtomicU64,
     starter: AtomicPtr<Link>,
     /// The thread's open regions, once it has used any.
-    opener: AtomicPtr<Opener>,
+    region_stack: AtomicPtr<RegionStack>,
     has_started_any: AtomicBool,
     /// What the thread is to run.
     routine: AtomicUsize,
@@ -64,14 +64,14 @@ impl Link {
             let link = match links.first_free {
                 Some(link) => link,
                 None => {
-                    let (serial, starter, opener, has_started_any, routine, argument, next_free) =
+                    let (serial, starter, region_stack, has_started_any, routine, argument, next_free) =
                         Default::default();
                     let previous = links.newest;
                     let link = Self {
                         process,
                         serial,
                         starter,
-                        opener,
+                        region_stack,
                         has_started_any,
                         routine,
                         argument,
@@ -106,7 +106,7 @@ impl Link {
                 }
             }
             self.serial.store(FREE, SeqCst);
-            store(&self.opener, None);
+            store(&self.region_stack, None);
             store(&self.starter, None);
             store(&self.next_free, links.first_free.replace(self));
         });
@@ -117,7 +117,7 @@ impl Link {
         let (mut younger, mut next) = (self.serial.load(SeqCst), follow(&self.starter));
         while let Some(link) = next {
             let serial = link.serial.load(SeqCst);
-            let open = follow(&link.opener).and_then(Opener::innermost);
+            let open = follow(&link.region_stack).and_then(RegionStack::innermost);
             next = follow(&link.starter);
             if serial == FREE || serial >= younger || link.serial.load(SeqCst) != serial {
                 return None;
@@ -145,8 +145,8 @@ pub(super) fn nearest_open(process: &Process) -> Option<&'static Region> {
 }
 
 /// Shows the calling thread's open regions to the threads that it starts.
-pub(super) fn publish(process: &Process, opener: &'static Opener) {
-    own_link(process).inspect(|link| store(&link.opener, Some(opener)));
+pub(super) fn publish(process: &Process, region_stack: &'static RegionStack) {
+    own_link(process).inspect(|link| store(&link.region_stack, Some(region_stack)));
 }
 
 /// Takes the calling thread, which is ending, out of every chain.
@@ -180,12 +180,15 @@ pub fn start_thread(
 /// Makes `link` the calling thread's, provided that the thread's end will be noticed.
 #[inline(never)]
 fn adopt(link: &'static Link) -> Option<&'static Link> {
-    if threads::watch_exit().is_none() {
+    if threads::watch_exit().is_err() {
         link.release();
         return None;
     }
     let thread = super::own();
-    store(&link.opener, thread.opener.get().filter(|opener| opener.is_of(link.process)));
+    store(
+        &link.region_stack,
+        thread.region_stack.get().filter(|region_stack| region_stack.is_of(link.process)),
+    );
     thread.link.set(Some(link));
     Some(link)
 }

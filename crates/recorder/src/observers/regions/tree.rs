@@ -1,4 +1,4 @@
-//! A slot's nestings of labels, each with its entry in the live file.
+//! A thread state's nestings of labels, each with its entry in the live file.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU64};
 use memline_layout::{BlindSpot, MAX_REGION_DEPTH, MAX_REGION_PATHS, Misuse, REGIONS, RegionEntry};
 use memline_unwind::extend_fingerprint;
 
-use super::Opener;
+use super::RegionStack;
 use crate::observers::labels::Label;
 use crate::os::arch::MIN_PAGE_BYTES;
 use crate::tracker::add;
@@ -38,7 +38,7 @@ impl Region {
         core::iter::successors(innermost, |region| region.parent)
     }
 
-    /// Its entry, for its slot to change. Figures from before a reset are set aside first.
+    /// Its entry, for its thread state to change. Figures from before a reset are set aside first.
     #[inline(always)]
     pub(super) fn figures(&self, process: &Process) -> &SharedEntry {
         let generation = process.file.header.region_generation.load(Relaxed);
@@ -93,7 +93,7 @@ impl Region {
     }
 }
 
-/// One slot's regions.
+/// One thread state's regions.
 pub struct Tree {
     /// A hash table by fingerprint, with linear probing, at most half full.
     table: Option<Table<Option<&'static Region>>>,
@@ -101,8 +101,8 @@ pub struct Tree {
     entries: EntrySupply<SharedEntry>,
     /// The regions of the allocation that is being counted.
     pub(super) located: Option<&'static Region>,
-    /// The open regions of the thread that has, or last had, the slot.
-    pub(super) opener: Option<&'static Opener>,
+    /// The open regions of the thread that has, or last had, the thread state.
+    pub(super) region_stack: Option<&'static RegionStack>,
 }
 
 impl Tree {
@@ -110,7 +110,7 @@ impl Tree {
     pub fn new(file: &'static LiveFile) -> Self {
         // SAFETY: an entry is atomic words, aligned as a chunk's header is.
         let entries = unsafe { EntrySupply::new(file, REGIONS) };
-        Self { table: None, count: 0, entries, located: None, opener: None }
+        Self { table: None, count: 0, entries, located: None, region_stack: None }
     }
 
     #[inline(always)]
@@ -130,7 +130,7 @@ fn place(table: &[Option<&Region>], fingerprint: u64) -> usize {
     index
 }
 
-/// The slot's node for `label` inside its node `parent`.
+/// The thread state's node for `label` inside its node `parent`.
 #[inline(always)]
 pub(super) fn child(
     state: &mut ThreadState,
@@ -194,7 +194,7 @@ fn new_child(
     })
 }
 
-/// The slot's node for the same nesting as any slot's `region`.
+/// The thread state's node for the same nesting as any thread state's `region`.
 pub(super) fn counterpart(state: &mut ThreadState, region: &'static Region) -> Option<&'static Region> {
     state.observers.find(region.fingerprint).or_else(|| {
         let mut own = None;

@@ -1,6 +1,6 @@
 //! A table as CSV: RFC 4180's quoting, LF endings, and the number of ranks last.
 
-use core::fmt::{Display, Write};
+use core::fmt::{self, Display, Write};
 
 use memline_compat::csv;
 use memline_compat::region_table::HEADER;
@@ -17,22 +17,21 @@ pub(super) fn text(table: &Table) -> Option<Text> {
     let capacity =
         HEADER.len() + table.rows().len() * MAX_FIGURES_BYTES + table.summary.text_bytes as usize * 3;
     let mut text = Text::with_capacity(capacity)?;
-    text.push(&[HEADER.as_bytes()])?;
+    text.push(&[HEADER.as_bytes()]).ok()?;
     for row in table.rows() {
-        csv::push_text(row.label(), |piece| text.push(&[piece]).ok_or(())).ok()?;
-        push_figures(&mut text, row, table.summary.blind_ranks == 0)?;
+        csv::push_text(row.label(), |piece| text.push(&[piece])).ok()?;
+        push_figures(&mut text, row, table.summary.blind_ranks == 0).ok()?;
         writeln!(text, ",{}", table.summary.ranks).ok()?;
     }
     Some(text)
 }
 
 /// What is not known is left empty.
-fn push_figures(text: &mut Text, row: &Row, saw_memory: bool) -> Option<()> {
+fn push_figures(text: &mut Text, row: &Row, saw_memory: bool) -> fmt::Result {
     let mut cells = |known: bool, figures: &[&dyn Display]| {
         figures
             .iter()
             .try_for_each(|figure| if known { write!(text, ",{figure}") } else { text.write_str(",") })
-            .ok()
     };
     let [heap, mapped, gpu, arena] =
         [MemoryKind::Heap, MemoryKind::Mapped, MemoryKind::Gpu, MemoryKind::Arena]

@@ -4,16 +4,15 @@ mod csv;
 mod exchange;
 mod row;
 
-use core::ffi::{CStr, c_char, c_int};
-use core::ptr::{self, NonNull};
+use core::ffi::{CStr, FromBytesUntilNulError, c_int};
 use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::RegionSum;
-use rustix::io::Errno;
 
-use self::row::Row;
+pub use self::exchange::{Transfer, exchange};
+pub use self::row::Row;
 use super::regions::Region;
-use crate::os::pages::{self, Pages, Text};
+use crate::os::pages::{Pages, Text};
 use crate::tracker::process::Process;
 
 /// What is said of a table as a whole.
@@ -41,7 +40,8 @@ pub struct Table {
 }
 
 impl Table {
-    fn rows(&self) -> &[Row] {
+    /// The rows, in the order of their labels.
+    pub fn rows(&self) -> &[Row] {
         self.storage.as_ref().map_or(&[], |(rows, _)| &rows[..self.summary.row_count as usize])
     }
 
@@ -60,14 +60,14 @@ impl Table {
     }
 
     /// Points each row at its label in the table's own text.
-    fn link_labels(&mut self) -> Option<()> {
-        let Some((rows, text)) = &mut self.storage else { return Some(()) };
+    fn link_labels(&mut self) -> Result<(), FromBytesUntilNulError> {
+        let Some((rows, text)) = &mut self.storage else { return Ok(()) };
         let mut rest = &text[..];
         for row in &mut rows[..self.summary.row_count as usize] {
-            let label = CStr::from_bytes_until_nul(rest).ok()?;
+            let label = CStr::from_bytes_until_nul(rest)?;
             (row.label, rest) = (label.as_ptr(), &rest[label.count_bytes() + 1..]);
         }
-        Some(())
+        Ok(())
     }
 
     /// A table of `rows`, which come in order with their labels.
@@ -83,11 +83,11 @@ impl Table {
                 *place = row;
             }
         }
-        table.link_labels().map(|()| table)
+        table.link_labels().ok().map(|()| table)
     }
 
     /// The figures of `process` now, as those of `rank`.
-    fn of_process(process: &Process, rank: c_int) -> Option<Self> {
+    pub fn of_process(process: &Process, rank: c_int) -> Option<Self> {
         let (header, all) = (process.file.header, process.observers.regions.all());
         let generation = header.region_generation.load(Relaxed);
         let mut regions = Pages::<Option<&Region>>::new(all.clone().count())?;
@@ -119,53 +119,17 @@ impl Table {
         let blind_ranks = self.summary.blind_ranks + other.summary.blind_ranks;
         Self::collect(Summary { heard_ranks, blind_ranks, ..self.summary }, rows)
     }
-}
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_table_of_rank(rank: c_int, out: Option<&mut *mut Table>) -> c_int {
-    let Some(out) = out else { return libc::EINVAL };
-    *out = ptr::null_mut();
-    super::call(|process| {
-        let table = Table::of_process(process, rank).ok_or(Errno::NOMEM)?;
-        *out = pages::map(size_of::<Table>()).ok_or(Errno::NOMEM)?.cast().as_ptr();
-        // SAFETY: the mapping is new, and large enough.
-        unsafe { out.write(table) };
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn memline_table_free(table: Option<NonNull<Table>>) {
-    if let Some(table) = table {
-        // SAFETY: the program gives up a table that `memline_table_of_rank` mapped.
-        unsafe { pages::unmap_value(table) };
+    /// Whether it has the figures of every rank, and each saw all of its memory.
+    pub fn is_complete(&self) -> bool {
+        self.summary.heard_ranks == self.summary.ranks && self.summary.blind_ranks == 0
     }
-}
 
-#[unsafe(no_mangle)]
-extern "C" fn memline_table_size(table: Option<&Table>) -> usize {
-    table.map_or(0, |table| table.rows().len())
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn memline_table_row(table: Option<&Table>, index: usize) -> Option<&Row> {
-    table?.rows().get(index)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn memline_table_is_complete(table: Option<&Table>) -> c_int {
-    table
-        .is_some_and(|table| {
-            table.summary.heard_ranks == table.summary.ranks && table.summary.blind_ranks == 0
-        })
-        .into()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn memline_table_csv(table: Option<&mut Table>) -> *const c_char {
-    let Some(table) = table else { return ptr::null() };
-    if table.csv.is_none() {
-        table.csv = csv::text(table);
+    /// The table as CSV, which lasts until the table changes. `None` if there is no memory for it.
+    pub fn csv(&mut self) -> Option<&CStr> {
+        if self.csv.is_none() {
+            self.csv = csv::text(self);
+        }
+        self.csv.as_ref().map(Text::as_c_str)
     }
-    table.csv.as_ref().map_or(ptr::null(), |text| text.as_c_str().as_ptr())
 }

@@ -23,7 +23,7 @@ pub(super) struct Memory {
 /// `memline_region_figures`. It has no padding, since it is sent as it is.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Row {
+pub struct Row {
     pub(super) label: *const c_char,
     pub(super) minimum_samples: u64,
     pub(super) maximum_samples: u64,

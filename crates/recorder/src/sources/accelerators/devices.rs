@@ -1,4 +1,4 @@
-//! Each device's entry in the live file. Entries are made and changed under the ledger's lock.
+//! Each device's entry in the live file. Entries are made and changed under the lock of the allocations.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -27,14 +27,14 @@ impl Description {
     /// For memory that belongs to no one device.
     pub const NONE: Self = Self::with_index(NO_DEVICE_INDEX);
 
-    /// A device of which only its place in the API's list is known.
+    /// A device of which only its index in the API's list is known.
     pub const fn with_index(index: u64) -> Self {
         Self { index, name: [0; _], uuid: [0; _] }
     }
 
     /// Takes as much of `name` as fits.
     pub fn set_name(&mut self, name: &[u8]) {
-        self.name.iter_mut().zip(name).for_each(|(place, &byte)| *place = byte);
+        self.name.iter_mut().zip(name).for_each(|(own, &byte)| *own = byte);
     }
 }
 
@@ -54,7 +54,7 @@ impl Device {
         self.allocators?.iter().find(|allocator| allocator.info.kind == kind)
     }
 
-    /// Its place in the API's list.
+    /// Its index in the API's list.
     pub fn index(self) -> Option<u64> {
         Some(self.entry?.index.load(Relaxed)).filter(|&index| index != NO_DEVICE_INDEX)
     }
@@ -69,8 +69,8 @@ impl Device {
     }
 
     /// Notes what the driver has reserved for graphs.
-    pub fn note_graphs(self, bytes: u64) -> Option<()> {
-        self.entry.map(|entry| _ = entry.graph_peak_bytes.fetch_max(bytes, Release))
+    pub fn note_graphs(self, bytes: u64) {
+        self.entry.inspect(|entry| _ = entry.graph_peak_bytes.fetch_max(bytes, Release));
     }
 }
 
@@ -82,7 +82,7 @@ pub struct Devices {
 }
 
 impl Devices {
-    /// None yet.
+    /// A supply that has made no device yet.
     pub fn new(resources: Resources) -> Self {
         // SAFETY: an entry is atomic words, aligned as a chunk's header is.
         Self { entries: unsafe { EntrySupply::new(resources.file, DEVICES) }, count: 0, resources }
@@ -93,7 +93,7 @@ impl Devices {
         let Some(entry) = self.entries.take() else { return Device::default() };
         let name = description.name.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
         let words = entry.name.iter().zip(name).chain(entry.uuid.iter().zip(description.uuid));
-        words.for_each(|(place, word)| place.store(word, Relaxed));
+        words.for_each(|(own, word)| own.store(word, Relaxed));
         entry.index.store(description.index, Relaxed);
         entry.api.store(api as u64, Release);
         self.count += 1;

@@ -2,14 +2,14 @@
 //!
 //! [`entry`] puts a wrapper in front of each function in the tables of [`apis`]. The wrapper hands its
 //! [`Request`](request::Request) to the row's rule, which says what the call means. Every rule ends in the
-//! same few steps of [`request`], and those keep the [`ledger`].
+//! same few steps of [`request`], and those keep the [`allocations`].
 
+mod allocations;
 mod apis;
 mod devices;
 mod entry;
-mod ledger;
 mod owners;
 mod request;
 
+pub use allocations::DeviceAllocations;
 pub use entry::{driver_in, notice_first_libraries, notice_libraries, unwrapped};
-pub use ledger::DeviceAllocations;

@@ -31,9 +31,9 @@ impl Owners {
     pub fn largest(&self) -> [[[u8; 8]; 2]; LARGEST] {
         let mut largest = [[0; 2]; LARGEST];
         for &pair in self.0.as_chunks::<2>().0 {
-            if let Some(place) = largest.iter().position(|other| other[1] < pair[1]) {
-                largest.copy_within(place..LARGEST - 1, place + 1);
-                largest[place] = pair;
+            if let Some(location) = largest.iter().position(|other| other[1] < pair[1]) {
+                largest.copy_within(location..LARGEST - 1, location + 1);
+                largest[location] = pair;
             }
         }
         largest.map(|pair| pair.map(u64::to_ne_bytes))

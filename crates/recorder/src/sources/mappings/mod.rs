@@ -32,7 +32,7 @@ pub struct Mappings {
 
 /// A call that may unmap something, from before it is made.
 #[derive(Clone, Copy)]
-pub struct Begun(u64);
+pub struct CallStart(u64);
 
 impl Mappings {
     /// The mappings of a process that has made none.
@@ -49,8 +49,8 @@ impl Mappings {
     }
 
     /// To be called before a call that may unmap something.
-    pub fn begin(&self) -> Begun {
-        Begun(self.count.load(Acquire))
+    pub fn begin(&self) -> CallStart {
+        CallStart(self.count.load(Acquire))
     }
 
     /// What backs the mapping that holds `address`.
@@ -69,7 +69,8 @@ impl Mappings {
         self.pieces.with(|pieces| pieces.for_each_anonymous(range, visit));
     }
 
-    /// The same as of the fork that made the calling process, or nothing if they were being changed then.
+    /// Visits the anonymous mappings in a range as of the fork that made the calling process,
+    /// or nothing if they were being changed then.
     ///
     /// # Safety
     /// These must be the mappings of a forked ancestor.
@@ -93,7 +94,7 @@ impl Mappings {
                 (&self.allocators[kind as usize], Amount::block(range.end - range.start));
             // An error has been marked already.
             let Ok(allocation) = record::record_alloc(state, allocator, amount, caller, ()) else {
-                return Some(());
+                return Ok(());
             };
             let serial = self.count.fetch_add(1, Release);
             pieces.insert(
@@ -111,7 +112,7 @@ impl Mappings {
     }
 
     /// Counts the unmapping of whole pages.
-    pub fn unmapped(&self, range: Range<u64>, Begun(count): Begun) {
+    pub fn unmapped(&self, range: Range<u64>, CallStart(count): CallStart) {
         self.change(|pieces, state| {
             for ancestor in core::iter::successors(state.process.ancestor, |ancestor| ancestor.ancestor) {
                 let lose = |part: Range<u64>| {
@@ -125,28 +126,29 @@ impl Mappings {
     }
 
     /// Counts the detaching of what is left of the shared-memory segment that was attached at `address`.
-    pub fn detached(&self, address: u64, Begun(count): Begun) {
+    pub fn detached(&self, address: u64, CallStart(count): CallStart) {
         self.change(|pieces, state| {
             let is_segment = |mapping: &Mapping| mapping.origin == address && mapping.kind == Backing::Shared;
             let mut above = core::iter::successors(pieces.at_or_above(address), |(range, _)| {
                 pieces.at_or_above(range.end)
             });
-            let Some((_, segment)) = above.find(|(_, mapping)| is_segment(mapping)) else { return Some(()) };
+            let Some((_, segment)) = above.find(|(_, mapping)| is_segment(mapping)) else { return Ok(()) };
             remove(pieces, state, address..segment.origin_end, |mapping| {
                 mapping.serial == segment.serial && mapping.serial < count
             })
         });
     }
 
-    fn change(&self, work: impl FnOnce(&mut Pieces, &mut ThreadState) -> Option<()>) {
+    fn change(&self, work: impl FnOnce(&mut Pieces, &mut ThreadState) -> Result<(), BlindSpot>) {
         self.pieces.with(|pieces| {
             // A signal handler may have forked since the hook found this process.
-            let mut state =
-                thread_state::enter().filter(|state| core::ptr::eq(&state.process.sources.mappings, self))?;
-            if work(pieces, &mut state).is_none() {
-                state.process.file.mark(BlindSpot::OutOfMemory);
+            let state =
+                thread_state::enter().filter(|state| core::ptr::eq(&state.process.sources.mappings, self));
+            if let Some(mut state) = state
+                && let Err(cause) = work(pieces, &mut state)
+            {
+                state.process.file.mark(cause);
             }
-            Some(())
         });
     }
 }
@@ -156,7 +158,7 @@ fn remove(
     state: &mut ThreadState,
     range: Range<u64>,
     affected: impl Fn(&Mapping) -> bool,
-) -> Option<()> {
+) -> Result<(), BlindSpot> {
     pieces.remove(range, affected, |mapping, bytes, was_last| {
         record::record_free(state, mapping.allocation, Amount { blocks: was_last.into(), bytes }, false)
     })

@@ -6,7 +6,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Release;
 
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, intrusive_adapter};
-use memline_layout::{Backing, SPANS, Span};
+use memline_layout::{Backing, BlindSpot, SPANS, Span};
 
 use crate::tracker::live::{EntrySupply, LiveFile};
 use crate::tracker::memory::Memory;
@@ -73,7 +73,7 @@ pub struct Pieces {
 unsafe impl Send for Pieces {}
 
 impl Pieces {
-    /// No pieces.
+    /// An empty set of pieces.
     pub fn new(file: &'static LiveFile, memory: &'static Memory) -> Self {
         // SAFETY: a span is atomic words, aligned as a chunk's header is.
         let spans = unsafe { EntrySupply::new(file, SPANS) };
@@ -110,9 +110,9 @@ impl Pieces {
         }
     }
 
-    /// Adds a mapping where there is none. `None` if there is no memory for it.
-    pub fn insert(&mut self, range: Range<u64>, mapping: Mapping) -> Option<()> {
-        self.new_piece(range, mapping).map(|piece| _ = self.tree.insert(piece))
+    /// Adds a mapping where there is none.
+    pub fn insert(&mut self, range: Range<u64>, mapping: Mapping) -> Result<(), BlindSpot> {
+        self.new_piece(range, mapping).map(|piece| _ = self.tree.insert(piece)).ok_or(BlindSpot::OutOfMemory)
     }
 
     fn new_piece(&mut self, range: Range<u64>, mapping: Mapping) -> Option<&'static Piece> {
@@ -139,13 +139,13 @@ impl Pieces {
     }
 
     /// Takes `range` out of the mappings that are `affected`. For each piece, `lost` is given its mapping,
-    /// the bytes taken, and whether they were the mapping's last. `None` if a piece could not be split.
+    /// the bytes taken, and whether they were the mapping's last. It fails if there is no memory to split a piece.
     pub fn remove(
         &mut self,
         range: Range<u64>,
         affected: impl Fn(&Mapping) -> bool,
         mut lost: impl FnMut(Mapping, u64, bool),
-    ) -> Option<()> {
+    ) -> Result<(), BlindSpot> {
         let mut done = range.start;
         while let Some(piece) =
             self.first_after(done).filter(|piece| done < range.end && piece.start.get() < range.end)
@@ -164,11 +164,12 @@ impl Pieces {
             }
             lost(mapping, end.min(range.end) - start.max(range.start), was_last);
         }
-        Some(())
+        Ok(())
     }
 
-    fn split(&mut self, piece: &'static Piece, hole: Range<u64>) -> Option<()> {
-        let upper = self.new_piece(hole.end..piece.end.get(), piece.mapping.get())?;
+    fn split(&mut self, piece: &'static Piece, hole: Range<u64>) -> Result<(), BlindSpot> {
+        let upper =
+            self.new_piece(hole.end..piece.end.get(), piece.mapping.get()).ok_or(BlindSpot::OutOfMemory)?;
         piece.set(piece.start.get()..hole.start);
         upper.before.set(Some(piece));
         upper.after.set(piece.after.replace(Some(upper)));
@@ -176,7 +177,7 @@ impl Pieces {
             next.before.set(Some(upper));
         }
         self.tree.insert(upper);
-        Some(())
+        Ok(())
     }
 
     /// Drops `piece`, and says whether it was its mapping's last.

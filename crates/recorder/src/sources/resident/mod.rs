@@ -27,9 +27,9 @@ const FEW_FAULTS_DIVISOR: u64 = 8;
 
 /// What a process remembers between its looks at itself.
 #[derive(Default)]
-pub struct Watch {
+pub struct ResidentState {
     is_looking: AtomicBool,
-    /// As in the header, which a forked child no longer has.
+    /// Whether the process has used hugetlb pages. A forked child no longer has its parent's header, which says so too.
     has_hugetlb: AtomicBool,
     /// What it has released since the last look.
     released_bytes: AtomicU64,
@@ -166,8 +166,8 @@ pub fn before_release(process: &Process, bytes: Option<u64>) {
 }
 
 /// Takes the image's last measurement, as it exits or else execs.
-pub fn settle(process: &Process, is_exit: bool) -> Option<()> {
-    let (header, reading) = (process.file.header, Reading::take(process)?);
+pub fn measure_at_end(process: &Process, is_exit: bool) {
+    let (header, Some(reading)) = (process.file.header, Reading::take(process)) else { return };
     let (sizes, faults) = (reading.sizes, usage(libc::RUSAGE_SELF).as_ref().map_or(u64::MAX, faults));
     header.last_own_bytes.store(reading.own.present_bytes, Relaxed);
     header.last_paged_out_bytes.store(reading.paged_out_bytes, Relaxed);
@@ -192,7 +192,6 @@ pub fn settle(process: &Process, is_exit: bool) -> Option<()> {
         }
         outside_heap::at_end(process, &sizes);
     }
-    Some(())
 }
 
 /// How much anonymous memory both this process and its parent still share with others, if the parent lives.

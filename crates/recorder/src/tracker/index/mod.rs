@@ -163,7 +163,7 @@ impl BlockIndex {
             }
         }
         let displaced = self.remove_overflowed(address);
-        self.overflow.with(|overflow| overflow.insert((address, 0), value)).ok_or(BlindSpot::OutOfMemory)?;
+        self.overflow.with(|overflow| overflow.insert((address, 0), value))?;
         self.overflow_count.fetch_add(1, Release);
         Ok(Inserted { displaced, has_grown: false })
     }

@@ -153,14 +153,14 @@ impl Pool {
     /// Gives all pages of a closed pool back, and if nobody can be reading a table `may_unmap` the regions too.
     pub fn release_all(&mut self, may_unmap: bool) {
         debug_assert!(self.is_closed);
-        for number in 0..self.regions.len() {
+        for (number, region_bytes) in REGION_BYTES.into_iter().enumerate() {
             let region = &mut self.regions[number];
             let Some(mapping) = &region.mapping else { continue };
             // SAFETY: a visitor takes a table of zeros for an empty one.
             unsafe {
                 self.memory.discard(
                     mapping.start(),
-                    REGION_BYTES[number],
+                    region_bytes,
                     core::mem::take(&mut region.used) * SLAB_BYTES,
                 )
             };

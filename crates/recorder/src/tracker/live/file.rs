@@ -129,7 +129,7 @@ impl LiveFile {
     pub fn create(directory: &CStr, pid: u32, parent_pid: u32, forked: bool) -> Option<Self> {
         let started_ns = sys::now_ns();
         let mut path = Text::for_path()?;
-        path.push(&[directory.to_bytes()])?;
+        path.push(&[directory.to_bytes()]).ok()?;
         write!(path, "/{pid}-{started_ns}").ok()?;
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = fs::open(path.as_c_str(), flags, Mode::RUSR | Mode::WUSR).ok()?;
@@ -167,7 +167,7 @@ impl LiveFile {
         Some(this)
     }
 
-    /// As [`LiveFile::create`], in memory that only this process sees.
+    /// A live file in memory that only this process sees.
     pub fn private() -> Option<Self> {
         Self::over(pages::map(SEGMENT)?, MAX_FILE_BYTES, false)
     }

@@ -42,8 +42,8 @@ static SEEN_LOADS: AtomicU64 = AtomicU64::new(0);
 
 /// A hash of `object`. It leaves the load address out, so a library that is loaded again and again keeps its sites.
 pub(super) fn identity(object: &Object) -> u64 {
-    let bytes = object.name.to_bytes().iter().chain(object.build_id()).map(|&byte| u64::from(byte));
-    bytes.chain(object.segments.iter().map(|segment| segment.p_memsz)).fold(1, extend_fingerprint)
+    let bytes = object.name().to_bytes().iter().chain(object.build_id()).map(|&byte| u64::from(byte));
+    bytes.chain(object.segments().iter().map(|segment| segment.p_memsz)).fold(1, extend_fingerprint)
 }
 
 /// The file of the object with this [`identity`], if it is listed.
@@ -71,7 +71,7 @@ fn add(object: &Object, mounts: Option<&Mounts>, memory: &Memory) -> Option<Modu
         size_bytes: status.map_or(0, |status| status.st_size as u64),
         modified_ns: status.map_or(0, |status| status.st_mtime * 1_000_000_000 + status.st_mtime_nsec as i64),
         is_recorder: elf::runtime().recorder.contains(address),
-        is_executable: object.name.is_empty(),
+        is_executable: object.name().is_empty(),
         driver_api: AllSources::driver_in(object).map_or(0, |api| api as u8),
     };
     ENTRIES.push(memory.keep(Entry { identity, file, older: List::new() })?);
@@ -113,9 +113,9 @@ fn log_new(process: &Process, objects: impl Iterator<Item = Object>) {
 
 /// A path to the file of `object` that holds outside this process and its current directory.
 pub fn file_of<'a>(object: &Object, address: u64, buffer: &'a mut [u8]) -> &'a CStr {
-    let name = object.name.to_bytes();
+    let name = object.name().to_bytes();
     if name.starts_with(b"/") && !name.starts_with(b"/proc/") && !name.starts_with(b"/dev/fd/") {
-        return object.name;
+        return object.name();
     }
     let mut read_link = |link: &CStr| {
         fs::readlinkat_raw(CWD, link, &mut *buffer).ok().filter(|&length| length < buffer.len())
@@ -130,7 +130,7 @@ pub fn file_of<'a>(object: &Object, address: u64, buffer: &'a mut [u8]) -> &'a C
             CStr::from_bytes_until_nul(buffer).unwrap_or_default()
         }
         None if name.is_empty() => elf::executed_path(),
-        None => object.name,
+        None => object.name(),
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) struct Mounts {
 
 fn in_live_directory(name: &str) -> Option<Text> {
     let mut path = Text::for_path()?;
-    path.push(&[environment::live_directory()?.to_bytes(), b"/", name.as_bytes()])?;
+    path.push(&[environment::live_directory()?.to_bytes(), b"/", name.as_bytes()]).ok()?;
     Some(path)
 }
 
@@ -75,7 +75,7 @@ fn place_of<'a>(file: &OwnedFd, buffer: &'a mut [u8]) -> Option<(&'a [u8], &'a [
     let ((real_path, details), mut link) = (buffer.split_at_mut(PATH_BYTES), Text::for_path()?);
     write!(link, "/proc/thread-self/fd/{}", file.as_raw_fd()).ok()?;
     let length = fs::readlinkat_raw(CWD, link.as_c_str(), &mut *real_path).ok()?;
-    link.set(&[])?;
+    link.set(&[]).ok()?;
     write!(link, "/proc/thread-self/fdinfo/{}", file.as_raw_fd()).ok()?;
     let mut lines = sys::read_file(link.as_c_str(), details)?.split(|&byte| byte == b'\n');
     Some((&real_path[..length], lines.find_map(|line| line.strip_prefix(b"mnt_id:\t"))?))

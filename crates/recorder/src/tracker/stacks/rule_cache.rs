@@ -176,7 +176,7 @@ impl Resolver {
         let SharedStacks { rules, resources, own_stacks, .. } = self.shared;
         let learn = || {
             elf::watch(&object);
-            let (identity, svma) = (loaded::identity(&object), address.wrapping_sub(object.bias));
+            let (identity, svma) = (loaded::identity(&object), address.wrapping_sub(object.bias()));
             let rule =
                 call_frame_info(&object).map_or(Rule::last(StackEnd::NoUnwindInfo), |info| info.rule(pc));
             let rule = rule.end().map_or(rule, |end| Rule::last(true_end(end, pc)));
@@ -197,7 +197,7 @@ impl Resolver {
 }
 
 /// The call-frame information of `object`.
-pub fn call_frame_info(object: &Object) -> Option<CallFrameInfo<'static>> {
+pub fn call_frame_info(object: &Object) -> Option<CallFrameInfo<'static, Rule>> {
     CallFrameInfo::new(object.unwind_index()?, |address| object.bytes_from(address))
 }
 

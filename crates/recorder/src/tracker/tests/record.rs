@@ -9,9 +9,9 @@ use proptest::prelude::*;
 use super::new_state;
 use crate::os::arch::Caller;
 use crate::tracker::allocator::Allocator;
-use crate::tracker::live::SharedRow;
+use crate::tracker::live::{RowId, SharedRow};
 use crate::tracker::process::Process;
-use crate::tracker::record::{Allocation, Amount, record_alloc, record_free, record_refusal};
+use crate::tracker::record::{Allocation, Amount, Track, record_alloc, record_free, record_refusal};
 use crate::tracker::thread_state::ThreadState;
 use crate::tracker::{sites, testing};
 
@@ -24,7 +24,7 @@ fn allocator(process: &'static Process, kind: MemoryKind) -> &'static Allocator 
 }
 
 fn allocate(state: &mut ThreadState, allocator: &'static Allocator, bytes: u64) -> Allocation {
-    record_alloc(state, allocator, Amount::block(bytes), Caller::outermost(), |_, _| Ok(())).unwrap()
+    record_alloc(state, allocator, Amount::block(bytes), Caller::outermost(), ()).unwrap()
 }
 
 /// A copy of the row that `state` has for the site of `allocator`.
@@ -109,12 +109,19 @@ fn only_the_allocating_state_can_free_a_temporary() {
     assert_eq!(rows.map(|row| [row.frees, row.temporaries]), [[2, 1], [1, 0]]);
 }
 
+struct Untrackable;
+
+impl Track for Untrackable {
+    fn track(self, _: &mut ThreadState, _: RowId) -> Result<(), BlindSpot> {
+        Err(BlindSpot::OutOfMemory)
+    }
+}
+
 #[test]
 fn a_block_that_cannot_be_tracked_is_a_blind_spot_and_changes_no_figure() {
     let process = testing::process();
     let mut state = new_state(process);
-    let refuse = |_: &mut ThreadState, _| Err(BlindSpot::OutOfMemory);
-    let counted = record_alloc(&mut state, &process.heap, Amount::block(8), Caller::outermost(), refuse);
+    let counted = record_alloc(&mut state, &process.heap, Amount::block(8), Caller::outermost(), Untrackable);
     assert_eq!(counted.err(), Some(BlindSpot::OutOfMemory));
     assert_eq!(process.file.header.blind_spots.load(Relaxed), BlindSpot::OutOfMemory.bit());
     assert_eq!(row(&mut state, &process.heap, Outcome::Allocated).allocations, 0);

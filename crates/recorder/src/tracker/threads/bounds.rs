@@ -16,7 +16,7 @@ pub(super) const UNLIMITED_STACK_BYTES: u64 = 1 << 40;
 pub struct StackBounds {
     /// The lowest address that it may reach.
     pub low: u64,
-    /// Its top.
+    /// One past the highest address of the stack.
     pub high: u64,
     /// Whether it is the one that the kernel grows on demand, up to a limit that may change.
     pub(super) grows: bool,

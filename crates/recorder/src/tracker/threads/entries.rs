@@ -35,14 +35,17 @@ pub struct Threads {
 }
 
 /// The entries from the one at `address` back to the first.
-pub(super) fn entries_from(address: u64) -> impl Iterator<Item = &'static SharedEntry> {
+///
+/// # Safety
+/// `address` must be 0, or that of an entry of some [`Threads`].
+pub(super) unsafe fn entries_from(address: u64) -> impl Iterator<Item = &'static SharedEntry> {
     // SAFETY: only the addresses of entries are linked, and entries stay mapped.
     let follow = |address: u64| unsafe { (address as *const SharedEntry).as_ref() };
     core::iter::successors(follow(address), move |entry| follow(entry.previous.load(Acquire)))
 }
 
 impl Threads {
-    /// No threads.
+    /// An empty list.
     pub fn new(file: &'static LiveFile) -> Self {
         // SAFETY: an entry is atomic words, aligned as a chunk's header is.
         let supply = unsafe { EntrySupply::new(file, THREADS) };
@@ -87,7 +90,8 @@ impl Threads {
 
     /// Every entry, the newest first.
     pub(super) fn all(&self) -> impl Iterator<Item = &'static SharedEntry> {
-        entries_from(self.newest.load(Acquire))
+        // SAFETY: only `new_entry` stores there.
+        unsafe { entries_from(self.newest.load(Acquire)) }
     }
 
     pub(super) fn new_entry(&self) -> Option<&'static SharedEntry> {
@@ -107,9 +111,8 @@ impl Threads {
         if entries.count < MAX_ENTRIES {
             return None;
         }
-        let candidates = entries_from(entries.resume)
-            .chain(entries_from(self.newest.load(Relaxed)))
-            .take(REUSE_CANDIDATES);
+        // SAFETY: only the link of one of these entries is stored there.
+        let candidates = unsafe { entries_from(entries.resume) }.chain(self.all()).take(REUSE_CANDIDATES);
         let ended = candidates
             .inspect(|entry| entries.resume = entry.previous.load(Relaxed))
             .filter(|entry| entry.state.load(Acquire) == THREAD_ENDED);

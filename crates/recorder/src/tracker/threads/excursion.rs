@@ -51,7 +51,8 @@ impl Excursion {
             return Err("another assertion is measuring this stack");
         }
         // The profile's own mark is about to be erased.
-        thread.entry.get().inspect(|entry| marks::measure(entry));
+        // SAFETY: it is this thread's own entry.
+        thread.entry.get().inspect(|entry| unsafe { marks::measure(entry) });
         let this = Self { stack, top, caller, boundary: top.saturating_sub(most) };
         let is_clean =
             process::current().is_some_and(|process| process.own_stacks.run(|| this.prepare()) == Ok(true));

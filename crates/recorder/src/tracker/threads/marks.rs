@@ -52,7 +52,10 @@ fn hash_remains(entry: &SharedEntry) -> u64 {
 }
 
 /// Zeroes the calling thread's stack from `low` up to `high`, which is below the frames in use.
-fn clean(low: u64, high: u64) {
+///
+/// # Safety
+/// The range must be a part of the calling thread's stack that nothing uses.
+unsafe fn clean(low: u64, high: u64) {
     find_word(low, high, |address, value| {
         // SAFETY: a word of this thread's stack, below anything in use, that a thread has written before.
         (value != 0).then(|| unsafe { (address as *mut u64).write_volatile(0) });
@@ -61,17 +64,24 @@ fn clean(low: u64, high: u64) {
 }
 
 /// Makes the calling thread's stack, which glibc may have used before, as new up to `unused_high`.
-pub(super) fn renew(stack: StackBounds, unused_high: u64) {
+///
+/// # Safety
+/// `stack` must be the calling thread's, and nothing below `unused_high` may be in use.
+pub(super) unsafe fn renew(stack: StackBounds, unused_high: u64) {
     let whole_pages = unused_high / page_size() * page_size();
     // SAFETY: whole pages of this thread's stack, below anything in use. Locked ones are refused, and zeroed.
     let _ = unsafe {
         mm::madvise(stack.low as _, whole_pages.saturating_sub(stack.low) as usize, Advice::LinuxDontNeed)
     };
-    clean(stack.low, unused_high);
+    // SAFETY: passed on to the caller.
+    unsafe { clean(stack.low, unused_high) };
 }
 
 /// Notes in `entry` what the calling thread's stack holds up to `unused_high`, and changes none of it.
-pub(super) fn survey(entry: &SharedEntry, stack: StackBounds, unused_high: u64) {
+///
+/// # Safety
+/// `stack` must have the bounds that `entry` has, and hold `unused_high`.
+pub(super) unsafe fn survey(entry: &SharedEntry, stack: StackBounds, unused_high: u64) {
     let (low, high) = (stack.low + STACK_FLOOR_BYTES, unused_high);
     let mut blank = None;
     let untouched_high = high - START_UP_BYTES.min(high.saturating_sub(low) / 2);
@@ -107,7 +117,10 @@ fn find_block<T>(low: u64, high: u64, mut visit: impl FnMut(usize, u64) -> Optio
 }
 
 /// Frees what [`survey`] made, and notes what the ending thread leaves on its stack.
-pub(super) fn leave(entry: &SharedEntry) {
+///
+/// # Safety
+/// `entry` must be one of the process's list, and the caller must hold it.
+pub(super) unsafe fn leave(entry: &SharedEntry) {
     let table = entry.block_hashes.swap(0, Relaxed);
     if table != 0 {
         // SAFETY: `survey` mapped it, and the caller holds the entry, so no other thread is measuring it.
@@ -118,16 +131,23 @@ pub(super) fn leave(entry: &SharedEntry) {
 }
 
 /// Clears what the ended thread of `earlier` left on this same, once blank stack, if nobody has touched it since.
-pub(super) fn clean_remains(earlier: &SharedEntry, unused_high: u64) {
+///
+/// # Safety
+/// `earlier` must have the bounds of the calling thread's stack, in which nothing below `unused_high` is in use.
+pub(super) unsafe fn clean_remains(earlier: &SharedEntry, unused_high: u64) {
     let (high, peak) = (earlier.stack_high.load(Relaxed), earlier.peak_bytes.load(Relaxed));
     let was_blank = earlier.blank_word.load(Relaxed) == 0 && earlier.surveyed_high.load(Relaxed) == 0;
     if was_blank && earlier.remains_hash.load(Relaxed) == hash_remains(earlier) {
-        clean(high - peak, unused_high);
+        // SAFETY: passed on to the caller.
+        unsafe { clean(high - peak, unused_high) };
     }
 }
 
 /// Stores in `entry` how much of its stack has been written. The stack must stay mapped meanwhile.
-pub(super) fn measure(entry: &SharedEntry) {
+///
+/// # Safety
+/// `entry` must be one of the process's list, and its thread must not [`leave`] meanwhile.
+pub(super) unsafe fn measure(entry: &SharedEntry) {
     let (high, blank, table) =
         (entry.stack_high.load(Relaxed), entry.blank_word.load(Relaxed), entry.block_hashes.load(Relaxed));
     let low = if entry.grows.load(Relaxed) != 0 {

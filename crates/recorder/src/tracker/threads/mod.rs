@@ -85,8 +85,10 @@ pub unsafe extern "C" fn run(entry: *mut c_void) -> *mut c_void {
     }
 }
 
+/// # Safety
+/// `entry` must come from [`Threads::expect`], for the calling thread.
 #[inline(never)]
-fn begin(entry: &'static SharedEntry) {
+unsafe fn begin(entry: &'static SharedEntry) {
     let (low, high) = (entry.stack_low.load(Relaxed), entry.stack_high.load(Relaxed));
     let is_supplied = entry.supplied.load(Relaxed) != 0;
     let stack = if is_supplied {
@@ -104,15 +106,18 @@ fn begin(entry: &'static SharedEntry) {
             other.state.load(Acquire) == THREAD_ENDED
                 && [&other.stack_low, &other.stack_high].map(|end| end.load(Relaxed)) == [low, high]
         };
-        entries_from(entry.previous.load(Relaxed))
-            .find(is_same)
-            .inspect(|earlier| marks::clean_remains(earlier, unused_high));
-        marks::survey(entry, stack, unused_high);
+        // SAFETY: the entry is one of the list. Its bounds hold the stack pointer, and so are this thread's.
+        unsafe {
+            let earlier = entries_from(entry.previous.load(Relaxed)).find(is_same);
+            earlier.inspect(|earlier| marks::clean_remains(earlier, unused_high));
+            marks::survey(entry, stack, unused_high);
+        }
         stack.supplied_blank = Some(entry.blank_word.load(Relaxed));
     } else {
-        marks::renew(stack, unused_high);
+        // SAFETY: the bounds hold the stack pointer, and no frame reaches as far down as `unused_high`.
+        unsafe { marks::renew(stack, unused_high) };
     }
-    if call_at_exit(1).is_some() {
+    if call_at_exit(1).is_ok() {
         overflow::watch_thread(entry);
         publish(entry, stack);
     }
@@ -164,36 +169,44 @@ fn key() -> Option<libc::pthread_key_t> {
     Some(key)
 }
 
+/// The C library has no key to spare, or no memory to set one.
+pub struct NoThreadKey;
+
 /// Has [`at_exit`] called as the calling thread ends, even if the thread has no entry.
-pub fn watch_exit() -> Option<()> {
-    if own().entry.get().is_some() { Some(()) } else { call_at_exit(1) }
+pub fn watch_exit() -> Result<(), NoThreadKey> {
+    if own().entry.get().is_some() { Ok(()) } else { call_at_exit(1) }
 }
 
 /// Has [`at_exit`] called with `round` as the thread ends.
-fn call_at_exit(round: usize) -> Option<()> {
+fn call_at_exit(round: usize) -> Result<(), NoThreadKey> {
     type Set = unsafe extern "C" fn(libc::pthread_key_t, usize) -> c_int;
     // SAFETY: that is its type.
-    unsafe { (Real::PthreadSetspecific.get::<Option<Set>>()?(key()?, round) == 0).then_some(()) }
+    let error =
+        unsafe { Real::PthreadSetspecific.get::<Option<Set>>().zip(key()).map(|(set, key)| set(key, round)) };
+    if error == Some(0) { Ok(()) } else { Err(NoThreadKey) }
 }
 
 /// Waits for the last round of destructors, since the program's own may use the stack too.
 extern "C" fn at_exit(round: usize) {
     // In a child that has not attached yet, this replaces the parent's entry.
     process::current();
-    if round < DESTRUCTOR_ROUNDS && call_at_exit(round + 1).is_some() {
+    if round < DESTRUCTOR_ROUNDS && call_at_exit(round + 1).is_ok() {
         return;
     }
     AllObservers::thread_ending();
     super::thread_state::unpin_spans();
     let Some(entry) = own().entry.get() else { return };
-    marks::measure(entry);
+    // SAFETY: it is this thread's own entry.
+    unsafe { marks::measure(entry) };
     store_own_name(entry);
-    overflow::unwatch_thread(entry);
+    // SAFETY: it is this thread's own entry.
+    unsafe { overflow::unwatch_thread(entry) };
     own().entry.set(None);
     while entry.state.compare_exchange(THREAD_RUNNING, THREAD_HELD, Acquire, Relaxed) == Err(THREAD_HELD) {
         rustix::thread::sched_yield();
     }
-    marks::leave(entry);
+    // SAFETY: it is this thread's own entry, and the exchange has made this thread its holder.
+    unsafe { marks::leave(entry) };
     entry.state.store(THREAD_ENDED, Release);
 }
 
@@ -205,7 +218,8 @@ pub fn measure_all(process: &Process) {
             if entry.grows.load(Relaxed) != 0 && main.high - main.low < UNLIMITED_STACK_BYTES {
                 entry.size_bytes.store(main.high - main.low, Relaxed);
             }
-            marks::measure(entry);
+            // SAFETY: the entry is one of the list, and its thread waits while it is held.
+            unsafe { marks::measure(entry) };
             store_name_from_outside(entry);
             entry.state.store(THREAD_RUNNING, Release);
         }

@@ -77,31 +77,40 @@ pub fn exchange_action(new: Option<libc::sigaction>) -> libc::sigaction {
 /// Gives the calling thread a signal stack, if `--thread-stack` was given and it has none.
 pub(super) fn watch_thread(entry: &SharedEntry) {
     if environment::stack_size().is_some()
-        && sys::signal_stack(None).ss_flags & libc::SS_DISABLE != 0
+        && sys::signal_stack().ss_flags & libc::SS_DISABLE != 0
         && let Some(start) = pages::map(SIGNAL_STACK_BYTES)
     {
         entry.signal_stack.store(start.as_ptr() as u64, Relaxed);
-        sys::signal_stack(Some(&libc::stack_t {
-            ss_sp: start.as_ptr().cast(),
-            ss_flags: 0,
-            ss_size: SIGNAL_STACK_BYTES,
-        }));
+        // SAFETY: the mapping is new, and stays until `unwatch_thread` has taken it out of use.
+        unsafe {
+            sys::replace_signal_stack(Some(&libc::stack_t {
+                ss_sp: start.as_ptr().cast(),
+                ss_flags: 0,
+                ss_size: SIGNAL_STACK_BYTES,
+            }))
+        };
     }
 }
 
 /// Frees the calling thread's signal stack, as it ends.
-pub(super) fn unwatch_thread(entry: &SharedEntry) {
+///
+/// # Safety
+/// `entry` must be the calling thread's own.
+pub(super) unsafe fn unwatch_thread(entry: &SharedEntry) {
     let start = entry.signal_stack.swap(0, Relaxed) as *mut c_void;
     if start.is_null() {
         return;
     }
-    let current = sys::signal_stack(None);
+    let current = sys::signal_stack();
     if current.ss_sp == start {
-        sys::signal_stack(Some(&libc::stack_t {
-            ss_sp: ptr::null_mut(),
-            ss_flags: libc::SS_DISABLE,
-            ss_size: 0,
-        }));
+        // SAFETY: this gives the kernel no stack.
+        unsafe {
+            sys::replace_signal_stack(Some(&libc::stack_t {
+                ss_sp: ptr::null_mut(),
+                ss_flags: libc::SS_DISABLE,
+                ss_size: 0,
+            }))
+        };
     }
     if current.ss_flags & libc::SS_ONSTACK == 0 {
         // SAFETY: `watch_thread` mapped it for this thread, which is not on it and no longer will be.

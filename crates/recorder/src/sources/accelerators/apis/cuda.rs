@@ -5,7 +5,7 @@ use memline_layout::MemoryKind::{Device, Managed, Pinned};
 use super::cuda_and_hip::{self as shared, Stream};
 use super::{Function, row, unfollowed};
 use crate::os::arch::Decision;
-use crate::sources::accelerators::ledger::{Place, Space};
+use crate::sources::accelerators::allocations::{Location, Space};
 use crate::sources::accelerators::request::Request;
 
 pub static FUNCTIONS: &[Function] = &[
@@ -77,7 +77,7 @@ pub static FUNCTIONS: &[Function] = &[
 
 /// `(address out, size out, ...)`. A module's variable is no allocation, but subscribers hear of it.
 fn announce_global(request: &Request) -> Decision {
-    request.then(|| request.announce(request.output(0)?, request.output(1).unwrap_or(1), Device))
+    request.then(|| request.announce(request.output(0).unwrap_or(0), request.output(1).unwrap_or(1), Device))
 }
 
 /// `(context)`.
@@ -88,8 +88,9 @@ fn destroy_context(request: &Request) -> Decision {
 /// `(context out, flags)`.
 fn attach_context(request: &Request) -> Decision {
     request.then(|| {
-        let context = request.output(0)?;
-        request.ledger().retain_context(request.key(Space::Attachments, context), context)
+        request.output(0).map(|context| {
+            request.allocations().retain_context(request.key(Space::Attachments, context), context)
+        })
     })
 }
 
@@ -98,7 +99,7 @@ fn detach_context(request: &Request) -> Decision {
     let context = request.argument(0);
     request.tear_down(|| {
         request
-            .ledger()
+            .allocations()
             .release_context(request.key(Space::Attachments, context))
             .is_none()
             .then_some(context)
@@ -108,7 +109,7 @@ fn detach_context(request: &Request) -> Decision {
 /// `(context out, device)`.
 fn retain_primary(request: &Request) -> Decision {
     let key = request.key(Space::PrimaryContext, request.argument(1) as u32 as u64);
-    request.then(|| request.ledger().retain_context(key, request.output(0)?))
+    request.then(|| request.output(0).map(|context| request.allocations().retain_context(key, context)))
 }
 
 /// Whether the primary context of `device` is in use, if the driver says.
@@ -131,8 +132,8 @@ fn primary_context(request: &Request, device: u64) -> u64 {
             Some(context)
         }
     };
-    let retained = request.ledger().context(request.key(Space::PrimaryContext, device));
-    retained.or_else(borrowed).unwrap_or(Place::ONLY_CONTEXT)
+    let retained = request.allocations().context(request.key(Space::PrimaryContext, device));
+    retained.or_else(borrowed).unwrap_or(Location::ONLY_CONTEXT)
 }
 
 /// `(device)`.
@@ -140,7 +141,7 @@ fn release_primary(request: &Request) -> Decision {
     let device = request.argument(0) as u32 as u64;
     let context = primary_context(request, device);
     request.tear_down(|| {
-        let left = request.ledger().release_context(request.key(Space::PrimaryContext, device));
+        let left = request.allocations().release_context(request.key(Space::PrimaryContext, device));
         // There may be references that we have not seen, so the driver has the last word.
         (!is_active(request, device).unwrap_or(left != Some(0))).then_some(context)
     })

@@ -9,8 +9,8 @@ use memline_layout::{Api, BlindSpot};
 
 use super::arrays::{self, Shape};
 use crate::os::arch::Decision;
+use crate::sources::accelerators::allocations::{Location, Space};
 use crate::sources::accelerators::devices::{self, Description};
-use crate::sources::accelerators::ledger::{Place, Space};
 use crate::sources::accelerators::request::Request;
 
 /// Where the location is in the properties of a pool, or of physical memory. The type comes first.
@@ -49,7 +49,7 @@ fn device(request: &Request, ordinal: Option<u32>) -> devices::Device {
 }
 
 /// Memory of `kind` in the calling thread's context.
-pub fn current_place(request: &Request, kind: MemoryKind) -> Place {
+pub fn current_location(request: &Request, kind: MemoryKind) -> Location {
     // SAFETY: each takes only the place for its answer.
     let (ordinal, context) = unsafe {
         let ordinal = request.query::<u32, _>(name(request, c"cuCtxGetDevice", c"hipGetDevice"), |out| [out]);
@@ -58,11 +58,11 @@ pub fn current_place(request: &Request, kind: MemoryKind) -> Place {
             _ => (ordinal, ordinal.map(|ordinal| u64::from(ordinal) + 1)),
         }
     };
-    Place { kind, device: device(request, ordinal), context: context.unwrap_or(Place::ONLY_CONTEXT) }
+    Location { kind, device: device(request, ordinal), context: context.unwrap_or(Location::ONLY_CONTEXT) }
 }
 
 /// Memory at the location that `address` holds. It belongs to no context.
-fn located_place(request: &Request, address: u64, allocation_type: Option<u32>) -> Place {
+fn located_location(request: &Request, address: u64, allocation_type: Option<u32>) -> Location {
     let (kind, ordinal) = match request.read::<[u32; 2]>(address) {
         Some([1, ordinal]) => (Device, Some(ordinal)),
         Some([2..=4, _]) => (Pinned, None),
@@ -71,27 +71,31 @@ fn located_place(request: &Request, address: u64, allocation_type: Option<u32>) 
         _ => (Device, None),
     };
     let kind = if allocation_type == Some(MANAGED_TYPE) { Managed } else { kind };
-    Place { kind, device: device(request, ordinal), context: 0 }
+    Location { kind, device: device(request, ordinal), context: 0 }
 }
 
 /// `(name, function out, version, flags, ...)`.
 pub fn look_up(request: &Request) -> Decision {
     request.then(|| {
         let (version, per_thread) = (request.argument(2) as u32, request.argument(3) & PER_THREAD_FLAG != 0);
-        let function = super::looked_up(request.api(), request.text(0)?, version, per_thread)?;
-        request.wrap_output(1, function)
+        // SAFETY: the first argument is a name, and the driver has just written the word that the second points to.
+        unsafe {
+            let function =
+                request.text(0).and_then(|name| super::looked_up(request.api(), name, version, per_thread));
+            function.map(|function| request.wrap_at(request.argument(1), function))
+        }
     })
 }
 
 /// `(address out, size, ...)`.
 pub fn allocate(request: &Request, kind: MemoryKind) -> Decision {
-    request.allocate_into(0, Space::Pointer, current_place(request, kind), request.argument(1))
+    request.allocate_into(0, Space::Pointer, current_location(request, kind), request.argument(1))
 }
 
 /// `(address out, pitch out, width, height, ...)`.
 pub fn allocate_pitched(request: &Request) -> Decision {
     let bytes = |pitch: u64| pitch.saturating_mul(request.argument(3));
-    request.allocate(Space::Pointer, current_place(request, Device), bytes(request.argument(2)), || {
+    request.allocate(Space::Pointer, current_location(request, Device), bytes(request.argument(2)), || {
         Some((request.output(0)?, bytes(request.output(1)?)))
     })
 }
@@ -104,8 +108,9 @@ pub fn free(request: &Request) -> Decision {
 /// `(address, size, flags)`.
 pub fn register(request: &Request) -> Decision {
     let (address, bytes) = (request.argument(0), request.argument(1));
-    request
-        .allocate(Space::Registration, current_place(request, Registered), bytes, || Some((address, bytes)))
+    request.allocate(Space::Registration, current_location(request, Registered), bytes, || {
+        Some((address, bytes))
+    })
 }
 
 /// `(address)`.
@@ -120,11 +125,16 @@ pub fn allocate_in_order(request: &Request, null_stream: Stream) -> Decision {
 
 /// `(address out, size, pool, stream)`.
 pub fn allocate_from_pool(request: &Request, null_stream: Stream) -> Decision {
-    let place = request.ledger().place(request.key(Space::Pool, request.argument(2)));
-    allocate_on_stream(request, request.argument(3), null_stream, place)
+    let location = request.allocations().location(request.key(Space::Pool, request.argument(2)));
+    allocate_on_stream(request, request.argument(3), null_stream, location)
 }
 
-fn allocate_on_stream(request: &Request, stream: u64, null_stream: Stream, pool: Option<Place>) -> Decision {
+fn allocate_on_stream(
+    request: &Request,
+    stream: u64,
+    null_stream: Stream,
+    pool: Option<Location>,
+) -> Decision {
     let stream = if stream == 0 && null_stream == Stream::PerThread { PER_THREAD_STREAM } else { stream };
     let ask = |least_stream, cuda, hip| {
         (stream >= least_stream).then_some(())?;
@@ -137,37 +147,41 @@ fn allocate_on_stream(request: &Request, stream: u64, null_stream: Stream, pool:
     {
         return add_allocation_node(request);
     }
-    let place = pool.unwrap_or_else(|| {
+    let location = pool.unwrap_or_else(|| {
         match ask(PER_THREAD_STREAM + 1, c"cuStreamGetDevice", c"hipStreamGetDevice") {
-            Some(ordinal) => Place { kind: Device, device: device(request, Some(ordinal)), context: 0 },
-            None => Place { context: 0, ..current_place(request, Device) },
+            Some(ordinal) => Location { kind: Device, device: device(request, Some(ordinal)), context: 0 },
+            None => Location { context: 0, ..current_location(request, Device) },
         }
     });
-    request.allocate_into(0, Space::Pointer, place, request.argument(1))
+    request.allocate_into(0, Space::Pointer, location, request.argument(1))
 }
 
-fn note_pool(request: &Request, place: Place) -> Decision {
-    request.then(|| request.ledger().note_place(request.key(Space::Pool, request.output(0)?), place))
+fn note_pool(request: &Request, location: Location) -> Decision {
+    request.then(|| {
+        request
+            .output(0)
+            .map(|pool| request.allocations().note_location(request.key(Space::Pool, pool), location))
+    })
 }
 
 /// `(pool out, properties)`.
 pub fn create_pool(request: &Request) -> Decision {
     let properties = request.argument(1);
     let location = properties.wrapping_add(PROPERTIES_LOCATION_OFFSET);
-    note_pool(request, located_place(request, location, request.read(properties)))
+    note_pool(request, located_location(request, location, request.read(properties)))
 }
 
 /// `(pool out, device)`.
 pub fn get_device_pool(request: &Request) -> Decision {
     note_pool(
         request,
-        Place { kind: Device, device: device(request, Some(request.argument(1) as u32)), context: 0 },
+        Location { kind: Device, device: device(request, Some(request.argument(1) as u32)), context: 0 },
     )
 }
 
 /// `(pool out, location, type)`.
 pub fn get_located_pool(request: &Request) -> Decision {
-    note_pool(request, located_place(request, request.argument(1), Some(request.argument(2) as u32)))
+    note_pool(request, located_location(request, request.argument(1), Some(request.argument(2) as u32)))
 }
 
 /// `(pool)`. Its blocks live on until they are freed.
@@ -177,8 +191,8 @@ pub fn destroy_pool(request: &Request) -> Decision {
 
 /// `(handle out, size, properties, flags)`.
 pub fn create_physical(request: &Request, location_offset: u64) -> Decision {
-    let place = located_place(request, request.argument(2).wrapping_add(location_offset), None);
-    request.allocate_into(0, Space::Handle, place, request.argument(1))
+    let location = located_location(request, request.argument(2).wrapping_add(location_offset), None);
+    request.allocate_into(0, Space::Handle, location, request.argument(1))
 }
 
 /// `(handle)`.
@@ -189,14 +203,18 @@ pub fn release_physical(request: &Request) -> Decision {
 /// `(handle out, an address that is mapped)`.
 pub fn retain_physical(request: &Request) -> Decision {
     let inside = request.key(Space::Mapping, request.argument(1));
-    request.then(|| request.ledger().retain_mapped(request.key(Space::Handle, request.output(0)?), inside))
+    request.then(|| {
+        request
+            .output(0)
+            .map(|handle| request.allocations().retain_mapped(request.key(Space::Handle, handle), inside))
+    })
 }
 
 /// `(address, size, offset, handle, flags)`.
 pub fn map(request: &Request) -> Decision {
     let (address, bytes, handle) = (request.argument(0), request.argument(1), request.argument(3));
     request.then(|| {
-        let kind = request.ledger().map(
+        let kind = request.allocations().map(
             request.key(Space::Mapping, address),
             bytes,
             request.key(Space::Handle, handle),
@@ -231,7 +249,9 @@ pub fn create_3d_array(request: &Request, levels: u32) -> Decision {
 /// `(array out, ...)`.
 pub fn create_shaped(request: &Request, shape: Option<Shape>) -> Decision {
     match shape {
-        Some(shape) => request.allocate_into(0, Space::Object, current_place(request, Device), shape.bytes()),
+        Some(shape) => {
+            request.allocate_into(0, Space::Object, current_location(request, Device), shape.bytes())
+        }
         None => request.then_mark(BlindSpot::UnfollowedCall),
     }
 }
@@ -260,12 +280,13 @@ pub fn launch_graph(request: &Request) -> Decision {
         return request.pass();
     }
     request.then(|| {
-        let device = current_place(request, Device).device;
+        let device = current_location(request, Device).device;
         let (ordinal, question) = (
             device.index()?,
             name(request, c"cuDeviceGetGraphMemAttribute", c"hipDeviceGetGraphMemAttribute"),
         );
         // SAFETY: it takes a device, an attribute, and the place for this attribute's 64 bits.
-        device.note_graphs(unsafe { request.query(question, |out| [ordinal, GRAPH_RESERVED_HIGH, out]) }?)
+        unsafe { request.query(question, |out| [ordinal, GRAPH_RESERVED_HIGH, out]) }
+            .map(|bytes| device.note_graphs(bytes))
     })
 }

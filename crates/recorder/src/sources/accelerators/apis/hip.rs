@@ -6,7 +6,7 @@ use super::arrays::Shape;
 use super::cuda_and_hip::{self as shared, Stream};
 use super::{Function, row, unfollowed};
 use crate::os::arch::Decision;
-use crate::sources::accelerators::ledger::Space;
+use crate::sources::accelerators::allocations::Space;
 use crate::sources::accelerators::request::Request;
 
 pub static FUNCTIONS: &[Function] = &[
@@ -53,11 +53,13 @@ pub static FUNCTIONS: &[Function] = &[
         allocate_array(request, [request.argument(2), request.argument(3), 0], 1, request.argument(4))
     }),
     row(c"hipMalloc3DArray", |request| {
-        let (extent, [flags, _]) = request.structure(2);
+        // SAFETY: that argument is a `hipExtent`.
+        let (extent, [flags, _]) = unsafe { request.structure(2) };
         allocate_array(request, extent, 1, flags)
     }),
     row(c"hipMallocMipmappedArray", |request| {
-        let (extent, [levels, flags]) = request.structure(2);
+        // SAFETY: that argument is a `hipExtent`.
+        let (extent, [levels, flags]) = unsafe { request.structure(2) };
         allocate_array(request, extent, levels as u32, flags)
     }),
     row(c"hipArrayDestroy", shared::destroy_array),
@@ -73,9 +75,10 @@ pub static FUNCTIONS: &[Function] = &[
 
 /// `(address and pitch out, extent)`.
 fn allocate_3d(request: &Request) -> Decision {
-    let ([width, height, depth], _) = request.structure(1);
+    // SAFETY: that argument is a `hipExtent`.
+    let ([width, height, depth], _) = unsafe { request.structure(1) };
     let bytes = |pitch: u64| pitch.saturating_mul(height).saturating_mul(depth);
-    request.allocate(Space::Pointer, shared::current_place(request, Device), bytes(width), || {
+    request.allocate(Space::Pointer, shared::current_location(request, Device), bytes(width), || {
         let [address, pitch] = request.read(request.argument(0))?;
         Some((address, bytes(pitch)))
     })
@@ -96,8 +99,8 @@ fn create_physical(request: &Request) -> Decision {
 
 /// Unlike CUDA's reset, it also destroys the device's pools, with the blocks that are in use.
 fn reset_device(request: &Request) -> Decision {
-    let current = shared::current_place(request, Device);
-    request.ledger().ending(|ending| {
+    let current = shared::current_location(request, Device);
+    request.allocations().ending(|ending| {
         request.then(|| {
             ending.end_context(request.api(), current.context);
             ending.end_pooled(request.api(), current.device)

@@ -8,8 +8,8 @@ use memline_layout::MemoryKind::{self, Device, Managed, Pinned, Registered};
 use super::arrays::{self, Shape};
 use super::{Function, row};
 use crate::os::arch::Decision;
+use crate::sources::accelerators::allocations::{Location, Space};
 use crate::sources::accelerators::devices::{self, Description};
-use crate::sources::accelerators::ledger::{Place, Space};
 use crate::sources::accelerators::request::Request;
 
 const DEVICE_PROPERTIES: u64 = 0x3;
@@ -75,35 +75,36 @@ fn get_table<const N: usize>(request: &Request, entries: [(u64, &CStr); N]) -> D
         |&(_, name): &(_, &CStr)| name != c"zeMemFreeExt" || request.argument(0) as u32 >= FREE_EXT_VERSION;
     request.then(|| {
         for (index, name) in entries.into_iter().filter(is_asked_for) {
+            let Some(function) = super::named(request.api(), name) else { break };
             let address = request.argument(1).wrapping_add(index * 8);
             // SAFETY: the entry is inside the table that the loader has just written.
-            unsafe { request.wrap_at(address, super::named(request.api(), name)?) };
+            unsafe { request.wrap_at(address, function) };
         }
-        Some(())
     })
 }
 
 fn device(request: &Request, handle: u64) -> devices::Device {
-    let listed = request.ledger().place(request.key(Space::Device, handle));
-    listed.map_or_else(|| request.device(None, Description::with_index), |place| place.device)
+    let listed = request.allocations().location(request.key(Space::Device, handle));
+    listed.map_or_else(|| request.device(None, Description::with_index), |location| location.device)
 }
 
 /// Memory of `kind` on the device `handle`, in the context that is every call's first argument.
-fn place(request: &Request, kind: MemoryKind, handle: u64) -> Place {
-    Place { kind, device: device(request, handle), context: request.argument(0) }
+fn location(request: &Request, kind: MemoryKind, handle: u64) -> Location {
+    Location { kind, device: device(request, handle), context: request.argument(0) }
 }
 
 /// `(driver or parent, count out, devices out)`. A part of a device counts as that device.
 fn list_devices(request: &Request, parent: Option<u64>) -> Decision {
     request.then(|| {
-        (0..request.read::<u32>(request.argument(1))?.into()).try_for_each(|index: u64| {
-            let handle = request.read(request.argument(2).wrapping_add(index * 8))?;
-            let Some(parent) = parent else {
-                request.device(Some(handle), |_| describe(request, handle, index));
-                return Some(());
-            };
-            request.ledger().note_place(request.key(Space::Device, handle), place(request, Device, parent))
-        })
+        for index in 0..request.read::<u32>(request.argument(1)).map_or(0, u64::from) {
+            let Some(handle) = request.read(request.argument(2).wrapping_add(index * 8)) else { break };
+            match parent {
+                Some(parent) => request
+                    .allocations()
+                    .note_location(request.key(Space::Device, handle), location(request, Device, parent)),
+                None => _ = request.device(Some(handle), |_| describe(request, handle, index)),
+            }
+        }
     })
 }
 
@@ -137,7 +138,7 @@ fn allocate(
     request.allocate_into(
         out_index,
         Space::Pointer,
-        place(request, kind, handle),
+        location(request, kind, handle),
         request.argument(size_index),
     )
 }
@@ -161,7 +162,7 @@ fn create_image(request: &Request) -> Decision {
         Some(shape) => request.allocate_into(
             3,
             Space::Object,
-            place(request, Device, request.argument(1)),
+            location(request, Device, request.argument(1)),
             shape.bytes(),
         ),
         None => request.then_mark(BlindSpot::UnfollowedCall),
@@ -174,7 +175,7 @@ fn create_physical(request: &Request) -> Decision {
     match request.read::<[u64; 4]>(descriptor).filter(|_| !is_extended(request, descriptor, &IMPORTS)) {
         Some([_, _, flags, bytes]) => {
             let kind = if flags as u32 & PHYSICAL_ON_HOST == 0 { Device } else { Pinned };
-            request.allocate_into(3, Space::Object, place(request, kind, request.argument(1)), bytes)
+            request.allocate_into(3, Space::Object, location(request, kind, request.argument(1)), bytes)
         }
         None => request.pass(),
     }

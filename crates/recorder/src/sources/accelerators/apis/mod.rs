@@ -21,7 +21,7 @@ const PER_THREAD_SUFFIX: &[u8] = b"_ptsz";
 pub struct Function {
     /// The name that a library exports it by.
     pub name: &'static CStr,
-    /// That name's hash in a symbol table.
+    /// The hash of the name in a symbol table.
     pub hash: u32,
     /// The first version of CUDA for which a look-up of the name without its suffixes gives this function.
     since: u32,

@@ -11,8 +11,8 @@ use memline_layout::{Api, BlindSpot};
 use super::arrays::{self, Shape};
 use super::{Function, row};
 use crate::os::arch::{Decision, Then};
+use crate::sources::accelerators::allocations::{HandleKey, Location, Space};
 use crate::sources::accelerators::devices::{self, Description};
-use crate::sources::accelerators::ledger::{Key, Place, Space};
 use crate::sources::accelerators::request::Request;
 use crate::tracker::process;
 
@@ -97,16 +97,18 @@ fn device(request: &Request, handle: u64) -> devices::Device {
 }
 
 /// Every object holds its context, so none goes with it.
-fn place(request: &Request, kind: MemoryKind, handle: u64) -> Place {
-    Place { kind, device: device(request, handle), context: 0 }
+fn location(request: &Request, kind: MemoryKind, handle: u64) -> Location {
+    Location { kind, device: device(request, handle), context: 0 }
 }
 
 /// The name is argument `index`. A loader begins by asking a driver for its platforms.
 fn look_up(request: &Request, index: usize) -> Decision {
-    if request.text(index) == Some(c"clIcdGetPlatformIDsKHR") {
+    // SAFETY: that argument is the name of a function.
+    let name = unsafe { request.text(index) };
+    if name == Some(c"clIcdGetPlatformIDsKHR") {
         return request.only_for_loaders();
     }
-    match request.text(index).and_then(|name| super::named(Api::OpenCl, name)) {
+    match name.and_then(|name| super::named(Api::OpenCl, name)) {
         Some(function) => Decision(request.wrap(request.forward(), function) as usize, Then::Return),
         None => request.pass(),
     }
@@ -166,7 +168,7 @@ fn kind_of(request: &Request, flags_index: usize, host_index: usize) -> Option<M
     let flags = request.argument(flags_index);
     if flags & USE_HOST_PTR != 0 {
         let host = request.key(Space::Pointer, request.argument(host_index));
-        return (!request.ledger().is_inside_block(host)).then_some(Registered);
+        return (!request.allocations().is_inside_block(host)).then_some(Registered);
     }
     Some(if flags & ALLOC_HOST_PTR == 0 { Device } else { Pinned })
 }
@@ -177,19 +179,19 @@ fn create(request: &Request, kind: Option<MemoryKind>, requested_bytes: u64, err
             process
                 .sources
                 .accelerators
-                .ending(|ending| ending.end(Key::new(Api::OpenCl, Space::Object, object)));
+                .ending(|ending| ending.end(HandleKey::new(Api::OpenCl, Space::Object, object)));
         }
     }
     let Some(kind) = kind else { return request.pass() };
     let (object, error) = request.forward_with_error(error_index);
     if object == 0 {
-        request.refused(error, requested_bytes, || place(request, kind, 0));
+        request.refused(error, requested_bytes, || location(request, kind, 0));
     // SAFETY: it takes an object, a callback of this type and the callback's second argument.
     } else if unsafe {
         request.ask(c"clSetMemObjectDestructorCallback", [object, destroyed as *const () as u64, 0])
     } {
         let bytes = info(request, c"clGetMemObjectInfo", object, MEM_SIZE).unwrap_or(requested_bytes);
-        request.allocated(Space::Object, object, bytes, place(request, kind, 0));
+        request.allocated(Space::Object, object, bytes, location(request, kind, 0));
     } else {
         request.mark(BlindSpot::UnfollowedCall);
     }
@@ -200,11 +202,11 @@ fn count_pointer(
     request: &Request,
     (address, error): (u64, i32),
     bytes: u64,
-    place: impl FnOnce() -> Place,
+    location: impl FnOnce() -> Location,
 ) -> Decision {
     match address {
-        0 => request.refused(error, bytes, place),
-        _ => request.allocated(Space::Pointer, address, bytes, place()),
+        0 => request.refused(error, bytes, location),
+        _ => request.allocated(Space::Pointer, address, bytes, location()),
     }
     Decision(address as usize, Then::Return)
 }
@@ -213,7 +215,7 @@ fn count_pointer(
 fn allocate_shared(request: &Request) -> Decision {
     let address = request.forward();
     let error = if address == 0 && could_be_shared(request) { OUT_OF_RESOURCES } else { 0 };
-    count_pointer(request, (address, error), request.argument(2), || place(request, Managed, 0))
+    count_pointer(request, (address, error), request.argument(2), || location(request, Managed, 0))
 }
 
 /// Whether such a request is valid, and for a sort of memory that the device offers. Programs try it to find out.
@@ -241,7 +243,7 @@ fn could_be_shared(request: &Request) -> bool {
 /// From argument `size_index` on: `(size, alignment, error out)`.
 fn allocate_unified(request: &Request, kind: MemoryKind, handle: u64, size_index: usize) -> Decision {
     let outcome = request.forward_with_error(size_index + 2);
-    count_pointer(request, outcome, request.argument(size_index), || place(request, kind, handle))
+    count_pointer(request, outcome, request.argument(size_index), || location(request, kind, handle))
 }
 
 /// `(context, address)`. It returns nothing, and does nothing without a context.

@@ -44,7 +44,7 @@ pub fn notice_first_libraries() {
     };
     // SAFETY: nothing can be unloaded yet, and a wrapper calls the original.
     let rebind = |map| unsafe { elf::rebind(map, wrapper) };
-    if loaded().next().is_some() && elf::link_maps().try_for_each(rebind).is_none() {
+    if loaded().next().is_some() && elf::link_maps().try_for_each(rebind).is_err() {
         process::mark(BlindSpot::UnwrappedDriver);
     }
 }
@@ -79,7 +79,7 @@ fn wrap_libraries(skipped: usize) {
     // A function in the executable is called directly, whatever its symbol says.
     for map in elf::link_maps().skip(skipped).filter(|map| !map.name().is_empty()) {
         let symbols = map.symbols();
-        if Api::ALL.map(|api| wrap_library(map, &symbols, api)).contains(&None) {
+        if Api::ALL.map(|api| wrap_library(map, &symbols, api)).iter().any(Result::is_err) {
             process::mark(BlindSpot::UnwrappedDriver);
         }
     }
@@ -100,19 +100,30 @@ fn definitions(symbols: &SymbolTable, api: Api) -> impl Iterator<Item = (&'stati
     likely.filter_map(|function| Some((function, symbols.find_function(function.name)?)))
 }
 
-fn wrap_library(map: &'static LinkMap, symbols: &SymbolTable, api: Api) -> Option<()> {
+/// Why a library's functions could not all be wrapped.
+enum WrapError {
+    TooManyLibraries,
+    TooManyFunctions,
+    /// An indirect function's resolver cannot run before its library is bound.
+    IndirectFunction,
+    /// The library's symbol table cannot be made writable.
+    Unwritable,
+}
+
+fn wrap_library(map: &'static LinkMap, symbols: &SymbolTable, api: Api) -> Result<(), WrapError> {
     if definitions(symbols, api).next().is_none() {
-        return Some(());
+        return Ok(());
     }
-    let library = Library::enter(map, api)?;
+    let library = Library::enter(map, api).ok_or(WrapError::TooManyLibraries)?;
     let wrap = |function, definition: Definition| {
-        // An indirect function's resolver cannot run before its library is bound.
-        let real = (!definition.is_indirect()).then(|| definition.address())?;
+        let real =
+            (!definition.is_indirect()).then(|| definition.address()).ok_or(WrapError::IndirectFunction)?;
         if real_behind(real).is_some() {
-            return Some(());
+            return Ok(());
         }
+        let wrapper = wrappers::bind(real, function, library).ok_or(WrapError::TooManyFunctions)?;
         // SAFETY: nothing is unloaded while the list is locked, and the wrapper calls the original.
-        unsafe { elf::redirect(definition, wrappers::bind(real, function, library)?) }
+        unsafe { elf::redirect(definition, wrapper) }.map_err(|_| WrapError::Unwritable)
     };
     definitions(symbols, api).try_for_each(|(function, definition)| {
         let mut buffer = [0; MAX_NAME_BYTES];

@@ -8,27 +8,29 @@ use super::{Request, finished};
 use crate::elf::Object;
 use crate::observers::events::{self, Change};
 use crate::os::arch::Decision;
+use crate::sources::accelerators::allocations::{DeviceAllocations, HandleKey, Location, Space};
 use crate::sources::accelerators::devices::{Description, Device};
 use crate::sources::accelerators::entry;
-use crate::sources::accelerators::ledger::{DeviceAllocations, Key, Place, Space};
 
 impl Request<'_> {
-    /// The process's ledger.
-    pub fn ledger(&self) -> &'static DeviceAllocations {
+    /// The process's accelerator memory.
+    pub fn allocations(&self) -> &'static DeviceAllocations {
         &self.process.sources.accelerators
     }
 
-    /// What the ledger knows `handle` by.
-    pub fn key(&self, space: Space, handle: u64) -> Key {
-        Key::new(self.api(), space, handle)
+    /// The key of `handle` among the allocations.
+    pub fn key(&self, space: Space, handle: u64) -> HandleKey {
+        HandleKey::new(self.api(), space, handle)
     }
 
     /// The device that the API knows by `handle`, or the stand-in for none. A new one is `describe`d.
     pub fn device(&self, handle: Option<u64>, describe: impl FnOnce(u64) -> Description) -> Device {
         let key = self.key(Space::Device, handle.unwrap_or(u64::MAX));
-        match self.ledger().place(key) {
-            Some(place) => place.device,
-            None => self.ledger().add_device(key, self.api(), &handle.map_or(Description::NONE, describe)),
+        match self.allocations().location(key) {
+            Some(location) => location.device,
+            None => {
+                self.allocations().add_device(key, self.api(), &handle.map_or(Description::NONE, describe))
+            }
         }
     }
 
@@ -37,17 +39,14 @@ impl Request<'_> {
         self.process.file.mark(blind_spot);
     }
 
-    /// Whether that has been noted.
+    /// Whether `blind_spot` has been noted.
     pub fn is_marked(&self, blind_spot: BlindSpot) -> bool {
         self.process.file.header.blind_spots.load(Relaxed) & blind_spot.bit() != 0
     }
 
     /// Makes the call, whose success is a blind spot.
     pub fn then_mark(&self, blind_spot: BlindSpot) -> Decision {
-        self.then(|| {
-            self.mark(blind_spot);
-            None
-        })
+        self.then(|| self.mark(blind_spot))
     }
 
     /// Whether the caller is itself a loader, a layer or a driver.
@@ -65,22 +64,24 @@ impl Request<'_> {
     }
 
     /// Tells subscribers of new memory.
-    pub fn announce(&self, address: u64, bytes: u64, kind: MemoryKind) -> Option<()> {
-        (address != 0).then(|| events::publish(Change::Allocated, kind, address, bytes))
+    pub fn announce(&self, address: u64, bytes: u64, kind: MemoryKind) {
+        if address != 0 {
+            events::publish(Change::Allocated, kind, address, bytes);
+        }
     }
 
     /// Counts a new block.
-    pub fn allocated(&self, space: Space, handle: u64, bytes: u64, place: Place) {
+    pub fn allocated(&self, space: Space, handle: u64, bytes: u64, location: Location) {
         if bytes != 0 && (handle != 0 || space == Space::Handle) {
-            self.ledger().allocated(self.key(space, handle), bytes, place, self.call.caller);
+            self.allocations().allocated(self.key(space, handle), bytes, location, self.call.caller);
             if space == Space::Pointer {
-                self.announce(handle, bytes, place.kind);
+                self.announce(handle, bytes, location.kind);
             }
         }
     }
 
     /// Counts a request that failed, if `status` says that it was for want of memory.
-    pub fn refused(&self, status: i32, bytes: u64, place: impl FnOnce() -> Place) {
+    pub fn refused(&self, status: i32, bytes: u64, location: impl FnOnce() -> Location) {
         let for_want_of_memory: &[i32] = match self.api() {
             Api::Cuda | Api::Hip => &[2],
             // These two also have a code for a size above the device's limit.
@@ -88,7 +89,7 @@ impl Request<'_> {
             Api::OpenCl => &[-4, -5, -6, -61],
         };
         if bytes != 0 && for_want_of_memory.contains(&status) {
-            self.ledger().refused(bytes, place(), self.call.caller);
+            self.allocations().refused(bytes, location(), self.call.caller);
         }
     }
 
@@ -96,22 +97,22 @@ impl Request<'_> {
     pub fn allocate(
         &self,
         space: Space,
-        place: Place,
+        location: Location,
         bytes: u64,
         outcome: impl FnOnce() -> Option<(u64, u64)>,
     ) -> Decision {
         let status = self.forward();
         if status as i32 != 0 {
-            self.refused(status as i32, bytes, || place);
+            self.refused(status as i32, bytes, || location);
         } else if let Some((handle, bytes)) = outcome() {
-            self.allocated(space, handle, bytes, place);
+            self.allocated(space, handle, bytes, location);
         }
         finished(status)
     }
 
-    /// As [`Request::allocate`], for a call that stores the handle where argument `index` points.
-    pub fn allocate_into(&self, index: usize, space: Space, place: Place, bytes: u64) -> Decision {
-        self.allocate(space, place, bytes, || Some((self.output(index)?, bytes)))
+    /// Makes a call that asks for `bytes`, and stores the handle where argument `index` points.
+    pub fn allocate_into(&self, index: usize, space: Space, location: Location, bytes: u64) -> Decision {
+        self.allocate(space, location, bytes, || Some((self.output(index)?, bytes)))
     }
 
     /// Makes a call that ends `handle`.
@@ -119,7 +120,7 @@ impl Request<'_> {
         if space == Space::Pointer {
             return self.free_all([handle].into_iter(), |status| status == 0);
         }
-        self.ledger().ending(|ending| self.then(|| ending.end(self.key(space, handle))))
+        self.allocations().ending(|ending| self.then(|| ending.end(self.key(space, handle))))
     }
 
     /// Makes a call that frees the blocks at `addresses`, if its status says that it `succeeded`.
@@ -132,14 +133,14 @@ impl Request<'_> {
             .filter(|&address| address != 0)
             .map(|address| (address, self.key(Space::Pointer, address)));
         for (address, key) in keys.clone() {
-            // Another process's memory is not in the ledger. UCX too says 1 when it does not know.
-            let (kind, bytes) = self.ledger().block(key).unwrap_or((MemoryKind::Device, 1));
+            // Another process's memory is not among the allocations. UCX too says 1 when it does not know.
+            let (kind, bytes) = self.allocations().block(key).unwrap_or((MemoryKind::Device, 1));
             events::publish(Change::Freeing, kind, address, bytes);
         }
-        self.ledger().ending(|ending| {
+        self.allocations().ending(|ending| {
             let status = self.forward();
             if succeeded(status as i32) {
-                keys.for_each(|(_, key)| _ = ending.end(key));
+                keys.for_each(|(_, key)| ending.end(key));
             }
             finished(status)
         })
@@ -148,13 +149,14 @@ impl Request<'_> {
     /// Makes a call that ends every mapping in a range of addresses.
     pub fn unmap(&self, address: u64, bytes: u64) -> Decision {
         let first = self.key(Space::Mapping, address);
-        let (kind, _) = self.ledger().block(first).unwrap_or((MemoryKind::Device, 0));
+        let (kind, _) = self.allocations().block(first).unwrap_or((MemoryKind::Device, 0));
         events::publish(Change::Freeing, kind, address, bytes);
-        self.ledger().ending(|ending| self.then(|| ending.end_range(first, bytes)))
+        self.allocations().ending(|ending| self.then(|| ending.end_range(first, bytes)))
     }
 
     /// Makes a call after whose success `context` says which context is gone, if any is.
     pub fn tear_down(&self, context: impl FnOnce() -> Option<u64>) -> Decision {
-        self.ledger().ending(|ending| self.then(|| ending.end_context(self.api(), context()?)))
+        self.allocations()
+            .ending(|ending| self.then(|| context().map(|context| ending.end_context(self.api(), context))))
     }
 }

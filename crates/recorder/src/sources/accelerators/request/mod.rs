@@ -19,7 +19,7 @@ const MAX_ARGUMENTS: usize = 10;
 /// A type for which any bytes are a value.
 ///
 /// # Safety
-/// That must be so.
+/// Every pattern of bytes must be a valid value of the type.
 pub unsafe trait Plain: Copy + Default {}
 
 // SAFETY: an integer.
@@ -76,13 +76,18 @@ impl<'a> Request<'a> {
     pub fn argument(&self, index: usize) -> u64 {
         match index.checked_sub(ARGUMENT_REGISTERS) {
             None => self.call.arguments[index] as u64,
+            Some(_) if index >= MAX_ARGUMENTS => 0,
             // SAFETY: a few words into the frames of the callers, which are on the stack.
             Some(word) => unsafe { *(self.call.caller.sp() as *const u64).add(word) },
         }
     }
 
     /// Argument number `index`, which is the call's only structure and has over two words, and the two arguments after it.
-    pub fn structure<const WORDS: usize>(&self, index: usize) -> ([u64; WORDS], [u64; 2]) {
+    ///
+    /// # Safety
+    /// The function must take a structure of `WORDS` words there.
+    pub unsafe fn structure<const WORDS: usize>(&self, index: usize) -> ([u64; WORDS], [u64; 2]) {
+        const { assert!(PASSES_STRUCTURES_BY_ADDRESS || ARGUMENT_REGISTERS + WORDS <= MAX_ARGUMENTS) };
         let (words, next) = match PASSES_STRUCTURES_BY_ADDRESS {
             // SAFETY: the caller's code has made the copy, whatever else is wrong with the call.
             true => (unsafe { *(self.argument(index) as *const [u64; WORDS]) }, index + 1),
@@ -105,9 +110,12 @@ impl<'a> Request<'a> {
     }
 
     /// The name that argument `index` points to.
-    pub fn text(&self, index: usize) -> Option<&CStr> {
+    ///
+    /// # Safety
+    /// The argument must be a C string, if it can be read at all.
+    pub unsafe fn text(&self, index: usize) -> Option<&CStr> {
         let address = self.argument(index) as usize;
-        // SAFETY: the rules only ask this of a C string, which outlives the call.
+        // SAFETY: the caller vouches for the string, which outlives the call.
         (address >= 8 && sys::is_readable(address & !7)).then(|| unsafe { CStr::from_ptr(address as _) })
     }
 
@@ -134,7 +142,7 @@ impl<'a> Request<'a> {
     }
 
     /// Makes a call that returns a status, and does `work` if it succeeded.
-    pub fn then(&self, work: impl FnOnce() -> Option<()>) -> Decision {
+    pub fn then<T>(&self, work: impl FnOnce() -> T) -> Decision {
         let status = self.forward();
         if status as i32 == 0 {
             work();
@@ -154,10 +162,10 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// As [`Request::ask`], with `arguments` that are given the place for an answer.
+    /// Calls another function of the library for an answer. `arguments` is given the address for that.
     ///
     /// # Safety
-    /// As there, and the answer must be no larger than a `T`.
+    /// The arguments must be valid for the function, and the answer must be no larger than a `T`.
     pub unsafe fn query<T: Plain, const N: usize>(
         &self,
         name: &CStr,
@@ -173,21 +181,15 @@ impl<'a> Request<'a> {
         if address == 0 { 0 } else { self.library.wrap(address as usize, function) as u64 }
     }
 
-    /// Wraps the function that a successful look-up has stored where argument `index` points.
-    pub fn wrap_output(&self, index: usize, function: &'static Function) -> Option<()> {
-        // SAFETY: the driver has just written that word.
-        unsafe { self.wrap_at(self.argument(index), function) }
-    }
-
     /// Replaces the pointer to `function` that is at `address` with one to its wrapper.
     ///
     /// # Safety
     /// The word must be one that the driver has been given to write.
-    pub unsafe fn wrap_at(&self, address: u64, function: &'static Function) -> Option<()> {
-        let wrapper = self.wrap(self.read(address)?, function);
-        // SAFETY: passed on to the caller.
-        unsafe { (address as *mut u64).write_unaligned(wrapper) };
-        Some(())
+    pub unsafe fn wrap_at(&self, address: u64, function: &'static Function) {
+        if let Some(real) = self.read(address) {
+            // SAFETY: passed on to the caller.
+            unsafe { (address as *mut u64).write_unaligned(self.wrap(real, function)) };
+        }
     }
 
     /// Whether the library that is being called has a function `name` of its own.

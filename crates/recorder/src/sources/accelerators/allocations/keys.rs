@@ -1,4 +1,4 @@
-//! What the ledger's entries are known by, and where their memory is.
+//! What the entries are known by, and where their memory is.
 
 use memline_layout::{Api, MemoryKind};
 
@@ -30,11 +30,11 @@ pub enum Space {
     Attachments,
 }
 
-/// A handle.
+/// A handle of one API, with the space in which it has a meaning.
 #[derive(Clone, Copy)]
-pub struct Key(pub(super) Api, pub(super) Space, pub(super) u64);
+pub struct HandleKey(pub(super) Api, pub(super) Space, pub(super) u64);
 
-impl Key {
+impl HandleKey {
     /// `handle` in one space of `api`.
     pub fn new(api: Api, space: Space, handle: u64) -> Self {
         Self(api, space, handle)
@@ -51,16 +51,16 @@ impl Key {
 
 /// Where memory is.
 #[derive(Clone, Copy)]
-pub struct Place {
-    /// Its kind.
+pub struct Location {
+    /// The kind of memory.
     pub kind: MemoryKind,
-    /// Its device.
+    /// The device that it belongs to.
     pub device: Device,
     /// The context whose end frees it, or 0.
     pub context: u64,
 }
 
-impl Place {
+impl Location {
     /// The context of a driver that cannot say which is current. It is taken to have only one.
     pub const ONLY_CONTEXT: u64 = u64::MAX;
 }

@@ -4,14 +4,14 @@ use core::ffi::{CStr, c_int};
 
 use memline_runtimes::builtin_suppressions::{self, Extent};
 
-use super::books::{Frames, Site};
+use super::tables::{Frames, Site};
 use crate::elf::{Object, Real};
 use crate::observers::census;
 use crate::tracker::process::Process;
 
 /// Takes what a runtime keeps off the live bytes of `sites`, and returns the sum. The test has started `joinable`
 /// threads more than it has joined or detached.
-pub(super) fn forgive(sites: &mut [Site], process: &Process, joinable: u64) -> u64 {
+pub(super) fn apply(sites: &mut [Site], process: &Process, joinable: u64) -> u64 {
     let is_in_function =
         |site: &Site, is_named: fn(&str) -> bool| names(in_libc(&site.frames).0).any(is_named);
     let is_node = |site: &Site| {
@@ -41,7 +41,7 @@ pub(super) fn forgive(sites: &mut [Site], process: &Process, joinable: u64) -> u
             other.excess_blocks += if is_value || other.frames == site.frames { old } else { 0 };
         }
     }
-    let mut forgiven = 0;
+    let mut suppressed = 0;
     for site in sites.iter_mut().filter(|site| site.tally.live_bytes != 0) {
         let (blocks, bytes) = (site.tally.live_blocks.max(1), site.tally.live_bytes);
         let excess = match (site.is_stateful.then_some(site.excess_blocks), extent(&site.frames)) {
@@ -58,9 +58,9 @@ pub(super) fn forgive(sites: &mut [Site], process: &Process, joinable: u64) -> u
             (None, None) => blocks,
         };
         site.tally.live_bytes = builtin_suppressions::share(bytes, excess, blocks);
-        forgiven += bytes - site.tally.live_bytes;
+        suppressed += bytes - site.tally.live_bytes;
     }
-    forgiven
+    suppressed
 }
 
 fn is_in(pc: u64, modules: &[&str]) -> bool {

@@ -10,7 +10,7 @@ use crate::os::sys;
 
 /// The number of the process that `descriptor` stands for, in the process's own pid namespace. `None` once it has
 /// been reaped, or without `/proc`.
-pub(super) fn process_of(descriptor: c_int) -> Option<pid_t> {
+pub fn process_of(descriptor: c_int) -> Option<pid_t> {
     let (mut path, mut buffer) = (Text::for_path()?, Pages::<u8>::new(4096)?);
     write!(path, "/proc/thread-self/fdinfo/{descriptor}").ok()?;
     let text = core::str::from_utf8(sys::read_file(path.as_c_str(), &mut buffer)?).ok()?;

@@ -4,7 +4,7 @@ use core::ptr;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use memline_layout::MemoryKind;
+use memline_layout::{BlindSpot, MemoryKind};
 
 use super::{Assertion, Metric};
 use crate::observers::tags::TagIndex;
@@ -81,7 +81,7 @@ impl Site {
 }
 
 /// Each key starts with the address of an assertion.
-struct Books {
+struct Tables {
     open: Keyed<&'static Assertion>,
     /// By the stack's fingerprint.
     sites: Keyed<Site>,
@@ -92,7 +92,7 @@ struct Books {
 
 /// The assertions of a process.
 pub(in crate::observers) struct Assertions {
-    books: Lock<Books>,
+    tables: Lock<Tables>,
     /// How many are open for all threads.
     for_all_threads: AtomicU32,
     /// The serial number of each heap block that one has seen.
@@ -101,13 +101,13 @@ pub(in crate::observers) struct Assertions {
 
 impl Assertions {
     pub(in crate::observers) fn new(memory: &'static Memory) -> Self {
-        let books = Books {
+        let tables = Tables {
             open: Keyed::new(memory),
             sites: Keyed::new(memory),
             blocks: Keyed::new(memory),
             latest_serial: 0,
         };
-        Self { books: Lock::new(books), for_all_threads: AtomicU32::new(0), tags: TagIndex::default() }
+        Self { tables: Lock::new(tables), for_all_threads: AtomicU32::new(0), tags: TagIndex::default() }
     }
 }
 
@@ -125,23 +125,23 @@ fn count_as_open(assertion: &Assertion, change: i32) {
     }
 }
 
-pub(super) fn open(assertion: &'static Assertion) -> Option<()> {
+pub(super) fn open(assertion: &'static Assertion) -> Result<(), BlindSpot> {
     let assertions = &assertion.process.observers.assertions;
-    assertions.tags.prepare(assertion.process).ok()?;
-    assertions.books.with(|books| books.open.insert(key(assertion, 0), assertion))?;
+    assertions.tags.prepare(assertion.process)?;
+    assertions.tables.with(|tables| tables.open.insert(key(assertion, 0), assertion))?;
     count_as_open(assertion, 1);
-    Some(())
+    Ok(())
 }
 
-/// Takes `assertion` out of the books, if it is there, and returns its sites and how many they are.
+/// Takes `assertion` out of the tables, if it is there, and returns its sites and how many they are.
 pub(super) fn close(assertion: &Assertion) -> Option<(Pages<Site>, usize)> {
-    assertion.process.observers.assertions.books.with(|books| {
-        books.open.remove(key(assertion, 0))?;
+    assertion.process.observers.assertions.tables.with(|tables| {
+        tables.open.remove(key(assertion, 0))?;
         count_as_open(assertion, -1);
         let (own, tally) = (key(assertion, 0)..=key(assertion, u64::MAX), assertion.tally.get());
-        books.blocks.remove_where(own.clone(), |_, _| true);
-        let (mut sites, mut count) = (Pages::new(books.sites.count(own.clone())), 0);
-        books.sites.remove_where(own, |_, site| {
+        tables.blocks.remove_where(own.clone(), |_, _| true);
+        let (mut sites, mut count) = (Pages::new(tables.sites.count(own.clone())), 0);
+        tables.sites.remove_where(own, |_, site| {
             sites.iter_mut().for_each(|sites| sites[count] = site.at(tally.peak_bytes));
             count += 1;
             true
@@ -164,7 +164,7 @@ pub(super) fn surroundings<const N: usize>(caller: Caller) -> [u64; N] {
 }
 
 /// Runs `work`, whose allocations are no concern of any assertion.
-pub(super) fn unseen<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn uncounted<T>(work: impl FnOnce() -> T) -> T {
     let is_explaining = &super::own().is_explaining;
     let (outer, result) = (is_explaining.replace(true), work());
     is_explaining.set(outer);
@@ -188,7 +188,7 @@ pub(in crate::observers) fn allocated(
 #[inline(never)]
 fn count_allocation(state: &mut ThreadState, kind: MemoryKind, bytes: u64, caller: Caller) -> u32 {
     let stack = state.stacks.capture(caller);
-    state.process.observers.assertions.books.with(|Books { open, sites, blocks, latest_serial }| {
+    state.process.observers.assertions.tables.with(|Tables { open, sites, blocks, latest_serial }| {
         *latest_serial = latest_serial.wrapping_add(1).max(1);
         let is_concerned = |assertion: &&Assertion| {
             (assertion.limit.all_threads || ptr::eq(assertion.thread, super::own()))
@@ -216,13 +216,13 @@ fn count_allocation(state: &mut ThreadState, kind: MemoryKind, bytes: u64, calle
                         },
                     )?;
                 }
-                let place = sites.get(key(assertion, stack))?;
+                let place = sites.get(key(assertion, stack)).ok_or(BlindSpot::OutOfMemory)?;
                 let mut site = place.get().at(tally.peak_bytes);
                 site.tally.add(bytes);
                 place.set(site);
                 blocks.insert(key(assertion, (*latest_serial).into()), stack)
             };
-            if keep().is_none() {
+            if keep().is_err() {
                 assertion.doubt.set(Some(NO_MEMORY));
                 continue;
             }
@@ -237,9 +237,9 @@ fn count_allocation(state: &mut ThreadState, kind: MemoryKind, bytes: u64, calle
 pub fn count_joinable(process: &Process, change: i64) {
     let (thread, assertions) = (super::own(), &process.observers.assertions);
     if thread.open_assertions.get() | assertions.for_all_threads.load(Relaxed) != 0 {
-        assertions.books.with(|books| {
+        assertions.tables.with(|tables| {
             let is_concerned = |open: &&Assertion| open.limit.all_threads || ptr::eq(open.thread, thread);
-            for assertion in books.open.values().filter(is_concerned) {
+            for assertion in tables.open.values().filter(is_concerned) {
                 let tally = assertion.tally.get();
                 assertion.tally.set(Tally { joinable: tally.joinable.wrapping_add(change), ..tally });
             }
@@ -250,7 +250,7 @@ pub fn count_joinable(process: &Process, change: i64) {
 /// Counts the end of `bytes` of block number `serial`, which may be its `last`.
 #[inline(never)]
 pub(in crate::observers) fn freed(process: &Process, serial: u32, bytes: u64, last: bool) {
-    process.observers.assertions.books.with(|Books { open, sites, blocks, .. }| {
+    process.observers.assertions.tables.with(|Tables { open, sites, blocks, .. }| {
         for assertion in open.values() {
             let block = key(assertion, serial.into());
             let stack = if last { blocks.remove(block) } else { blocks.get(block).map(|stack| stack.get()) };

@@ -15,7 +15,7 @@ use crate::tracker::environment;
 
 /// How a call names its program.
 #[derive(Clone, Copy)]
-pub(super) enum Named {
+pub enum Named {
     /// By a path from a directory's descriptor; an empty path names the descriptor's own file.
     At(c_int, *const c_char),
     /// By a path, or by a name to search `PATH` for.
@@ -23,8 +23,8 @@ pub(super) enum Named {
 }
 
 /// A program that is about to be started.
-pub(super) struct Target {
-    /// Its file.
+pub struct Target {
+    /// The path of the program's file.
     pub path: Text,
     /// Why the recorder will not load there.
     pub blocker: Option<PreloadBlocker>,
@@ -35,7 +35,7 @@ impl Target {
     ///
     /// # Safety
     /// The name must be a C string, if it can be read at all.
-    pub(super) unsafe fn examine(named: Named) -> Option<Self> {
+    pub unsafe fn examine(named: Named) -> Option<Self> {
         let (Named::At(_, name) | Named::Searched(name)) = named;
         // SAFETY: the caller vouches for a readable name.
         let name = sys::is_readable(name as usize & !7).then(|| unsafe { CStr::from_ptr(name) })?.to_bytes();
@@ -44,9 +44,9 @@ impl Target {
             Named::Searched(_) if !name.contains(&b'/') && search(name, &mut path) => {}
             Named::At(directory, _) if directory != libc::AT_FDCWD && !name.starts_with(b"/") => {
                 write!(path, "/proc/self/fd/{directory}").ok()?;
-                path.push(&[if name.is_empty() { b"" } else { b"/" }, name])?;
+                path.push(&[if name.is_empty() { b"" } else { b"/" }, name]).ok()?;
             }
-            _ => path.set(&[name])?,
+            _ => path.set(&[name]).ok()?,
         }
         let blocker = match fs::access(elf::runtime().recorder_path, Access::READ_OK) {
             Ok(()) => blocker_in(path.as_c_str(), true).or_else(|| {
@@ -64,7 +64,7 @@ fn search(name: &[u8], path: &mut Text) -> bool {
     let directories =
         unsafe { environment::get(environment::current(), "PATH") }.unwrap_or(DEFAULT_PATH.as_bytes());
     directories.split(|&byte| byte == b':').any(|directory| {
-        path.set(&[if directory.is_empty() { b"." } else { directory }, b"/", name]).is_some()
+        path.set(&[if directory.is_empty() { b"." } else { directory }, b"/", name]).is_ok()
             && fs::access(path.as_c_str(), Access::EXEC_OK).is_ok()
     })
 }
@@ -82,7 +82,7 @@ fn blocker_in(path: &CStr, follow_script: bool) -> Option<PreloadBlocker> {
     match preload::interpreter(head).filter(|_| follow_script) {
         Some(interpreter) => {
             let mut path = Text::for_path()?;
-            path.push(&[interpreter])?;
+            path.push(&[interpreter]).ok()?;
             blocker_in(path.as_c_str(), false)
         }
         None => preload::blocker_in_file(path.to_bytes(), head, mode, |bytes, offset| {

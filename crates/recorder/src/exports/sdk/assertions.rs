@@ -1,0 +1,41 @@
+//! The `memline_assertion_` functions.
+
+use core::ffi::c_char;
+use core::ptr::NonNull;
+
+use crate::observers::assertions::{self, Assertion, GivenLimit, Verdict};
+use crate::os::arch::{Caller, export_with_caller};
+
+export_with_caller!(memline_assertion_begin(2) => begin);
+
+extern "C" fn begin(
+    limit: Option<&GivenLimit>,
+    stack_top: u64,
+    caller: Caller,
+) -> Option<&'static Assertion> {
+    assertions::begin(limit?, stack_top, caller)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn memline_assertion_end(assertion: Option<&'static Assertion>) -> Verdict {
+    assertion.map_or(Verdict::Unknown, assertions::end)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn memline_assertion_figure(assertion: Option<&Assertion>) -> u64 {
+    assertion.and_then(Assertion::figure).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn memline_assertion_message(assertion: Option<&Assertion>) -> *const c_char {
+    let message = assertion.and_then(Assertion::message);
+    message.unwrap_or(c"could not tell: the limit is not valid, or memline could not run").as_ptr()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memline_assertion_free(assertion: Option<NonNull<Assertion>>) {
+    if let Some(assertion) = assertion {
+        // SAFETY: the program gives up an assertion that `memline_assertion_begin` made.
+        unsafe { assertions::free(assertion) };
+    }
+}
