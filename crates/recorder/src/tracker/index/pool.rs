@@ -153,7 +153,7 @@ impl Pool {
     /// Gives all pages of a closed pool back, and if nobody can be reading a table `may_unmap` the regions too.
     pub fn release_all(&mut self, may_unmap: bool) {
         debug_assert!(self.is_closed);
-        for (number, region_bytes) in REGION_BYTES.into_iter().enumerate() {
+        for (number, region_bytes) in (0..self.regions.len()).zip(REGION_BYTES) {
             let region = &mut self.regions[number];
             let Some(mapping) = &region.mapping else { continue };
             // SAFETY: a visitor takes a table of zeros for an empty one.
