@@ -124,7 +124,7 @@ fn blocker_in(path: &Path, follow_script: bool) -> Option<PreloadBlocker> {
     match preload::interpreter(&head).filter(|_| follow_script) {
         Some(interpreter) => blocker_in(Path::new(OsStr::from_bytes(interpreter)), false),
         None => preload::blocker_in_file(path.as_os_str().as_bytes(), &head, mode, |bytes, offset| {
-            file.as_ref()?.read_exact_at(bytes, offset).ok()
+            file.as_ref().ok_or(std::io::ErrorKind::PermissionDenied)?.read_exact_at(bytes, offset)
         }),
     }
 }

@@ -7,6 +7,7 @@ use memline_layout::PreloadBlocker;
 use memline_process::environment::DEFAULT_PATH;
 use memline_process::preload;
 use rustix::fs::{self, Access, FileType};
+use rustix::io::Errno;
 
 use crate::elf;
 use crate::os::pages::{Pages, Text};
@@ -86,7 +87,8 @@ fn blocker_in(path: &CStr, follow_script: bool) -> Option<PreloadBlocker> {
             blocker_in(path.as_c_str(), false)
         }
         None => preload::blocker_in_file(path.to_bytes(), head, mode, |bytes, offset| {
-            (rustix::io::pread(file.as_ref()?, &mut *bytes, offset) == Ok(bytes.len())).then_some(())
+            let length = rustix::io::pread(file.as_ref().ok_or(Errno::ACCESS)?, &mut *bytes, offset)?;
+            if length == bytes.len() { Ok(()) } else { Err(Errno::NODATA) }
         }),
     }
 }
