@@ -11,7 +11,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 /// From this size a mapping is kept from transparent huge pages. One write would make a whole huge page resident, and
 /// one read would map the huge zero page, which looks resident and is not.
-const SPARSE_BYTES: usize = 1 << 20;
+const SPARSE_BYTES: usize = 512 << 10;
 
 /// A type for which all zero bytes are a valid value.
 ///

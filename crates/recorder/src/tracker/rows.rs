@@ -18,8 +18,9 @@ pub type OwnRow = (RowId, &'static SharedRow);
 
 /// The rows of one thread state.
 ///
-/// The state that first meets a site makes the site's *home row*, which the process's table of sites leads to. Any
-/// other state makes a *guest row* when it first allocates there or frees a block from there.
+/// The state that first meets a site makes the site's *home row*, which the process's table of sites leads to. A state
+/// makes a *guest row* when it meets another state's row for a site: by allocating there, or by freeing a block from
+/// there. So the state with the home row may have a guest row too.
 #[repr(C)]
 pub struct Rows {
     finder: RowFinder,

@@ -86,6 +86,11 @@ fn survey(process: &Process, sizes: &Sizes) -> Option<u64> {
     Some(areas)
 }
 
+/// Whether the kernel marks a mapping that was made with `MAP_NORESERVE`, as arenas are. With strict overcommit it does not.
+fn marks_unreserved() -> bool {
+    sys::read_file(c"/proc/sys/vm/overcommit_memory", &mut [0; 1]).is_some_and(|mode| mode != b"2")
+}
+
 fn ancestors(process: &Process) -> impl Iterator<Item = &'static Process> {
     core::iter::successors(process.ancestor, |ancestor| ancestor.ancestor)
 }
@@ -135,7 +140,8 @@ impl Sums<'_> {
         self.inherited_bytes += exclusive_bytes.min(bytes).saturating_sub(own_bytes);
 
         let is_arena = area.range.start.is_multiple_of(ARENA_BYTES)
-            && (area.is_unreserved || area.range.end - area.range.start <= ARENA_BYTES);
+            && (area.is_unreserved
+                || (area.range.end - area.range.start <= ARENA_BYTES && !marks_unreserved()));
         if !(is_known
             || is_arena
             || area.is_heap

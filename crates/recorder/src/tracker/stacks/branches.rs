@@ -16,8 +16,8 @@ use crate::tracker::tables::Table;
 const FIRST_CAPACITY: usize = 64;
 /// The cache has an entry for each node that has been logged, up to this many.
 const DENSE_CAPACITY: usize = 8192;
-/// Beyond that it has one for so many nodes. An entry then spares far more of the log than it costs.
-const NODES_PER_ENTRY: usize = 16;
+/// Beyond that it has one for so many nodes. An entry then spares more of the log than it costs.
+const NODES_PER_ENTRY: usize = 32;
 /// A new site seldom has more new nodes than this.
 const PREFETCHED_NODES: usize = 6;
 
