@@ -53,8 +53,8 @@ fn rss_leaves_memlines_pages_out_and_agrees_with_an_unprofiled_run() {
     let report = scratch.report();
     let rss = &report.processes()[0]["rss"];
     assert_mebibytes(&rss["peak_bytes"], alone / 1024.0 - 1.0..alone / 1024.0 + 1.0);
-    // The index has 8 bytes for each 32 of the heap.
-    assert_mebibytes(&rss["memline_bytes"], 25.0..27.0);
+    // The index has 8 to 16 bytes for each of 1.6 million blocks.
+    assert_mebibytes(&rss["memline_bytes"], 12.5..27.0);
     assert_mebibytes(&rss["peak_error_bytes"], 0.0..25.0);
 }
 
@@ -73,7 +73,7 @@ fn each_row_of_the_ledger_is_what_the_program_made_resident() {
         ("shared_bytes", 12.0..12.01),
         ("stack_bytes", 5.0..7.2),
         ("code_bytes", 6.0..9.0),
-        ("memline_bytes", 4.0..6.5),
+        ("memline_bytes", 0.3..3.0),
         ("remainder_bytes", -0.3..0.3),
     ];
     rows.into_iter().for_each(|(row, range)| assert_mebibytes(&rss["ledger"][row], range));

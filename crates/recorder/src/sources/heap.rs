@@ -20,6 +20,9 @@ use crate::tracker::{ObserverTags, sampler, stacks, thread};
 /// glibc may unmap a freed block of this size, or trim it off its heap, without passing a hook.
 const UNMAPPED_FROM_BYTES: u64 = 64 << 10;
 
+/// The most that glibc leaves between the end of one small block and the start of the next.
+const MAX_GAP_BYTES: u64 = 32;
+
 /// A block that has been taken out of the index.
 #[derive(Clone, Copy)]
 struct Block {
@@ -147,7 +150,9 @@ impl Track for NewBlock {
             Some(slot) => Inserted::over(slot.replace(value)),
             None => state.hot_spans.insert_cold(address, value)?,
         };
-        let is_usual = inserted == Inserted::default() && (address ^ (address + size)) < LARGE_REQUEST_BYTES;
+        // A heap that grows crosses each multiple of `LARGE_REQUEST_BYTES` in a block, or in the header and padding before one.
+        let is_usual = inserted == Inserted::default()
+            && (address.wrapping_sub(MAX_GAP_BYTES) ^ (address + size)) < LARGE_REQUEST_BYTES;
         if is_usual { Ok(()) } else { finish_insertion(state, address, size, inserted) }
     }
 }

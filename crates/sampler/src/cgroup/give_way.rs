@@ -17,6 +17,9 @@ const MAX_GROWTH_DIVISOR: u64 = 14;
 /// Growth can start at any moment, so this part of the limit, and at least this many bytes, is kept free as well.
 const RESERVE_DIVISOR: u64 = 100;
 const MIN_RESERVE_BYTES: u64 = 2 << 20;
+/// A large index is worth more care, so it goes when the room is this part of it, if that is within this part of the limit.
+const INDEX_RESERVE_DIVISOR: u64 = 4;
+const MAX_RESERVE_DIVISOR: u64 = 25;
 /// Steps that free nothing come this many times earlier.
 const EARLY_FACTOR: u64 = 4;
 
@@ -53,7 +56,9 @@ impl Pressure {
         // A stack is in the live file, in the recorder's tables and in those of `memline run`.
         let stack_bytes = share.file_bytes.saturating_mul(2 * runs);
         let has_many_stacks = has_new_stacks && share.file_bytes >= MIN_GAIN_BYTES;
-        if self.calls_for(share.releasable_bytes.saturating_mul(runs), self.margin_bytes()) {
+        let index_bytes = share.releasable_bytes.saturating_mul(runs);
+        let least_bytes = (index_bytes / INDEX_RESERVE_DIVISOR).min(self.limit_bytes / MAX_RESERVE_DIVISOR);
+        if self.calls_for(index_bytes, self.margin_bytes().max(least_bytes)) {
             Detail::NoHeap
         } else if has_many_stacks && self.calls_for(stack_bytes, EARLY_FACTOR * self.margin_bytes()) {
             Detail::NoNewStacks
@@ -95,7 +100,7 @@ mod tests {
             let share = Share { releasable_bytes: index * MIB, ..Share::default() };
             threshold(Detail::NoHeap, mib_per_second, share, runs, false)
         };
-        assert_eq!([no_heap(0, 50, 1), no_heap(500, 50, 1)], [5, 5 + 30]);
+        assert_eq!([no_heap(0, 50, 1), no_heap(500, 50, 1)], [13, 5 + 30]);
         assert_eq!([no_heap(2000, 8, 1), no_heap(2000, 3, 1), no_heap(2000, 3, 4)], [16, 0, 24]);
     }
 

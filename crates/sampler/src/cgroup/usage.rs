@@ -13,7 +13,7 @@ use super::give_way::Pressure;
 use crate::pace::Pace;
 
 /// A speed of growth that is not kept up counts for half after this long.
-const GROWTH_HALF_LIFE: Duration = Duration::from_millis(50);
+const GROWTH_HALF_LIFE: Duration = Duration::from_millis(150);
 
 /// The kernel's figures for a cgroup.
 pub(super) struct Usage {

@@ -114,7 +114,7 @@ fn a_kill_while_memline_held_much_of_the_cgroup_is_not_blamed_on_the_program() {
 fn a_program_that_outgrows_its_cgroup_by_itself_keeps_all_its_detail_and_the_blame() {
     let scratch = Scratch::with("filler.c");
     scratch
-        .sh_as_root(&in_cgroup("200M", "memline run -o profile -- ./program pages 400"))
+        .sh_as_root(&in_cgroup("400M", "memline run -o profile -- ./program pages 800"))
         .said(137, "Out of memory");
     let opening = opening(&scratch);
     assert!(opening.contains("site_pages") && !opening.contains("memline itself"), "{opening}");
