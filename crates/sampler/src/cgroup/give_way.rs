@@ -23,6 +23,11 @@ const MAX_RESERVE_DIVISOR: u64 = 25;
 /// Steps that free nothing come this many times earlier.
 const EARLY_FACTOR: u64 = 4;
 
+/// Whether the recorders of `runs` with this `share` each have enough for any step to be worth taking.
+pub(super) fn has_much_to_give(share: Share, runs: u64) -> bool {
+    share.releasable_bytes.saturating_mul(runs).max(share.file_bytes) >= MIN_GAIN_BYTES
+}
+
 /// A cgroup near its limit.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Pressure {

@@ -20,7 +20,7 @@ use crate::pace::Chore;
 
 /// The next reading comes before growth at this speed, or at twice the speed that was seen, could use the room up.
 const ASSUMED_BYTES_PER_SECOND: u64 = 4 << 30;
-/// The shortest pause while the room shrinks, and while it does not.
+/// The shortest pause while the room shrinks and memline can still give way, and otherwise.
 const MIN_GROWING_PAUSE: Duration = Duration::from_millis(2);
 const MIN_STEADY_PAUSE: Duration = Duration::from_millis(20);
 /// Far from any limit, the pause is this part of the run's age, up to the longest.
@@ -95,10 +95,6 @@ impl CgroupWatch {
         let mut advice = CgroupAdvice { pause, wants_checkpoint, ..CgroupAdvice::default() };
         if let Some(pressure) = pressure {
             let is_growing = pressure.bytes_per_second >= NOTABLE_BYTES_PER_SECOND;
-            let speed = ASSUMED_BYTES_PER_SECOND.max(2 * pressure.bytes_per_second);
-            let time_left = Duration::from_secs_f64(pressure.room_bytes as f64 / speed as f64);
-            advice.pause =
-                pause.min(time_left.max(if is_growing { MIN_GROWING_PAUSE } else { MIN_STEADY_PAUSE }));
             if pressure.is_high() || self.usage.figures.pressing_bytes.is_some() {
                 self.measure(is_growing, neighbours);
                 let (share, runs) = self.share;
@@ -106,6 +102,15 @@ impl CgroupWatch {
                 advice.forbids_checkpoint = pressure.forbids_checkpoint(share);
                 advice.wants_shedding = pressure.calls_for_shedding(share, runs);
             }
+            // The kernel charges the cgroup for each reading. One that comes just after a kill can draw a second, which
+            // then strikes `memline run`. So readings are only hurried while a step may yet be taken.
+            let (share, runs) = self.share;
+            let is_urgent =
+                is_growing && self.detail < Detail::NoHeap && give_way::has_much_to_give(share, runs);
+            let speed = ASSUMED_BYTES_PER_SECOND.max(2 * pressure.bytes_per_second);
+            let time_left = Duration::from_secs_f64(pressure.room_bytes as f64 / speed as f64);
+            advice.pause =
+                pause.min(time_left).max(if is_urgent { MIN_GROWING_PAUSE } else { MIN_STEADY_PAUSE });
         }
         self.tell_room(pressure.map_or(0, |pressure| pressure.room_bytes.max(1)));
         self.publish();
