@@ -43,6 +43,8 @@ use crate::watch::{Context, Watch};
 /// goes through the pages, so a run that is meant to go unnoticed has far fewer.
 const LEDGER_REST: u32 = 7;
 const LIGHT_LEDGER_REST: u32 = 99;
+/// More images than this make a crowd, in which the sleep of each is noted less often.
+const CROWD_IMAGES: usize = 16;
 /// How often the live files are listed while nothing else changes. A process that is no descendant may make one.
 const STEADY_LISTING_NS: u64 = 500_000_000;
 
@@ -116,6 +118,7 @@ impl Sampler {
         let context = Context {
             tick,
             observations: &self.observations,
+            is_crowded: self.watches.len() > CROWD_IMAGES,
             drivers: &self.drivers,
             descendants: &self.descendants,
             may_share_differently: self.last_changes.of_processes || self.last_changes.has_faulted,

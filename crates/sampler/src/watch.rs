@@ -20,6 +20,8 @@ use crate::{holders, stacks};
 
 /// Less shared memory than this is not worth the reading that keeps it from being counted twice on a node.
 pub(crate) const SIGNIFICANT_SHARE_BYTES: u64 = 8 << 20;
+/// In a crowd, sleep is noted after this part of an image's age. The steps of its timeline are no shorter.
+const NOTING_AGE_DIVISOR: u64 = 64;
 
 /// What all images of a run share at a tick.
 pub(crate) struct Context<'a> {
@@ -29,6 +31,8 @@ pub(crate) struct Context<'a> {
     pub(crate) descendants: &'a Descendants,
     /// Whether the previous tick found that the pages which processes share may have changed.
     pub(crate) may_share_differently: bool,
+    /// Whether there are so many images that their sleep is noted only about once in each step of their timelines.
+    pub(crate) is_crowded: bool,
 }
 
 /// The kernel's figures for a process, and the recorder's share of them.
@@ -55,6 +59,10 @@ pub(crate) struct Watch {
     pub(crate) local_pid: Option<u32>,
     pub(crate) trend: Trend,
     activity: Activity,
+    /// Until when it has been found asleep, and for how many intervals, that its observations do not have yet.
+    unnoted: (u64, u32),
+    /// When its observations were last told of a sleep.
+    noted_ns: u64,
     /// When it was last read.
     read_ns: u64,
     /// What was read then, if it was running and its RSS could be read.
@@ -80,6 +88,8 @@ impl Watch {
             local_pid: None,
             trend: Trend::default(),
             activity: Activity::default(),
+            unnoted: (0, 0),
+            noted_ns: 0,
             read_ns: 0,
             reading: None,
             counts_faults: false,
@@ -112,9 +122,14 @@ impl Watch {
         }
         let chores = [&self.holders, &self.stacks, &self.shares, &self.drivers];
         let has_chores = self.reading.is_some() && chores.iter().any(|chore| chore.is_due(now_ns));
-        match asleep_until.filter(|_| !has_chores && self.is_reading_current(now_ns)) {
-            Some(until_ns) => self.repeat(until_ns, context),
-            None => self.read(asleep_until.is_none(), context, changes),
+        let Some(until_ns) = asleep_until.filter(|_| !has_chores && self.is_reading_current(now_ns)) else {
+            self.repeat(context);
+            return self.read(asleep_until.is_none(), context, changes);
+        };
+        self.unnoted = (until_ns, self.unnoted.1.saturating_add(context.tick.intervals));
+        let age_ns = now_ns.saturating_sub(self.name.started_ns);
+        if !context.is_crowded || now_ns >= self.noted_ns + age_ns / NOTING_AGE_DIVISOR {
+            self.repeat(context);
         }
     }
 
@@ -128,12 +143,14 @@ impl Watch {
         self.reading.is_some_and(|reading| Some(reading.sizes) == sizes)
     }
 
-    /// Notes that the last sample still held at `until_ns`.
-    fn repeat(&mut self, until_ns: u64, context: &Context) {
+    /// Repeats the last sample for the time that the process has slept since that was last done.
+    fn repeat(&mut self, context: &Context) {
+        let (until_ns, intervals @ 1..) = std::mem::take(&mut self.unnoted) else { return };
+        self.noted_ns = context.tick.now_ns;
         let Some(head) = self.head.as_ref().filter(|head| head.header.settled == 0) else { return };
         let rss_bytes = self.reading.map(|reading| reading.program_bytes());
         context.observations.of_image(self.name, |observed| {
-            observed.repeat(until_ns, &head.gauges, rss_bytes, context.tick.intervals);
+            observed.repeat(until_ns, &head.gauges, rss_bytes, intervals);
             match self.moment.as_ref().filter(|_| observed.timeline.wants_moment(&head.gauges)) {
                 Some(moment) => observed.timeline.add_moment(moment.clone()),
                 None if self.moment.is_none() => self.holders.want(false, context.tick.now_ns),

@@ -7,7 +7,7 @@ use crate::support::{Scratch, list, number, source};
 fn a_sleeping_process_is_sampled_without_being_read() {
     let scratch = Scratch::with("steps.c");
     // The count of read calls in `memline run`. Reading a process takes at least three.
-    let script = "./program fork4 heap9 sleep2500; sed -n 's/^syscr: //p' /proc/$PPID/io";
+    let script = "./program fork20 heap1 sleep2500; sed -n 's/^syscr: //p' /proc/$PPID/io";
     let run = format!(
         "memline run -o profile --no-symbols --interval 2ms -- sh -c \"{}\"",
         script.replace('$', "\\$")
