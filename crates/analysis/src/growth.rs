@@ -50,6 +50,13 @@ impl Trends {
         Self { times_ns, bytes, last_live_bytes: last.map(Moment::live_bytes_by_kind) }
     }
 
+    /// The sites that are in any moment, in the order of their ids.
+    pub(crate) fn sites(&self) -> Vec<SiteId> {
+        let mut ids: Vec<_> = self.bytes.keys().copied().collect();
+        ids.sort_unstable();
+        ids
+    }
+
     /// Whether the site with `id` is in any moment.
     pub(crate) fn has(&self, id: SiteId) -> bool {
         self.bytes.contains_key(&id)

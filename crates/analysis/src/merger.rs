@@ -98,7 +98,17 @@ impl Merger {
         let (trends, mut history_sites) = (Trends::new(timeline, may_be_killed), Vec::new());
 
         let tables = image.memory.iter().filter(|table| selects(table.kind()));
-        tables.flat_map(|table| table.sites()).for_each(|memline_profile::Site { id, key, mut totals }| {
+        let in_moments = trends.sites();
+        let sites = tables.flat_map(|table| {
+            let mut in_moments = &in_moments[..];
+            table.sites_where(move |id, is_holder| {
+                while in_moments.first().is_some_and(|&next| next < id) {
+                    in_moments = &in_moments[1..];
+                }
+                is_holder || !query.only_holders || in_moments.first() == Some(&id)
+            })
+        });
+        sites.for_each(|memline_profile::Site { id, key, mut totals }| {
             let is_in_moments = trends.has(id);
             if is_in_moments {
                 totals.at_moment_bytes = held.get(&id).copied().unwrap_or(0);

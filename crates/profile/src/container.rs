@@ -45,7 +45,7 @@ impl StreamEncoder {
 
     /// Adds the fields of `part` to the message.
     pub(crate) fn append(&mut self, part: &impl Message) -> io::Result<()> {
-        self.write(&part.encode_to_vec())
+        self.append_encoded(&part.encode_to_vec())
     }
 
     /// Adds a field with number `tag`, which holds one message with the fields of all `parts`.
@@ -53,11 +53,12 @@ impl StreamEncoder {
         let mut start = Vec::new();
         encode_key(tag, WireType::LengthDelimited, &mut start);
         encode_varint(parts.iter().map(|part| part.encoded_len() as u64).sum(), &mut start);
-        self.write(&start)?;
+        self.append_encoded(&start)?;
         parts.iter().try_for_each(|part| self.append(part))
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// Adds fields that have been encoded to the message.
+    pub(crate) fn append_encoded(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.message_bytes += bytes.len() as u64;
         self.zstd.write_all(bytes)
     }

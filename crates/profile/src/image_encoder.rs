@@ -2,6 +2,8 @@
 
 use std::io;
 
+use prost::Message;
+
 use crate::container::StreamEncoder;
 use crate::{Image, NodeId, Stacks};
 
@@ -22,22 +24,19 @@ pub(crate) struct ImageEncoder {
 impl ImageEncoder {
     /// Encodes the whole batches of nodes that `stacks` has gained before `end`. Those nodes must never change.
     pub(crate) fn catch_up(&mut self, stacks: &Stacks, end: NodeId) {
-        // After a failure the encoder is empty, so `finish` starts over, and reports it if it fails again.
+        // After a failure the encoder is empty, so the finisher starts over, and reports it if it fails again.
         if self.begun.is_some() || end.0 >= Stacks::FIRST_NODE.0 + BATCH_NODES {
             self.begun = self.take_with_nodes(stacks, end, BATCH_NODES).ok();
         }
     }
 
-    /// The bytes of the file for `image`, whose stacks have only grown since the last `catch_up`. It is left as it was.
-    pub(crate) fn finish(mut self, image: &mut Image) -> io::Result<Vec<u8>> {
-        let (mut stream, _) = self.take_with_nodes(&image.stacks, image.stacks.next_node(), 1)?;
-        // A part is copied as it is encoded, and a table of sites may have many megabytes.
-        image.memory.iter().try_for_each(|table| stream.append_field(MEMORY_TAG, &table.parts()))?;
+    /// Encodes all of `image` but its nodes and its sites, which is quick, and leaves it as it was.
+    pub(crate) fn begin_finishing(self, image: &mut Image) -> ImageFinisher {
         let (nodes, memory) = (image.stacks.take_nodes(), std::mem::take(&mut image.memory));
-        let appended = stream.append(image);
+        let rest = image.encode_to_vec();
         image.stacks.put_nodes(nodes);
         image.memory = memory;
-        appended.and_then(|()| stream.finish())
+        ImageFinisher { encoder: self, rest }
     }
 
     /// Takes the stream, and adds nodes to it for as long as `stacks` has at least `least_count` more before `end`.
@@ -59,6 +58,24 @@ impl ImageEncoder {
             stream.append_field(STACKS_TAG, &[stacks.batch(batch)])?;
         }
         Ok((stream, next))
+    }
+}
+
+/// An [`ImageEncoder`] that only needs to read its image, so that another thread can do so too.
+pub(crate) struct ImageFinisher {
+    encoder: ImageEncoder,
+    /// The image's fields, apart from its nodes and its sites.
+    rest: Vec<u8>,
+}
+
+impl ImageFinisher {
+    /// The bytes of the file for `image`, whose stacks have only grown since the last [`ImageEncoder::catch_up`].
+    pub(crate) fn finish(mut self, image: &Image) -> io::Result<Vec<u8>> {
+        let (mut stream, _) = self.encoder.take_with_nodes(&image.stacks, image.stacks.next_node(), 1)?;
+        // A part is copied as it is encoded, and a table of sites may have many megabytes.
+        image.memory.iter().try_for_each(|table| stream.append_field(MEMORY_TAG, &table.parts()))?;
+        stream.append_encoded(&self.rest)?;
+        stream.finish()
     }
 }
 
@@ -87,7 +104,7 @@ mod tests {
             encoder.begun.as_ref().map(|(_, next)| next.0),
             Some(Stacks::FIRST_NODE.0 + 2 * BATCH_NODES)
         );
-        let bytes = encoder.finish(&mut image).unwrap();
+        let bytes = encoder.begin_finishing(&mut image).finish(&image).unwrap();
         let read: Image = container::decode(&bytes, Path::new("a")).unwrap();
         assert!(read == image && read.is_sound());
         assert_eq!(read.stacks.frame(frames[1]), Frame::Interpreted(&script));

@@ -6,6 +6,9 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::panic::resume_unwind;
+use std::path::Path;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use memline_process::secrets;
@@ -15,12 +18,15 @@ use crate::image_encoder::ImageEncoder;
 use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress, Users};
 use crate::observations::{Observations, Pending};
 use crate::store::{self, LIVE, NAMES, RUN};
-use crate::{Error, Image, Names, NodeId, Run, Store, Symbolizer};
+use crate::{Error, Image, Names, NodeId, Run, SiteTable, Store, Symbolizer};
 
 /// What is sampled is saved beside the live files this often, in case `memline run` is killed.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
-/// From this size it is worth a thread to remove a live file while its image is analysed.
+/// From this size it is worth a thread to store an image and remove its live file while it is analysed.
 const LARGE_IMAGE_NODES: NodeId = NodeId(100_000);
+/// A summary's memory follows the sites that hold any. With more, the live file must go first, so that the two do not add
+/// up against a cgroup's limit.
+const MAX_OVERLAPPED_HOLDERS: usize = 250_000;
 /// The debug information that is open takes 10 MiB or more. It is closed when the live files reach this size, and each
 /// time that they have doubled: memline then weighs on a cgroup, and opening it again takes less time than storing them.
 const HEAVY_LIVE_BYTES: u64 = 80 << 20;
@@ -195,8 +201,7 @@ impl<'a> Recording<'a> {
             }
             match followed.reader.into_image(self.observations.of_image(name, |observed| observed.clone())) {
                 Ok(mut image) => {
-                    let is_stored = self.store_image(&mut image, followed.encoder);
-                    if hand_over(&image, take, || is_stored && fs::remove_file(&path).is_ok()) {
+                    if self.hand_over(&mut image, followed.encoder, Some(&path), take) {
                         self.observations.forget(name);
                     } else {
                         self.handed_over.insert(name);
@@ -221,10 +226,14 @@ impl<'a> Recording<'a> {
             let observed = self.observations.of_image(name, |observed| observed.clone());
             let stacks = running.reader.stacks();
             let unsettled_edges = running.edges.clone().find_new(stacks, stacks.next_node());
+            // A snapshot is the peak of what following an image takes.
+            let is_heavy = running.reader.used_bytes() >= HEAVY_LIVE_BYTES / 2;
             let _ = running.reader.with_snapshot(observed, |image| {
                 self.symbolizer.name(&image.stacks, unsettled_edges);
-                self.store_image(image, ImageEncoder::default());
-                take(image);
+                if is_heavy {
+                    self.symbolizer.close_files();
+                }
+                self.hand_over(image, ImageEncoder::default(), None, take);
             });
         }
         self.followed = followed;
@@ -290,17 +299,44 @@ impl<'a> Recording<'a> {
         }
     }
 
-    /// Spells out the pid namespace of `image`, stores it, and says whether that worked.
-    fn store_image(&mut self, image: &mut Image, encoder: ImageEncoder) -> bool {
+    /// Spells out the pid namespace of `image`, stores it, and gives it to `take`. Once it is stored its `live_file` is
+    /// removed, and this says whether that was.
+    fn hand_over(
+        &mut self,
+        image: &mut Image,
+        encoder: ImageEncoder,
+        live_file: Option<&Path>,
+        take: &mut dyn FnMut(&Image),
+    ) -> bool {
         if image.pid_namespace == 0 {
             image.pid_namespace = self.run.pid_namespace;
         }
-        let is_stored =
-            self.is_owner && self.store.write_image(image, encoder).map_err(|error| self.fail(error)).is_ok();
-        if is_stored && !image.running {
-            self.run.image_files.push(store::image_stem(image));
-        }
-        is_stored
+        // Whichever thread stores the image takes the finisher.
+        let finisher = Mutex::new(self.is_owner.then(|| encoder.begin_finishing(image)));
+        let (image, store) = (&*image, &self.store);
+        let store_and_remove = || {
+            let stored = store.write_image(image, finisher.lock().ok()?.take()?);
+            Some(stored.map(|()| live_file.is_some_and(|path| fs::remove_file(path).is_ok())))
+        };
+        let may_overlap = image.stacks.next_node() >= LARGE_IMAGE_NODES
+            && image.memory.iter().map(SiteTable::most_holders).sum::<usize>() <= MAX_OVERLAPPED_HOLDERS;
+        let outcome = std::thread::scope(|scope| {
+            let thread =
+                may_overlap.then(|| std::thread::Builder::new().spawn_scoped(scope, store_and_remove).ok());
+            let Some(thread) = thread.flatten() else {
+                let outcome = store_and_remove();
+                take(image);
+                return outcome;
+            };
+            take(image);
+            thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+        });
+        let Some(is_removed) = outcome.and_then(|outcome| outcome.map_err(|error| self.fail(error)).ok())
+        else {
+            return false;
+        };
+        self.run.image_files.extend((!image.running).then(|| store::image_stem(image)));
+        is_removed
     }
 
     fn stem(&self) -> String {
@@ -310,23 +346,6 @@ impl<'a> Recording<'a> {
     fn fail(&mut self, error: Error) {
         self.first_error.get_or_insert(error);
     }
-}
-
-/// Gives `image` to `take`, and returns what `remove_live_file` says. The kernel takes a while to free a large file's
-/// pages. They are freed no later than `take` runs, so that the two do not add up against a cgroup's limit.
-fn hand_over(
-    image: &Image,
-    take: &mut dyn FnMut(&Image),
-    remove_live_file: impl Fn() -> bool + Sync,
-) -> bool {
-    std::thread::scope(|scope| {
-        let is_large = image.stacks.next_node() >= LARGE_IMAGE_NODES;
-        let remover = is_large.then(|| std::thread::Builder::new().spawn_scoped(scope, &remove_live_file));
-        let remover = remover.and_then(Result::ok);
-        let is_removed = remover.is_none() && remove_live_file();
-        take(image);
-        is_removed || remover.is_some_and(|remover| remover.join().unwrap_or(false))
-    })
 }
 
 impl Run {
@@ -339,7 +358,7 @@ impl Run {
     }
 }
 
-fn is_recent(path: &std::path::Path) -> bool {
+fn is_recent(path: &Path) -> bool {
     let age = fs::metadata(path)
         .and_then(|status| status.modified())
         .map(|time| time.elapsed().unwrap_or_default());

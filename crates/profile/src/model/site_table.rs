@@ -63,47 +63,82 @@ pub struct SiteTable {
 impl SiteTable {
     /// The sites, in the order of their ids.
     pub fn sites(&self) -> impl Iterator<Item = Site> {
+        self.sites_where(|_, _| true)
+    }
+
+    /// The sites that `is_wanted` accepts, in the order of their ids. It is given each site's id, and whether the site
+    /// held memory at the peak or at the end. The others are passed over in bulk.
+    pub fn sites_where(&self, mut is_wanted: impl FnMut(SiteId, bool) -> bool) -> impl Iterator<Item = Site> {
         let (kind, mut next_id, mut native) = (self.kind(), self.first_id.unwrap_or(0), 0u32);
-        let mut figures = self.figures().map(|column| &column[..]);
-        let [mut steps, mut backings, mut regions, mut devices, mut skipped, mut interpreted] = [
-            &self.native_steps,
+        let [mut steps, mut skipped, mut live, mut at_peak] =
+            [&self.native_steps, &self.skipped_ids, &self.live_bytes, &self.at_peak_bytes]
+                .map(|column| &column[..]);
+        let mut others = [
+            &self.allocations,
+            &self.allocated_bytes,
+            &self.live_blocks,
+            &self.temporaries,
             &self.backings,
             &self.region_paths,
             &self.devices,
-            &self.skipped_ids,
             &self.interpreted_stacks,
         ]
         .map(|column| &column[..]);
         std::iter::from_fn(move || {
-            if steps.is_empty() {
-                return None;
+            let mut passed = 0;
+            let (id, live_bytes, at_peak_bytes) = loop {
+                if steps.is_empty() {
+                    return None;
+                }
+                let id = SiteId(next_id.wrapping_add(varints::take(&mut skipped) as u32));
+                next_id = id.0.wrapping_add(1);
+                native = native.wrapping_add_signed(varints::unzigzag(varints::take(&mut steps)));
+                let (live_bytes, at_peak_bytes) = (varints::take(&mut live), varints::take(&mut at_peak));
+                if is_wanted(id, live_bytes | at_peak_bytes != 0) {
+                    break (id, live_bytes, at_peak_bytes);
+                }
+                passed += 1;
+            };
+            if passed != 0 {
+                others.iter_mut().for_each(|column| varints::skip(column, passed));
             }
-            let id = next_id.wrapping_add(varints::take(&mut skipped) as u32);
-            next_id = id.wrapping_add(1);
-            native = native.wrapping_add_signed(varints::unzigzag(varints::take(&mut steps)));
-            let backing = (!backings.is_empty()).then(|| varints::take(&mut backings) as usize);
+            let [
+                allocations,
+                allocated_bytes,
+                live_blocks,
+                temporaries,
+                backings,
+                regions,
+                devices,
+                interpreted,
+            ] = &mut others;
+            let backing = (!backings.is_empty()).then(|| varints::take(backings) as usize);
             let mapping = backing.and_then(|number| Backing::ALL.get(number).copied());
             let key = SiteKey {
-                allocator: AllocatorInfo { kind, mapping, device: varints::take(&mut devices) as u32 },
+                allocator: AllocatorInfo { kind, mapping, device: varints::take(devices) as u32 },
                 outcome: Outcome::Allocated,
                 native_stack: NodeId(native),
-                interpreted_stack: Some(NodeId(varints::take(&mut interpreted) as u32))
+                interpreted_stack: Some(NodeId(varints::take(interpreted) as u32))
                     .filter(|stack| stack.0 != 0),
-                regions: RegionPathId(varints::take(&mut regions) as u32),
+                regions: RegionPathId(varints::take(regions) as u32),
             };
-            let [allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries] =
-                &mut figures;
             let totals = Totals {
                 allocations: varints::take(allocations),
                 allocated_bytes: varints::take(allocated_bytes),
                 live_blocks: varints::take(live_blocks),
-                live_bytes: varints::take(live_bytes),
-                at_peak_bytes: varints::take(at_peak_bytes),
+                live_bytes,
+                at_peak_bytes,
                 temporaries: varints::take(temporaries),
                 at_moment_bytes: 0,
             };
-            Some(Site { id: SiteId(id), key, totals })
+            Some(Site { id, key, totals })
         })
+    }
+
+    /// A quick upper bound on how many sites held memory at the peak or at the end.
+    pub(crate) fn most_holders(&self) -> usize {
+        let nonzero_bytes = |column: &Bytes| column.iter().filter(|&&byte| byte != 0).count();
+        nonzero_bytes(&self.at_peak_bytes) + nonzero_bytes(&self.live_bytes)
     }
 
     /// The sum of the sites' figures.
@@ -277,6 +312,7 @@ mod tests {
         assert_eq!(sites.each_ref().map(|site| builder.push(site)), [0, 1, 2, 3]);
         let table = SiteTable::decode(&builder.finish().unwrap().encode_to_vec()[..]).unwrap();
         assert_eq!(Vec::from_iter(table.sites()), sites);
+        assert_eq!(Vec::from_iter(table.sites_where(|id, _| id.0 == 700)), [sites[2]]);
         assert_eq!(table.totals().stored(), [4, (1 << 40) + 17, 8, 12, 16, 20]);
     }
 }

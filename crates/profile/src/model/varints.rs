@@ -33,6 +33,15 @@ pub(crate) fn take(bytes: &mut &[u8]) -> u64 {
     number
 }
 
+/// Takes the first `numbers` varints off `bytes`, or all if it has fewer.
+pub(crate) fn skip(bytes: &mut &[u8], mut numbers: usize) {
+    // So many bytes cannot hold more numbers than are left to skip.
+    while numbers != 0 && !bytes.is_empty() {
+        let (passed, rest) = bytes.split_at(numbers.min(bytes.len()));
+        (*bytes, numbers) = (rest, numbers - count(passed));
+    }
+}
+
 /// The numbers in `bytes`.
 pub(crate) fn unpack(mut bytes: &[u8]) -> impl Iterator<Item = u64> {
     std::iter::from_fn(move || (!bytes.is_empty()).then(|| take(&mut bytes)))
@@ -121,6 +130,11 @@ mod tests {
         assert_eq!(Vec::from_iter(unpack(&packed.unsigned)), decoded.unsigned);
         assert_eq!(Vec::from_iter(unpack(&packed.signed).map(unzigzag)), decoded.signed);
         assert_eq!(count(&packed.unsigned), 5);
+        for skipped in 0..7 {
+            let mut rest = &packed.unsigned[..];
+            skip(&mut rest, skipped);
+            assert_eq!(Vec::from_iter(unpack(rest)), decoded.unsigned[skipped.min(5)..]);
+        }
     }
 
     #[test]

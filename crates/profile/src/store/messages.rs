@@ -12,7 +12,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::Store;
 use super::file_names::{IMAGE, PARTIAL, image_stem};
-use crate::image_encoder::ImageEncoder;
+use crate::image_encoder::ImageFinisher;
 use crate::{Error, Image, container};
 
 impl Store {
@@ -48,9 +48,9 @@ impl Store {
         })
     }
 
-    /// Writes the file of `image`, which `encoder` has begun, whole or not at all.
-    pub(crate) fn write_image(&self, image: &mut Image, encoder: ImageEncoder) -> Result<(), Error> {
-        self.write_through(&image_stem(image), IMAGE, encoder.finish(image), |partial, path| {
+    /// Writes the file of `image`, which `finisher` has begun, whole or not at all.
+    pub(crate) fn write_image(&self, image: &Image, finisher: ImageFinisher) -> Result<(), Error> {
+        self.write_through(&image_stem(image), IMAGE, finisher.finish(image), |partial, path| {
             fs::rename(partial, path)
         })
     }
