@@ -2,6 +2,8 @@
 //!
 //! A mapping outlasts `chroot`, `setuid` and `fork` and needs no descriptor, so a request reaches every process.
 
+use crate::leaks::ScanMode;
+
 /// The control block's name in the live directory.
 pub const CONTROL_FILE: &str = "control";
 
@@ -19,6 +21,8 @@ words! {
         stack_bytes,
         /// [`Settings::sample_bytes`], or 0.
         sample_bytes,
+        /// The number of [`Settings::leak_scan`].
+        leak_scan,
         /// Marks a complete block. It comes last, so that a block which was cut short lacks it.
         magic,
     }
@@ -33,9 +37,15 @@ impl Control {
 
     /// The contents of a new control block.
     pub fn encode(settings: Settings) -> [u8; Self::BYTES] {
-        let Settings { stack_bytes, sample_bytes } = settings;
-        let words =
-            [Detail::Full as u64, 0, stack_bytes.unwrap_or(0), sample_bytes.unwrap_or(0), CONTROL_MAGIC];
+        let Settings { stack_bytes, sample_bytes, leak_scan } = settings;
+        let words = [
+            Detail::Full as u64,
+            0,
+            stack_bytes.unwrap_or(0),
+            sample_bytes.unwrap_or(0),
+            leak_scan as u64,
+            CONTROL_MAGIC,
+        ];
         let mut bytes = [0; Self::BYTES];
         bytes.as_chunks_mut().0.iter_mut().zip(words).for_each(|(place, word)| *place = word.to_ne_bytes());
         bytes
@@ -47,6 +57,7 @@ impl Control {
         (self.magic == CONTROL_MAGIC).then(|| Settings {
             stack_bytes: given(self.stack_bytes),
             sample_bytes: given(self.sample_bytes),
+            leak_scan: ScanMode::from_number(self.leak_scan).unwrap_or_default(),
         })
     }
 }
@@ -58,6 +69,8 @@ pub struct Settings {
     pub stack_bytes: Option<u64>,
     /// The bytes of heap that one sample stands for.
     pub sample_bytes: Option<u64>,
+    /// Whether to look for lost blocks at a normal exit.
+    pub leak_scan: ScanMode,
 }
 
 /// How much the recorder keeps. Each later level takes less memory.
@@ -107,11 +120,12 @@ mod tests {
 
     #[test]
     fn settings_are_read_back_from_a_whole_block_only() {
-        let settings = Settings { stack_bytes: Some(1 << 20), sample_bytes: None };
+        let settings =
+            Settings { stack_bytes: Some(1 << 20), sample_bytes: None, leak_scan: ScanMode::Always };
         let mut bytes = Control::encode(settings);
         let control = Control::from_bytes(&bytes);
         assert_eq!((control.settings(), Detail::from_word(control.give_way)), (Some(settings), Detail::Full));
-        bytes[39..].fill(0);
+        bytes[47..].fill(0);
         assert_eq!(Control::from_bytes(&bytes).settings(), None);
     }
 }

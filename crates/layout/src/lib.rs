@@ -17,6 +17,7 @@ mod file;
 mod ids;
 pub mod index;
 mod kinds;
+pub mod leaks;
 mod misuse;
 mod peak_source;
 mod preload_blocker;

@@ -144,6 +144,16 @@ macro_rules! id_fields {
 }
 id_fields!(AllocatorId, ModuleId, NodeId, SiteId);
 
+impl Field<'_> for Option<SiteId> {
+    fn put(&self, sink: &mut impl FnMut(&[u8])) {
+        self.map_or(0, |site| u64::from(site.0) + 1).put(sink);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        Some(u64::take(bytes)?.checked_sub(1).map(|id| SiteId(id as u32)))
+    }
+}
+
 impl Field<'_> for AllocatorInfo {
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
         sink(&[self.kind as u8, self.mapping.map_or(u8::MAX, |mapping| mapping as u8)]);
@@ -411,6 +421,53 @@ records! {
         environment_strings: u64,
         /// The heap bytes in the buffers of the three standard streams.
         standard_buffer_bytes: u64,
+    }
+    /// How a leak scan went. The scan's other records come before it in the same log, and after any earlier record of
+    /// this sort. Of several scans, the one with the latest `at_ns` counts.
+    19 LeakScan {
+        /// The number of a [`ScanOutcome`](crate::leaks::ScanOutcome).
+        outcome: u8,
+        /// When that was known, on the monotonic clock.
+        at_ns: u64,
+        /// The live blocks, or 0 if they were not counted.
+        blocks: u64,
+        /// The bytes of blocks and roots that were to be read, or 0 if they were not counted.
+        bytes: u64,
+        /// The other threads that could not be held still. A block that only they reach may have been taken for lost.
+        unheld_threads: u32,
+        /// How long the scan took.
+        duration_ns: u64,
+    }
+    /// Blocks of one site that no pointer leads to from a root. Several records may have the same sites.
+    20 Lost {
+        /// The site of the blocks.
+        site: SiteId,
+        /// The site of the directly lost blocks that they hang from. `None` if they are directly lost themselves.
+        held_by: Option<SiteId>,
+        /// How many blocks there are.
+        blocks: u64,
+        /// The bytes of all of them.
+        bytes: u64,
+    }
+    /// A shortest chain of pointers from a root to a block of a site. A scan logs one for each site that is reachable.
+    21 Chain {
+        /// The site of the last block.
+        site: SiteId,
+        /// The number of a [`RootKind`](crate::leaks::RootKind), which says what `owner` and `address` are.
+        root: u8,
+        /// The module, thread or site that has the root, or 0.
+        owner: u32,
+        /// Where the root is in its module, or 0.
+        address: u64,
+        /// How many blocks lie between the root and the last block.
+        length: u32,
+        /// The [`SiteId`]s of the first [`MAX_CHAIN_BLOCKS`](crate::leaks::MAX_CHAIN_BLOCKS) of those, in 4 bytes each.
+        through: &'a [u8],
+    }
+    /// What the program's `__lsan_default_suppressions` returned. It is only asked when blocks are lost.
+    22 DefaultSuppressions {
+        /// The text, in the form of LeakSanitizer's suppression files.
+        text: &'a [u8],
     }
 }
 

@@ -152,6 +152,10 @@ impl Replay {
             Record::Census { unjoined_threads, environment_strings, standard_buffer_bytes } => {
                 image.census = Some(Census { unjoined_threads, environment_strings, standard_buffer_bytes })
             }
+            Record::LeakScan { .. }
+            | Record::Lost { .. }
+            | Record::Chain { .. }
+            | Record::DefaultSuppressions { .. } => {}
             Record::BorrowerExited { pid } => image.borrower_pids.push(pid),
             Record::Variable { entry } => image.launcher_variables.push(entry.to_vec()),
             Record::Name { fingerprint, text } => _ = self.names.insert(fingerprint, text.to_vec()),

@@ -164,7 +164,11 @@ fn begin<'a>(arguments: &Arguments, symbolizer: Symbolizer<'a>) -> anyhow::Resul
     };
     let live = LiveDirectory::create(
         &arguments.live_dir.clone().unwrap_or_else(LiveDirectory::default_parent),
-        Settings { stack_bytes: arguments.thread_stack, sample_bytes: arguments.sample_bytes },
+        Settings {
+            stack_bytes: arguments.thread_stack,
+            sample_bytes: arguments.sample_bytes,
+            ..Settings::default()
+        },
     )?;
     match destination::take(arguments, &run, membership.as_ref()) {
         Ok(store) => Ok(Recording::begin(store, live, run, symbolizer)?),
