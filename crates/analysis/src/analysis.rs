@@ -1,8 +1,8 @@
 //! What a query of a profile gives.
 
 use crate::{
-    CallTree, Failure, Growth, Job, Kill, Kind, MergedRegion, Node, Notice, Process, Query, RegionPaths,
-    Sampling, Sites,
+    CallTree, Chains, Failure, Growth, Job, Kill, Kind, MergedRegion, Node, Notice, Process, Query,
+    RegionPaths, Sampling, Sites,
 };
 
 /// The answer to a [`Query`].
@@ -29,6 +29,8 @@ pub struct Analysis {
     pub kill: Option<Kill>,
     /// The stacks that sites, failures and threads refer to, and the modules that processes refer to.
     pub stacks: CallTree,
+    /// The chains that sites refer to.
+    pub chains: Chains,
     /// The regions of the selected processes.
     pub regions: Vec<MergedRegion>,
     /// The nestings that sites and processes refer to.

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use memline_compat::heap_trace::{TraceLog, TraceTotals};
 use memline_profile::{Image, SiteTable, Step, Timeline, TracedMemory};
 
+use crate::merger::finished_scan;
 use crate::sampling::sampling_of;
 use crate::text::text;
-use crate::{Kind, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, devices};
+use crate::{Kind, LeakScan, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, devices};
 
 fn memory_of(table: &SiteTable, sampling: Option<Sampling>) -> Memory {
     let margin = sampling.map_or(0, |sampling| sampling.peak_margin(table.sites().map(|site| site.totals)));
@@ -31,6 +32,11 @@ fn kinds_of(image: &Image) -> BTreeMap<Kind, Memory> {
     // That no sample hit does not mean that the heap went unused.
     if let Some(sampling) = sampling(Kind::Heap) {
         kinds.entry(Kind::Heap).or_insert_with(|| memory_of(&SiteTable::default(), Some(sampling)));
+    }
+    if let (Some(scan), Some(Memory { totals, .. })) = (finished_scan(image), kinds.get_mut(&Kind::Heap)) {
+        *totals +=
+            scan.lost().map(|lost| Totals::of_lost(lost.blocks, lost.bytes, lost.held_by.is_none())).sum();
+        totals.reachable_bytes = totals.live_bytes.saturating_sub(totals.lost_bytes);
     }
     let parts = kinds.iter().filter(|&(&kind, _)| Kind::Gpu.includes(kind));
     let totals =
@@ -73,6 +79,7 @@ pub(crate) fn process_of(image: &Image) -> Process {
             .map(|heap| TraceLog { heap, gpu: traced(Kind::Gpu).unwrap_or_default() }),
         forked: image.forked,
         census: image.census,
+        leak_scan: LeakScan::of(image),
         rss: Rss::of(&image.observed),
         peak_evidence: PeakEvidence::of(&image.observed),
         pool: (pool.samples != 0).then_some(pool),

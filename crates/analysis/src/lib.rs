@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
+mod chains;
 mod devices;
 mod drivers;
 mod findings;
@@ -16,6 +17,7 @@ mod history;
 mod image;
 mod job;
 mod kills;
+mod leaks;
 mod memory;
 mod merger;
 mod nodes;
@@ -36,6 +38,7 @@ mod victims;
 mod warnings;
 
 pub use analysis::Analysis;
+pub use chains::{Chain, ChainRef, Chains, Root, RootThread};
 pub use devices::{Device, DeviceId, Holders};
 pub use findings::Failure;
 pub use frames::*;
@@ -43,9 +46,10 @@ pub use growth::Growth;
 pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
 pub use kills::{Cause, Kill};
+pub use leaks::{LeakScan, LostBlocks, LostBySite, Unscanned};
 pub use memline_profile::{
     Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, IdVec, ImageKey, Kind, Ledger, ModuleId, Region,
-    Series, StackEnd, Totals,
+    RootKind, ScanOutcome, Series, StackEnd, Totals,
 };
 pub use memory::Memory;
 pub use merger::Merger;

@@ -1,10 +1,14 @@
 //! Merges images into one set of sites.
 
+mod scanned;
+
 use std::collections::BTreeMap;
 
 use memline_profile::{Contents, DeviceNumber, IdVec, Image, ModuleId, Moment, RegionPathId, Timeline};
 use rustc_hash::FxHashMap;
 
+use self::scanned::Scanned;
+pub(crate) use self::scanned::finished_scan;
 use crate::findings::Findings;
 use crate::frames::{StackFinisher, StackMerger, Translator};
 use crate::growth::Trends;
@@ -15,8 +19,8 @@ use crate::sites::SiteMerger;
 use crate::text::text;
 use crate::warnings::Evidence;
 use crate::{
-    Analysis, DeviceId, Failure, Growth, History, Holders, Job, Kill, Process, Query, RegionPath,
-    RegionPaths, Sampling, Site, Sites, Thread, drivers, nodes, ranks, regions,
+    Analysis, Chains, DeviceId, Failure, Growth, History, Holders, Job, Kill, Kind, Process, Query,
+    RegionPath, RegionPaths, Sampling, Site, Sites, Thread, drivers, nodes, ranks, regions,
 };
 
 /// A process exists for a moment before its recorder starts.
@@ -29,6 +33,7 @@ pub struct Merger {
     stacks: StackMerger,
     region_paths: RegionPaths,
     sites: SiteMerger,
+    chains: Chains,
     members: Vec<Member>,
     evidence: Evidence,
     sampling: Option<Sampling>,
@@ -97,6 +102,9 @@ impl Merger {
         let held: FxHashMap<_, _> = moment.into_iter().flat_map(Moment::sites).collect();
         let (trends, mut history_sites) = (Trends::new(timeline, may_be_killed), Vec::new());
 
+        let mut scanned = Scanned::new(image, modules, &mut translator, query.chains);
+        process.lost = scanned.as_ref().map(|scanned| scanned.lost(paths)).unwrap_or_default();
+
         let tables = image.memory.iter().filter(|table| selects(table.kind()));
         let in_moments = trends.sites();
         let sites = tables.flat_map(|table| {
@@ -113,6 +121,11 @@ impl Merger {
             if is_in_moments {
                 totals.at_moment_bytes = held.get(&id).copied().unwrap_or(0);
             }
+            let mut chain = None;
+            if let Some(scanned) = scanned.as_mut().filter(|_| key.allocator.kind == Kind::Heap) {
+                scanned.divide(id, &mut totals);
+                chain = scanned.add_chain(id, &mut self.chains);
+            }
             let mut merged = || Site {
                 kind: key.allocator.kind,
                 backing: key.allocator.mapping,
@@ -120,6 +133,7 @@ impl Merger {
                 stack: translator.translate_site(&key),
                 regions: paths[key.regions],
                 totals,
+                chain,
             };
             let mut is_wanted =
                 !query.only_holders || totals.at_peak_bytes | totals.live_bytes | totals.at_moment_bytes != 0;
@@ -173,7 +187,7 @@ impl Merger {
 
     /// Names the stacks, applies the filters that need names, and works out what could not be seen.
     pub fn finish(self, contents: &Contents) -> Analysis {
-        let Self { query, stacks, region_paths, sites, members, evidence, sampling, .. } = self;
+        let Self { query, stacks, region_paths, sites, mut chains, members, evidence, sampling, .. } = self;
         let mut members = process_tree::assemble(members, &contents.runs);
         let roll = ranks::assign(&mut members, &contents.runs);
         let nodes = nodes::assemble(&mut members, &contents.runs);
@@ -188,7 +202,9 @@ impl Merger {
             &mut finisher,
             &query,
         );
+        chains.stacks_mut().for_each(|stack| *stack = finisher.finish(*stack));
         let stacks = finisher.into_tree();
+        chains.name_variables(&stacks, &contents.names);
         let mut failures = merge_failures(failures);
         if query.filters_stacks() {
             let passes = stacks.filter(&query);
@@ -198,8 +214,9 @@ impl Merger {
                 passes(stack) && (query.regions.is_empty() || is_inside())
             };
             sites = sites.iter().filter(|site| passes(site.stack, site.regions)).collect();
-            for member in &mut members {
-                member.process.history.retain(|site| passes(site.stack, site.regions));
+            for Member { process, .. } in members.iter_mut().filter(|member| is_selected(&member.process)) {
+                process.history.retain(|site| passes(site.stack, site.regions));
+                process.lost.iter_mut().for_each(|lost| lost.is_selected = passes(lost.stack, lost.regions));
             }
             failures.retain(|failure| passes(failure.stack, failure.regions));
             growth.retain(|growth| passes(growth.site.stack, growth.site.regions));
@@ -220,7 +237,7 @@ impl Merger {
             .first()
             .map(|run| run.command.iter().map(|word| text(word)).collect())
             .unwrap_or_default();
-        Analysis {
+        let mut analysis = Analysis {
             query,
             command,
             sampling,
@@ -232,10 +249,13 @@ impl Merger {
             job,
             kill,
             stacks,
+            chains,
             regions,
             region_paths,
             warnings,
-        }
+        };
+        analysis.discount_unreliable();
+        analysis
     }
 }
 
@@ -253,7 +273,13 @@ fn gather<'a>(
         let deepest =
             process.threads.iter_mut().filter_map(|thread| Some(&mut thread.deepest_call.as_mut()?.0));
         let in_history = process.history.sites.iter_mut().map(|site| &mut site.stack);
-        deepest.chain(in_history).chain(findings.stacks()).for_each(|stack| *stack = finisher.finish(*stack));
+        let of_lost =
+            process.lost.iter_mut().flat_map(|lost| lost.held_by.iter_mut().chain([&mut lost.stack]));
+        deepest
+            .chain(in_history)
+            .chain(of_lost)
+            .chain(findings.stacks())
+            .for_each(|stack| *stack = finisher.finish(*stack));
         let own_sites = findings.sites.iter().map(|site| Site { stack: finisher.finish(site.stack), ..site });
         if query.sites_by_process {
             process.sites = own_sites.collect();

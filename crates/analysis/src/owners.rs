@@ -228,14 +228,7 @@ impl Analysis {
     /// The owner of each of `stacks`, taken as a site with no figures.
     pub fn owners_of(&self, stacks: impl IntoIterator<Item = StackId>) -> Vec<Owner<'_>> {
         let classes = FrameClasses::new(&self.stacks);
-        let site = |stack| Site {
-            kind: Kind::Heap,
-            backing: None,
-            device: None,
-            stack,
-            regions: Default::default(),
-            totals: Totals::default(),
-        };
+        let site = |stack| Site::bare(Kind::Heap, stack);
         stacks.into_iter().map(|stack| classes.describe(site(stack), Totals::default(), 1)).collect()
     }
 }

@@ -6,8 +6,8 @@ use memline_compat::heap_trace::TraceLog;
 
 use crate::text::file_name;
 use crate::{
-    Arena, Caveat, Census, Device, ImageKey, Kind, Memory, ModuleId, PeakEvidence, Region, RegionPath, Rss,
-    Series, Site, StackId, Totals,
+    Arena, Caveat, Census, Device, ImageKey, Kind, LeakScan, LostBlocks, Memory, ModuleId, PeakEvidence,
+    Region, RegionPath, Rss, Series, Site, StackId, Totals,
 };
 
 /// Less memory than this outside the heap is what any runtime keeps.
@@ -125,6 +125,12 @@ pub struct Process {
     pub peak_evidence: PeakEvidence,
     /// What the C library had in use at its end, if that was recorded.
     pub census: Option<Census>,
+    /// How its leak scan went, unless it was not seen or its profile is older than the scan.
+    pub leak_scan: Option<LeakScan>,
+    /// Its heap's lost blocks. A stack may have several entries.
+    pub lost: Vec<LostBlocks>,
+    /// The lost blocks that a suppression covers. They are in none of its totals.
+    pub suppressed_lost: Vec<LostBlocks>,
     /// Its shared pool, if that was sampled.
     pub pool: Option<Series>,
     /// Its threads, in the order in which they began.

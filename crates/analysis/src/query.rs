@@ -20,12 +20,24 @@ pub enum Cost {
     Bytes,
     /// Blocks freed before their thread's next allocation.
     Temporaries,
+    /// Bytes held at the end that no pointer led to.
+    Lost,
+    /// Bytes held at the end that a leak scan reached.
+    Reachable,
 }
 
 impl Cost {
     /// Every cost, in the order of their numbers.
-    pub(crate) const ALL: [Self; 6] =
-        [Self::AtPeak, Self::Live, Self::AtMoment, Self::Allocations, Self::Bytes, Self::Temporaries];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::AtPeak,
+        Self::Live,
+        Self::AtMoment,
+        Self::Allocations,
+        Self::Bytes,
+        Self::Temporaries,
+        Self::Lost,
+        Self::Reachable,
+    ];
 
     /// This figure of `totals`.
     #[inline]
@@ -37,6 +49,8 @@ impl Cost {
             Self::Allocations => totals.allocations,
             Self::Bytes => totals.allocated_bytes,
             Self::Temporaries => totals.temporaries,
+            Self::Lost => totals.lost_bytes,
+            Self::Reachable => totals.reachable_bytes,
         }
     }
 
@@ -124,6 +138,8 @@ pub struct Query {
     pub moment_ns: Option<u64>,
     /// Whether to find out who held memory at every moment that was kept.
     pub history: bool,
+    /// Whether to find out who keeps each site that is still reachable.
+    pub chains: bool,
     /// Only sites that held memory at the peak, the end or that moment, which is far quicker on a large profile.
     pub only_holders: bool,
     /// Leave each process its own sites, unfiltered, in place of merging them.

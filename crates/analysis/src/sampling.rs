@@ -24,7 +24,7 @@ impl Sampling {
     /// The margin of the `cost` in `totals`, unless that is a count. It holds at least 19 times in 20.
     pub fn margin(self, cost: Cost, totals: &Totals) -> Option<u64> {
         let blocks = match cost {
-            Cost::Allocations | Cost::Temporaries => return None,
+            Cost::Allocations | Cost::Temporaries | Cost::Lost | Cost::Reachable => return None,
             Cost::Live => totals.live_blocks,
             Cost::AtPeak | Cost::AtMoment | Cost::Bytes => totals.allocations,
         };

@@ -1,11 +1,12 @@
 //! The sites of an analysis, merged over its processes.
 
 use std::cmp::Ordering;
+use std::num::NonZeroU32;
 
 use memline_profile::{Column, IdVec};
 use rustc_hash::FxHashMap;
 
-use crate::{Backing, Cost, DeviceId, Kind, RegionPath, StackId, Totals};
+use crate::{Backing, ChainRef, Cost, DeviceId, Kind, RegionPath, StackId, Totals};
 
 /// A kind of memory, a whole call stack and the open regions, with its figures summed over the processes.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,16 @@ pub struct Site {
     pub regions: RegionPath,
     /// The figures.
     pub totals: Totals,
+    /// Who keeps its reachable blocks, for [`Analysis::chain_of`](crate::Analysis::chain_of).
+    pub chain: Option<ChainRef>,
+}
+
+impl Site {
+    /// A site of `kind` at `stack`, outside every region and with no figures.
+    pub fn bare(kind: Kind, stack: StackId) -> Self {
+        let (backing, device, regions, totals, chain) = Default::default();
+        Self { kind, backing, device, stack, regions, totals, chain }
+    }
 }
 
 memline_ids::index_types! {
@@ -58,12 +69,28 @@ pub struct Sites {
     /// A column for each [`Cost`], by its number.
     costs: [Column; Cost::ALL.len()],
     live_blocks: Column,
+    lost_blocks: Column,
+    directly_lost_bytes: Column,
+    /// The fields of each [`ChainRef`], or zeros.
+    chains: [Column; 3],
 }
 
 impl Default for Sites {
     fn default() -> Self {
         let (class_ids, site_classes, stacks, costs, live_blocks) = Default::default();
-        Self { classes: vec![Class::default()].into(), class_ids, site_classes, stacks, costs, live_blocks }
+        let (classes, (lost_blocks, directly_lost_bytes, chains)) =
+            (vec![Class::default()].into(), Default::default());
+        Self {
+            classes,
+            class_ids,
+            site_classes,
+            stacks,
+            costs,
+            live_blocks,
+            lost_blocks,
+            directly_lost_bytes,
+            chains,
+        }
     }
 }
 
@@ -173,15 +200,36 @@ impl Sites {
             at_peak_bytes: figure(Cost::AtPeak),
             temporaries: figure(Cost::Temporaries),
             at_moment_bytes: figure(Cost::AtMoment),
+            lost_bytes: figure(Cost::Lost),
+            lost_blocks: self.lost_blocks.get(id.index()),
+            directly_lost_bytes: self.directly_lost_bytes.get(id.index()),
+            reachable_bytes: figure(Cost::Reachable),
         };
-        Site { kind, backing, device, stack: self.stacks[id], regions, totals }
+        let [last_link, length, address] = &self.chains;
+        let chain = NonZeroU32::new(last_link.get(id.index()) as u32).map(|last_link| ChainRef {
+            last_link,
+            length: length.get(id.index()) as u32,
+            address: address.get(id.index()),
+        });
+        Site { kind, backing, device, stack: self.stacks[id], regions, totals, chain }
+    }
+
+    /// Gives each site that has lost blocks the lost figures that `change` leaves it.
+    pub(crate) fn change_lost(&mut self, mut change: impl FnMut(&mut Site)) {
+        for index in Vec::from_iter(self.lost_blocks.nonzero().map(|(index, _)| index)) {
+            let mut site = self.get(MergedSiteId(index as u32));
+            change(&mut site);
+            self.costs[Cost::Lost as usize].set(index, site.totals.lost_bytes);
+            self.lost_blocks.set(index, site.totals.lost_blocks);
+            self.directly_lost_bytes.set(index, site.totals.directly_lost_bytes);
+        }
     }
 
     /// Appends `site`, whether or not it has an equal.
     pub(crate) fn push(&mut self, site: Site) {
         let class = self.class_id(&site);
         let id = self.push_key(class, site.stack);
-        self.add_totals(id, &site.totals);
+        self.add_figures(id, &site);
     }
 
     fn class_id(&mut self, site: &Site) -> ClassId {
@@ -197,7 +245,15 @@ impl Sites {
         id
     }
 
-    fn add_totals(&mut self, id: MergedSiteId, totals: &Totals) {
+    /// Adds the totals of `site`. Its chain is taken if it stands for more bytes than all before it.
+    fn add_figures(&mut self, id: MergedSiteId, Site { totals, chain, .. }: &Site) {
+        if let &Some(ChainRef { last_link, length, address }) = chain
+            && (self.chains[0].get(id.index()) == 0
+                || totals.reachable_bytes > self.costs[Cost::Reachable as usize].get(id.index()))
+        {
+            let fields = [last_link.get().into(), length.into(), address];
+            self.chains.iter_mut().zip(fields).for_each(|(column, field)| column.set(id.index(), field));
+        }
         let add = |column: &mut Column, amount: u64| {
             if amount != 0 {
                 column.update(id.index(), |sum| sum.saturating_add(amount));
@@ -205,6 +261,8 @@ impl Sites {
         };
         Cost::ALL.into_iter().for_each(|cost| add(&mut self.costs[cost as usize], cost.of(totals)));
         add(&mut self.live_blocks, totals.live_blocks);
+        add(&mut self.lost_blocks, totals.lost_blocks);
+        add(&mut self.directly_lost_bytes, totals.directly_lost_bytes);
     }
 }
 
@@ -235,7 +293,7 @@ impl SiteMerger {
         if *id_plus_one == 0 {
             *id_plus_one = self.sites.push_key(class, site.stack).0 + 1;
         }
-        self.sites.add_totals(MergedSiteId(*id_plus_one - 1), &site.totals);
+        self.sites.add_figures(MergedSiteId(*id_plus_one - 1), &site);
     }
 
     /// Gives each site the stack that `change` makes of its own. Those that become equal are merged.
@@ -261,14 +319,7 @@ mod tests {
 
     fn site(kind: Kind, stack: u32, live_bytes: u64, allocations: u64) -> Site {
         let totals = Totals { live_bytes, allocations, ..Totals::default() };
-        Site {
-            kind,
-            backing: None,
-            device: None,
-            stack: StackId(stack),
-            regions: RegionPath::default(),
-            totals,
-        }
+        Site { totals, ..Site::bare(kind, StackId(stack)) }
     }
 
     fn merged() -> Sites {

@@ -199,6 +199,15 @@ impl Budget {
         self.limits.push(limit);
     }
 
+    /// Whether it judges `heap.lost`. A baseline does if its metrics name that, or by default if it `is_in_baseline`.
+    pub fn judges_lost(&self, has_baseline: bool, is_in_baseline: impl FnOnce() -> bool) -> bool {
+        let is_held = || match self.tolerances.as_ref().filter(|tolerances| tolerances.are_named) {
+            Some(named) => named.metrics.contains_key(&Metric::LOST),
+            None => is_in_baseline(),
+        };
+        self.limits.iter().any(|limit| limit.metric == Metric::LOST) || (has_baseline && is_held())
+    }
+
     /// What must be read of a profile to hold it to this budget, and perhaps to a baseline.
     pub fn query(&self, has_baseline: bool) -> Query {
         let needs_all_sites = |limit: &Limit| {
@@ -207,6 +216,8 @@ impl Budget {
                 if matches!(aspect, Aspect::Allocations | Aspect::Allocated) || selects_sites)
         };
         let only_holders = !has_baseline && !self.limits.iter().any(needs_all_sites);
-        Query { sites_by_process: true, only_holders, ..Query::default() }
+        let chains = has_baseline
+            || self.limits.iter().any(|limit| limit.metric == Metric::Memory(Kind::Heap, Aspect::Leaked));
+        Query { sites_by_process: true, only_holders, chains, ..Query::default() }
     }
 }

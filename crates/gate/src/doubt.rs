@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use memline_analysis::{Caveat, Ending, Notice, Process, Warning};
+use memline_analysis::{Caveat, Ending, Notice, Process, ScanOutcome, Unscanned, Warning};
 
 use crate::Name;
 use crate::processes::title;
@@ -37,6 +37,10 @@ pub enum Reason {
     PeakError,
     /// The heap was sampled.
     Sampled,
+    /// A process was not scanned for lost blocks.
+    NotScanned,
+    /// Threads ran on during the leak scan, so blocks that only they reach may have been taken for lost.
+    UnheldThreads,
     /// The profile has no names, and the limit needs them.
     NotSymbolized,
     /// A process's RSS was not read at its end.
@@ -84,6 +88,8 @@ impl Doubt {
             Reason::BadBaseline => "bad_baseline",
             Reason::PeakError => "peak_error",
             Reason::Sampled => "sampled",
+            Reason::NotScanned => "not_scanned",
+            Reason::UnheldThreads => "unheld_threads",
             Reason::NotSymbolized => "not_symbolized",
             Reason::NoRss => "no_rss",
             Reason::LowerBound => "lower_bound",
@@ -112,6 +118,26 @@ impl Doubt {
             Reason::CutShort,
             format!("{} {how}, so its figures are not those of a whole run", title(process)),
         ))
+    }
+
+    /// The doubt that it is not known what `process` has lost, if it is not.
+    pub(crate) fn about_scan(process: &Process) -> Option<Self> {
+        let cause = process.why_unscanned()?;
+        let is_sampled = cause == Unscanned::Because(ScanOutcome::Sampled);
+        let message = format!("what {} lost is not known: {}", title(process), cause.explanation());
+        Some(Self::new(if is_sampled { Reason::Sampled } else { Reason::NotScanned }, message))
+    }
+
+    /// The doubt that `process` may have lost less than its scan found, if some of its threads were not held still.
+    pub(crate) fn about_unheld_threads(process: &Process) -> Option<Self> {
+        (process.unheld_threads() != 0).then(|| {
+            let (count, title) = (process.unheld_threads(), title(process));
+            let message = format!(
+                "the leak scan could not stop {count} of the threads of {title}, so its figure is only an upper bound; \
+                 end those threads before the exit"
+            );
+            Self::new(Reason::UnheldThreads, message)
+        })
     }
 
     /// The doubt that `name` matches none of `known`, which are what `noun` describes.

@@ -9,6 +9,8 @@ use memline_input::NumberError;
 /// One figure of a kind of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Aspect {
+    /// What no pointer led to at a normal exit, less suppressions. Only the heap has it.
+    Lost,
     /// The most bytes that were live at once.
     Peak,
     /// What some sites held when their process peaked.
@@ -22,13 +24,22 @@ pub enum Aspect {
 }
 
 impl Aspect {
-    /// The aspects that a whole process has.
-    pub const OF_PROCESS: [Self; 4] = [Self::Peak, Self::Leaked, Self::Allocations, Self::Allocated];
+    /// The aspects that a whole process has in `kind`.
+    pub fn of_process(kind: Kind) -> impl Iterator<Item = Self> {
+        let all = [Self::Peak, Self::Lost, Self::Leaked, Self::Allocations, Self::Allocated];
+        all.into_iter().filter(move |&aspect| aspect != Self::Lost || kind == Kind::Heap)
+    }
+
+    /// Whether it is of what a process leaves at a normal exit, to which suppressions apply.
+    pub fn is_leak(self) -> bool {
+        matches!(self, Self::Lost | Self::Leaked)
+    }
 
     /// The figure of a site that adds up to it.
     pub fn cost(self) -> Cost {
         match self {
             Self::Peak | Self::AtPeak => Cost::AtPeak,
+            Self::Lost => Cost::Lost,
             Self::Leaked => Cost::Live,
             Self::Allocations => Cost::Allocations,
             Self::Allocated => Cost::Bytes,
@@ -39,6 +50,7 @@ impl Aspect {
         match self {
             Self::Peak => "peak",
             Self::AtPeak => "at_peak",
+            Self::Lost => "lost",
             Self::Leaked => "leaked",
             Self::Allocations => "allocations",
             Self::Allocated => "allocated",
@@ -62,18 +74,26 @@ pub enum Metric {
 }
 
 impl Metric {
+    /// `heap.lost`, which needs a leak scan.
+    pub const LOST: Self = Self::Memory(Kind::Heap, Aspect::Lost);
+
     /// Every metric.
     pub fn all() -> impl Iterator<Item = Self> {
-        let aspects = || Aspect::OF_PROCESS.into_iter().chain([Aspect::AtPeak]);
+        let aspects = |kind| Aspect::of_process(kind).chain([Aspect::AtPeak]);
         let of_kinds = Kind::ALL
             .into_iter()
-            .flat_map(move |kind| aspects().map(move |aspect| Self::Memory(kind, aspect)));
+            .flat_map(move |kind| aspects(kind).map(move |aspect| Self::Memory(kind, aspect)));
         of_kinds.chain([Self::RssPeak, Self::StackPeak, Self::StackFrame, Self::StackWorstCase])
     }
 
     /// Whether it counts blocks. All others are bytes.
     pub fn is_count(self) -> bool {
         matches!(self, Self::Memory(_, Aspect::Allocations))
+    }
+
+    /// Whether it is of what a process leaves at a normal exit.
+    pub fn is_leak(self) -> bool {
+        matches!(self, Self::Memory(_, aspect) if aspect.is_leak())
     }
 
     /// Whether it comes from the machine code, and not from the run.
@@ -103,7 +123,7 @@ impl fmt::Display for Metric {
 #[derive(Debug, thiserror::Error)]
 #[error("unknown metric `{name}`; {}", match nearest {
     Some(metric) => format!("did you mean `{metric}`?"),
-    None => "expected one such as heap.peak, heap.leaked, heap.allocations, gpu.peak, rss.peak, stack.peak or stack.frame".into(),
+    None => "expected one such as heap.peak, heap.lost, heap.leaked, heap.allocations, gpu.peak, rss.peak, stack.peak or stack.frame".into(),
 })]
 pub struct UnknownMetric {
     name: String,

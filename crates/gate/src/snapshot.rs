@@ -94,12 +94,12 @@ impl<'a> Snapshot<'a> {
                 *kind == Kind::Heap || processes.iter().any(|process| process.memory.contains_key(kind))
             };
             let kinds = Kind::ALL.into_iter().filter(is_used);
-            let of_kinds =
-                kinds.flat_map(|kind| Aspect::OF_PROCESS.map(|aspect| Metric::Memory(kind, aspect)));
+            let of_kinds = kinds
+                .flat_map(|kind| Aspect::of_process(kind).map(move |aspect| Metric::Memory(kind, aspect)));
             for metric in
                 of_kinds.chain(others.iter().copied().filter(|metric| !matches!(metric, Metric::Memory(..))))
             {
-                if !(matches!(metric, Metric::Memory(_, Aspect::Leaked)) && never_exits(&processes)) {
+                if !(metric.is_leak() && never_exits(&processes)) {
                     let scope = Scope::of_program(name);
                     let (readings, concern) =
                         (measure(subject, code, metric, &scope), Concern::new(metric, &scope));
@@ -115,6 +115,17 @@ impl<'a> Snapshot<'a> {
             snapshot.programs.insert(name.to_owned(), program);
         }
         snapshot
+    }
+
+    /// Whether it is known of each program that exits what it has lost.
+    pub fn knows_all_lost(&self) -> bool {
+        let knows = |program: &Program| {
+            let has =
+                |aspect| matches!(program.figures.get(&Metric::Memory(Kind::Heap, aspect)), Some(Some(_)));
+            (has(Aspect::Lost), has(Aspect::Leaked))
+        };
+        let each = || self.programs.values().map(knows);
+        each().any(|(lost, _)| lost) && each().all(|(lost, leaked)| lost || !leaked)
     }
 
     /// A metric that some program must have to be held to `tolerances` and lacks, and that program.
@@ -137,7 +148,7 @@ fn highest(subject: &Subject, processes: &[&Process], readings: &[Reading], metr
     let mut figures = readings.iter().map(|reading| reading.figure);
     match metric {
         // Without names, no suppression has been applied.
-        Metric::Memory(_, Aspect::Leaked) if subject.lacks_names() => None,
+        _ if metric.is_leak() && subject.lacks_names() => None,
         Metric::Memory(kind, Aspect::Leaked) => {
             figures.try_fold(left_by_dismissed(processes, kind), |most, figure| Some(figure?.max(most)))
         }

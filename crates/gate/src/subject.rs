@@ -25,6 +25,7 @@ impl<'a> Subject<'a> {
     /// Applies `suppressions` to an analysis that was made with [`Budget::query`](crate::Budget::query).
     pub fn new(analysis: &'a mut Analysis, suppressions: &Suppressions) -> Self {
         let leaks = suppressions.apply(analysis);
+        analysis.discount_suppressed();
         Self { analysis, leaks, owners: OwnerFinder::new(&analysis.stacks), stack_hashes: OnceLock::new() }
     }
 

@@ -104,7 +104,7 @@ fn read_each<T: Send>(
 /// Looks every address of `store` up again through `locator`, keeping old names that were better.
 pub fn symbolize(store: &Store, locator: Locator, status: Status) -> Result<Names, Error> {
     let mut fresh = Symbolizer::new(Some(locator), status);
-    let Contents { runs, names, .. } = read(store, status, &mut |image| fresh.name_all(&image.stacks))?;
+    let Contents { runs, names, .. } = read(store, status, &mut |image| fresh.name_all(image))?;
     let mut best = Symbolizer::new(None, status);
     best.absorb(names);
     best.absorb(fresh.names());

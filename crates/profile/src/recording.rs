@@ -18,7 +18,7 @@ use crate::image_encoder::ImageEncoder;
 use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress, Users};
 use crate::observations::{Observations, Pending};
 use crate::store::{self, LIVE, NAMES, RUN};
-use crate::{Error, Image, Names, NodeId, Run, SiteTable, Store, Symbolizer};
+use crate::{Error, Image, Names, NodeId, Run, ScanOutcome, SiteTable, Store, Symbolizer};
 
 /// What is sampled is saved beside the live files this often, in case `memline run` is killed.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -311,6 +311,7 @@ impl<'a> Recording<'a> {
         if image.pid_namespace == 0 {
             image.pid_namespace = self.run.pid_namespace;
         }
+        self.symbolizer.name_roots(image);
         // Whichever thread stores the image takes the finisher.
         let finisher = Mutex::new(self.is_owner.then(|| encoder.begin_finishing(image)));
         let (image, store) = (&*image, &self.store);
@@ -335,6 +336,9 @@ impl<'a> Recording<'a> {
         else {
             return false;
         };
+        let outcome = image.leak_scan.as_ref().and_then(|scan| scan.outcome).filter(|_| !image.running);
+        let is_skipped = outcome.is_some_and(|outcome| outcome != ScanOutcome::Done as u32);
+        *self.run.skipped_leak_scans.get_or_insert(0) += u64::from(is_skipped);
         self.run.image_files.extend((!image.running).then(|| store::image_stem(image)));
         is_removed
     }

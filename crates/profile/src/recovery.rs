@@ -93,7 +93,7 @@ fn namer_for<'a>(store: &Store, stems: &[String], status: Status<'a>) -> Result<
         image.rsplitn(3, '-').nth(2).is_some_and(|host| hosts.contains(&store::stem(host, 0)))
     };
     for stem in store.stems(IMAGE)?.iter().filter(is_theirs) {
-        symbolizer.name_all(&store.read_image(stem)?.stacks);
+        symbolizer.name_all(&store.read_image(stem)?);
     }
     Ok(symbolizer)
 }

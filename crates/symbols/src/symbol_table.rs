@@ -1,11 +1,11 @@
-//! Finds the function symbols that cover an address, and ranks their aliases.
+//! Finds the symbols that cover an address, and ranks their aliases.
 
 use std::cell::OnceCell;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use object::{Object, ObjectSymbol, SymbolIndex};
+use object::{Object, ObjectSymbol, SymbolIndex, SymbolKind};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::elf::{Elf, is_defined_function, without_version};
@@ -13,10 +13,12 @@ use crate::notes::Notes;
 
 pub(crate) struct SymbolTable {
     sources: Vec<Source>,
-    /// Sorted by start.
+    /// The functions, sorted by start.
     entries: Vec<Entry>,
     /// Places in `entries`, by the hash of the name. Few modules need it.
     by_name: OnceCell<FxHashMap<u64, usize>>,
+    /// The variables, sorted by start. Only a leak scan's roots need them.
+    variables: OnceCell<Vec<Entry>>,
 }
 
 enum Source {
@@ -47,24 +49,8 @@ impl SymbolTable {
         let exports = files.last().cloned().map(Source::Dynsym);
         let sources: Vec<_> = full.map(Source::Symtab).into_iter().chain(exports).collect();
 
-        let mut entries = Vec::new();
-        for (source, table) in (0..).zip(&sources) {
-            let functions = table.symbols().filter(|symbol| is_defined_function(symbol) && symbol.size() > 0);
-            entries.extend(functions.map(|symbol| Entry {
-                start_svma: symbol.address(),
-                end_svma: symbol.address().saturating_add(symbol.size()),
-                reach_svma: 0,
-                source,
-                index: symbol.index().0 as u32,
-            }));
-        }
-        entries.sort_unstable_by_key(|entry| entry.start_svma);
-        let mut reach_svma = 0;
-        for entry in &mut entries {
-            reach_svma = reach_svma.max(entry.end_svma);
-            entry.reach_svma = reach_svma;
-        }
-        Self { sources, entries, by_name: OnceCell::new() }
+        let entries = entries_of(&sources, is_defined_function);
+        Self { sources, entries, by_name: OnceCell::new(), variables: OnceCell::new() }
     }
 
     /// Whether functions that are not exported have names too.
@@ -90,7 +76,22 @@ impl SymbolTable {
 
     /// The raw names of the innermost function around `svma`, without versions, the most public first.
     pub fn names_at(&self, svma: u64) -> Vec<&str> {
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.start_svma <= svma)];
+        self.symbols_at(&self.entries, svma).into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// The most public raw name of the variable that holds `svma`, and its addresses.
+    pub fn variable_at(&self, svma: u64) -> Option<(&str, Range<u64>)> {
+        // A thread-local symbol is of another kind, since its value is no address.
+        let is_variable =
+            |symbol: &object::Symbol| symbol.kind() == SymbolKind::Data && !symbol.is_undefined();
+        let variables = self.variables.get_or_init(|| entries_of(&self.sources, is_variable));
+        let (name, entry) = *self.symbols_at(variables, svma).first()?;
+        Some((name, entry.start_svma..entry.end_svma))
+    }
+
+    /// The innermost of `entries` around `svma`, with their raw names, the most public first.
+    fn symbols_at<'a>(&'a self, entries: &'a [Entry], svma: u64) -> Vec<(&'a str, &'a Entry)> {
+        let before = &entries[..entries.partition_point(|entry| entry.start_svma <= svma)];
         let mut covering = before
             .iter()
             .rev()
@@ -104,13 +105,35 @@ impl SymbolTable {
                 let symbol = self.sources[entry.source as usize].symbol(entry.index)?;
                 let name = without_version(symbol.name().ok()?);
                 let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-                (!name.is_empty()).then_some((symbol.is_local(), underscores, name.len(), name))
+                (!name.is_empty()).then_some(((symbol.is_local(), underscores, name.len(), name), entry))
             })
             .collect();
-        ranked.sort_unstable();
-        ranked.dedup();
-        ranked.into_iter().map(|(.., name)| name).collect()
+        ranked.sort_unstable_by_key(|&(rank, _)| rank);
+        ranked.dedup_by_key(|&mut (rank, _)| rank);
+        ranked.into_iter().map(|((.., name), entry)| (name, entry)).collect()
     }
+}
+
+/// The symbols of `sources` that have a size and that `is_wanted` accepts, sorted by start.
+fn entries_of(sources: &[Source], is_wanted: fn(&object::Symbol) -> bool) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for (source, table) in (0..).zip(sources) {
+        let symbols = table.symbols().filter(|symbol| is_wanted(symbol) && symbol.size() > 0);
+        entries.extend(symbols.map(|symbol| Entry {
+            start_svma: symbol.address(),
+            end_svma: symbol.address().saturating_add(symbol.size()),
+            reach_svma: 0,
+            source,
+            index: symbol.index().0 as u32,
+        }));
+    }
+    entries.sort_unstable_by_key(|entry| entry.start_svma);
+    let mut reach_svma = 0;
+    for entry in &mut entries {
+        reach_svma = reach_svma.max(entry.end_svma);
+        entry.reach_svma = reach_svma;
+    }
+    entries
 }
 
 impl Source {

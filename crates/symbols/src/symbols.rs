@@ -1,5 +1,6 @@
 //! Names the addresses of one module, taking from DWARF and the symbol table what each knows best.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::demangle::{self, Language};
@@ -148,6 +149,11 @@ impl Symbols {
             location.frames.push((outermost, others));
         }
         location
+    }
+
+    /// The demangled name of the global or static variable that holds `svma`, and its addresses.
+    pub fn variable_at(&self, svma: u64) -> Option<(String, Range<u64>)> {
+        self.table.variable_at(svma).map(|(name, svmas)| (demangle::readable(name, Language::Unknown), svmas))
     }
 
     /// Which of the functions called `candidates` the source calls at `svma`, the last byte of a call or a jump.

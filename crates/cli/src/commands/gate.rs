@@ -8,7 +8,8 @@ use memline_analysis::{Analysis, Merger, Query};
 use memline_frames::StackAnalysis;
 use memline_gate::{Budget, CodeError, CodeReader, Limit, MachineCode, Metric, Outcome, Snapshot, Subject};
 use memline_input::Document;
-use memline_profile::{Module, Status, Store, identity};
+use memline_profile::store::RUN;
+use memline_profile::{Module, Run, Status, Store, identity};
 use memline_symbols::Locator;
 
 use crate::console::Progress;
@@ -216,5 +217,17 @@ impl Source {
         };
         Snapshot::open(&file)?;
         Ok(Self::Saved(file))
+    }
+
+    /// Whether none of its programs went without a leak scan. Of a job, one rank is asked, since every rank asks.
+    pub fn knows_all_lost(&self) -> bool {
+        match self {
+            Self::Profile(store) => {
+                let first =
+                    store.stems(RUN).ok().and_then(|stems| store.read::<Run>(stems.first()?, RUN).ok());
+                first.is_some_and(|run| run.skipped_leak_scans == Some(0))
+            }
+            Self::Saved(file) => Snapshot::open(file).is_ok_and(|snapshot| snapshot.knows_all_lost()),
+        }
     }
 }

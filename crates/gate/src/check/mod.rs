@@ -209,9 +209,7 @@ fn check_limit(subject: &Subject, code: &mut MachineCode, limit: Limit) -> Check
 fn judge(least: u64, most: Option<u64>, limit: &Limit, is_sampled: bool) -> Verdict {
     // Samples can show that there was something, but neither that there was nothing nor just how much.
     let is_exact = match limit.metric {
-        Metric::Memory(_, aspect) => {
-            limit.most == 0 || matches!(aspect, Aspect::Leaked | Aspect::Allocations)
-        }
+        Metric::Memory(_, aspect) => limit.most == 0 || aspect.is_leak() || aspect == Aspect::Allocations,
         _ => false,
     };
     match (least > limit.most, most.is_some_and(|most| most <= limit.most)) {

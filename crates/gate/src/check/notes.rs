@@ -8,7 +8,7 @@ use super::baseline::Names;
 use super::{Check, Verdict};
 use crate::measure::select;
 use crate::processes::{never_exits, title};
-use crate::{Aspect, Limit, Metric, Subject};
+use crate::{Limit, Metric, Subject};
 
 /// The `limits` that were left out, because their programs are profiled apart.
 pub(super) fn on_absent(limits: &[&Limit]) -> Option<String> {
@@ -48,7 +48,7 @@ pub(super) fn on_dismissed(subject: &Subject, checks: &[Check]) -> Option<String
         })
     };
     let parts = [
-        (limits(|metric| matches!(metric, Metric::Memory(_, Aspect::Leaked))), "its leaks are left out"),
+        (limits(Metric::is_leak), "its leaks are left out"),
         (limits(|metric| metric == Metric::StackPeak), "its stacks are as last sampled"),
     ];
     let parts: Vec<_> = parts.into_iter().filter_map(|(applies, words)| applies.then_some(words)).collect();

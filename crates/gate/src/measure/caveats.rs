@@ -74,16 +74,23 @@ impl<'s> Concern<'s> {
 
     /// `reading`, which is of `process` or of a part of it, with room for what was not seen there.
     pub(super) fn widen<'a>(self, mut reading: Reading<'a>, process: &Process) -> Reading<'a> {
-        let is_leak = matches!(self.metric, Metric::Memory(_, Aspect::Leaked));
+        let is_leak = self.metric.is_leak();
         let is_level = is_leak || matches!(self.metric, Metric::Memory(_, Aspect::Peak | Aspect::AtPeak));
         // What a process holds when it is cut short is no leak, and a block whose free was missed looks like one.
-        let lost = |doubt| Reading::unknown(reading.holder.clone(), doubt);
+        let unknown = |doubt| Reading::unknown(reading.holder.clone(), doubt);
         let ending = self.ending(process);
         let missed = self.caveats(process).find(|caveat| !caveat.warning.is_separate_heap()).map(Doubt::from);
         if let Some(doubt) = missed.or_else(|| ending.clone())
             && (is_leak || (!process.seen && self.metric != Metric::RssPeak))
         {
-            return lost(doubt);
+            return unknown(doubt);
+        }
+        if self.metric == Metric::LOST {
+            if let Some(doubt) = Doubt::about_scan(process) {
+                return unknown(doubt);
+            }
+            let unheld = Doubt::about_unheld_threads(process).filter(|_| reading.least != 0);
+            reading = reading.or_lower(unheld);
         }
         // With blocks missing, the true peak may have come at another moment, when the scope held less.
         let is_part_of_peak = matches!(self.metric, Metric::Memory(_, Aspect::AtPeak))

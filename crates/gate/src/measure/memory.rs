@@ -41,10 +41,10 @@ pub(super) fn measure<'a>(
         }
     }
     let has_own_figures =
-        !scope.selects_by_stack() && !scope.per_node && !matches!(aspect, Aspect::Leaked | Aspect::AtPeak);
+        !scope.selects_by_stack() && !scope.per_node && !aspect.is_leak() && aspect != Aspect::AtPeak;
     let mut readings = Vec::new();
     let concern = Concern::new(Metric::Memory(kind, aspect), scope);
-    for &process in processes.iter().filter(|process| aspect != Aspect::Leaked || can_leak(process)) {
+    for &process in processes.iter().filter(|process| !aspect.is_leak() || can_leak(process)) {
         let mut found: Vec<_> = match scope.region.as_ref().filter(|_| has_own_figures) {
             Some(name) => (entered(process).filter(|(label, _)| name.matches(label)))
                 .map(|(label, region)| of_region(Holder::Region(process, label), region, kind, aspect))
@@ -85,7 +85,7 @@ fn of_process<'a>(
 ) -> Reading<'a> {
     let holder = Holder::Process(process);
     let is_whole = filter.is_whole();
-    let reading = match is_whole && aspect != Aspect::Leaked {
+    let reading = match is_whole && !aspect.is_leak() {
         true => Reading::exact(holder.clone(), aspect.cost().of(&process.totals(kind))),
         false => filter.sum(subject, process, kind, aspect),
     };

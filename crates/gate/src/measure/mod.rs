@@ -123,7 +123,7 @@ pub(crate) fn measure<'a>(
         return Err(doubt.clone());
     }
     readings = readings.into_iter().map(|reading| reading.or_higher(doubt.clone())).collect();
-    if let Some(sampling) = subject.sampling_of(metric) {
+    if let Some(sampling) = subject.sampling_of(metric).filter(|_| metric != Metric::LOST) {
         readings.iter_mut().for_each(|reading| reading.allow_for(sampling));
     }
     match readings.is_empty() {

@@ -100,14 +100,14 @@ impl Chunks {
         self.next_offset
     }
 
-    /// Gives `apply` what is new in each log, and says whether it has consumed it all.
+    /// Gives `apply` the writer of each log and what is new in it, and says whether it has consumed it all.
     ///
     /// `apply` returns how many bytes it has consumed. It stops at a record that depends on another log, and gets the rest
     /// of that writer's log again once the others have moved on.
     pub(super) fn read_logs(
         &mut self,
         file: &File,
-        mut apply: impl FnMut(&[u8]) -> Result<usize, Overwritten>,
+        mut apply: impl FnMut(u64, &[u8]) -> Result<usize, Overwritten>,
     ) -> Result<bool, Overwritten> {
         // The other logs depend on the process's. The sort is stable, so each writer's chunks stay in order.
         self.logs.sort_by_key(|chunk| chunk.writer != PROCESS_LOG);
@@ -120,7 +120,7 @@ impl Chunks {
                 let is_due = earlier_stalls.as_ref().is_none_or(|stalls| stalls.contains(&chunk.writer));
                 if is_due && !stalls.contains(&chunk.writer) {
                     chunk.read_rest(file, &mut buffer)?;
-                    let consumed_bytes = apply(&buffer)?;
+                    let consumed_bytes = apply(chunk.writer, &buffer)?;
                     chunk.consumed_bytes += consumed_bytes as u64;
                     has_advanced |= consumed_bytes != 0;
                     stalls.extend((consumed_bytes < buffer.len()).then_some(chunk.writer));

@@ -4,10 +4,11 @@ use memline_layout::{AllocatorId, AllocatorInfo, FrameList, ModuleFile, Record, 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Overwritten;
+use super::scans::Scans;
 use super::sites::SiteKeys;
 use crate::{
-    Census, Frame, Holders, IdVec, Image, Launch, Mistake, Module, NodeId, PeakReport, Reaped, Signalled,
-    SiteId, Stacks,
+    Census, Frame, Holders, IdVec, Image, Launch, LeakScan, LostBlocks, Mistake, Module, NodeId, PeakReport,
+    Reaped, Signalled, SiteId, Stacks,
 };
 
 /// The largest request of a site that a driver refused.
@@ -31,6 +32,7 @@ pub(super) struct Replay {
     pub(super) sites: SiteKeys,
     /// Labels and names, by fingerprint.
     pub(super) names: FxHashMap<u64, Vec<u8>>,
+    pub(super) scans: Scans,
     refusals: FxHashMap<SiteId, Refusal>,
     /// Nodes that have not been logged, though later ones have. The stacks have placeholders for them.
     missing_nodes: FxHashSet<NodeId>,
@@ -50,9 +52,9 @@ impl Replay {
         Some(Holders { live_bytes: *live_bytes, nodes, bytes })
     }
 
-    /// Applies the whole records in `bytes`, up to the first that refers to something unknown, and returns how many
+    /// Applies the whole records in `bytes` of the log of `writer`, up to the first that refers to something unknown, and returns how many
     /// bytes those are. No node or site of a file of this size can have an id of `id_limit` or more.
-    pub(super) fn apply(&mut self, bytes: &[u8], id_limit: u32) -> Result<usize, Overwritten> {
+    pub(super) fn apply(&mut self, writer: u64, bytes: &[u8], id_limit: u32) -> Result<usize, Overwritten> {
         let mut rest = bytes;
         while !rest.is_empty() {
             let applied_bytes = bytes.len() - rest.len();
@@ -61,7 +63,7 @@ impl Replay {
                     self.add_branch(first, parent, frames)
                 }
                 Record::Site { id, key } if id.0 < id_limit => self.add_site(id, key),
-                record => self.apply_rare(record),
+                record => self.apply_rare(writer, record),
             };
             if applied.is_err() {
                 return Ok(applied_bytes);
@@ -112,7 +114,7 @@ impl Replay {
     }
 
     #[inline(never)]
-    fn apply_rare(&mut self, record: Record) -> Result<(), UnknownId> {
+    fn apply_rare(&mut self, writer: u64, record: Record) -> Result<(), UnknownId> {
         let image = &mut self.image;
         match record {
             Record::Frame { module, svma } if module.index() < image.stacks.modules().len() => {
@@ -152,10 +154,22 @@ impl Replay {
             Record::Census { unjoined_threads, environment_strings, standard_buffer_bytes } => {
                 image.census = Some(Census { unjoined_threads, environment_strings, standard_buffer_bytes })
             }
-            Record::LeakScan { .. }
-            | Record::Lost { .. }
-            | Record::Chain { .. }
-            | Record::DefaultSuppressions { .. } => {}
+            Record::LeakScan { outcome, at_ns, blocks, bytes, unheld_threads, duration_ns } => {
+                let outcome = Some(outcome.into());
+                let scan =
+                    LeakScan { outcome, blocks, bytes, unheld_threads, duration_ns, ..LeakScan::default() };
+                self.scans.conclude(writer, at_ns, scan);
+            }
+            Record::Lost { site, held_by, blocks, bytes } => {
+                self.scans.findings(writer).lost.push(LostBlocks { site, held_by, blocks, bytes })
+            }
+            Record::Chain { site, root, owner, address, length, through } => {
+                let head = [site.0.into(), root.into(), owner.into(), address, length.into()];
+                self.scans.findings(writer).add_chain(head, through);
+            }
+            Record::DefaultSuppressions { text } => {
+                self.scans.findings(writer).default_suppressions = text.to_vec()
+            }
             Record::BorrowerExited { pid } => image.borrower_pids.push(pid),
             Record::Variable { entry } => image.launcher_variables.push(entry.to_vec()),
             Record::Name { fingerprint, text } => _ = self.names.insert(fingerprint, text.to_vec()),
@@ -201,7 +215,7 @@ mod tests {
     fn applies(replay: &mut Replay, records: &[Record]) -> bool {
         let mut log = Vec::new();
         records.iter().for_each(|record| record.encode(|piece| log.extend_from_slice(piece)));
-        replay.apply(&log, 1000).is_ok_and(|applied_bytes| applied_bytes == log.len())
+        replay.apply(0, &log, 1000).is_ok_and(|applied_bytes| applied_bytes == log.len())
     }
 
     /// A replay that knows the heap and three frames.

@@ -12,6 +12,7 @@ mod presence;
 mod reader;
 mod regions;
 mod rows;
+mod scans;
 mod sites;
 mod threads;
 mod users;

@@ -94,7 +94,8 @@ impl LiveReader {
         self.chunks.scan(file, self.head.header.end_offset, has_ended)?;
         // A node or a site takes at least one byte of a log.
         let id_limit = self.chunks.scanned_bytes().min(MAX_ID) as u32;
-        let is_all_read = self.chunks.read_logs(file, |bytes| self.replay.apply(bytes, id_limit))?;
+        let is_all_read =
+            self.chunks.read_logs(file, |writer, bytes| self.replay.apply(writer, bytes, id_limit))?;
         if has_ended && !is_all_read { Err(Overwritten) } else { Ok(()) }
     }
 
@@ -148,6 +149,7 @@ impl LiveReader {
         observed.ended_ns = (header.settled != 0 && !running).then_some(header.last_ns);
         observed.peak_reports.clone_from(&logged.observed.peak_reports);
         self.head.add_findings(&mut observed.rss);
+        let leak_scan = Some(self.replay.scans.latest(|site| sums.totals(site)));
         let (memory, failures) = sums.finish(&mut observed.timeline);
         let threads = threads::assemble(
             &thread_entries.unwrap_or_default(),
@@ -185,6 +187,7 @@ impl LiveReader {
             last_trace: regions::last_trace(header),
             mistakes: logged.mistakes.clone(),
             refused_own_bytes: header.refused_own_bytes,
+            leak_scan,
             sample_bytes: header.sample_bytes,
             gpu_peak_bytes: self.head.gauges[Kind::Gpu as usize].peak_bytes,
             devices: device_entries.unwrap_or_default().iter().map(Device::new).collect(),

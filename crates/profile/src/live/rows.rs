@@ -7,8 +7,8 @@ use super::Head;
 use super::log::Replay;
 use super::sites::{ClassId, SiteClass};
 use crate::{
-    Column, Failure, IdVec, Kind, RegionPathId, Site, SiteKey, SiteTable, SiteTableBuilder, Stacks, Timeline,
-    Totals,
+    Column, Failure, IdVec, Kind, RegionPathId, Site, SiteId, SiteKey, SiteTable, SiteTableBuilder, Stacks,
+    Timeline, Totals,
 };
 
 /// What the rows of one class of sites count.
@@ -74,6 +74,24 @@ impl<'a> Sums<'a> {
         true
     }
 
+    /// The figures of the site `id`. Refused calls have their count, and their largest request as the bytes.
+    #[inline]
+    pub(super) fn totals(&self, id: SiteId) -> Totals {
+        let [count, bytes, live_blocks, live_bytes, at_peak, temporaries] =
+            self.figures.each_ref().map(|column| column.get(id.index()));
+        // In a running process, a free can be read without the allocation that it ends.
+        let within = |value: u64, most: u64| (value as i64).max(0).unsigned_abs().min(most);
+        Totals {
+            allocations: count,
+            allocated_bytes: bytes,
+            live_blocks: within(live_blocks, count),
+            live_bytes: within(live_bytes, bytes),
+            at_peak_bytes: within(at_peak, bytes),
+            temporaries: within(temporaries, count),
+            ..Totals::default()
+        }
+    }
+
     /// The table of each kind that was used, and the failures. This finishes `timeline` too.
     pub(super) fn finish(self, timeline: &mut Timeline) -> (Vec<SiteTable>, Vec<Failure>) {
         let (mut tables, mut failures) = (Kind::ALL.map(|_| SiteTableBuilder::default()), Vec::new());
@@ -82,9 +100,8 @@ impl<'a> Sums<'a> {
         for (id, class, native_stack, interpreted_stack) in self.replay.sites.iter() {
             let key = SiteKey { native_stack, interpreted_stack, ..self.classes[class].key };
             let kind = key.allocator.kind;
-            let [count, bytes, live_blocks, live_bytes, at_peak, temporaries] =
-                self.figures.each_ref().map(|column| column.get(id.index()));
-            if count == 0 {
+            let totals = self.totals(id);
+            if totals.allocations == 0 {
                 continue;
             }
             if key.outcome == Outcome::Refused {
@@ -92,25 +109,14 @@ impl<'a> Sums<'a> {
                     kind: kind.into(),
                     node: native_stack.0,
                     interpreted_node: interpreted_stack.map(|stack| stack.0),
-                    count,
-                    largest_bytes: bytes,
+                    count: totals.allocations,
+                    largest_bytes: totals.allocated_bytes,
                     region_path: key.regions.0,
                     device: key.allocator.device,
                     holders: self.replay.holders(id),
                 });
                 continue;
             }
-            // In a running process, a free can be read without the allocation that it ends.
-            let within = |value: u64, most: u64| (value as i64).max(0).unsigned_abs().min(most);
-            let totals = Totals {
-                allocations: count,
-                allocated_bytes: bytes,
-                live_blocks: within(live_blocks, count),
-                live_bytes: within(live_bytes, bytes),
-                at_peak_bytes: within(at_peak, bytes),
-                temporaries: within(temporaries, count),
-                at_moment_bytes: 0,
-            };
             peaks[kind as usize] = peaks[kind as usize].saturating_add(totals.at_peak_bytes);
             let place = tables[kind as usize].push(&Site { id, key, totals });
             while let Some(wanted) = in_moments.next_if(|&wanted| wanted <= id) {

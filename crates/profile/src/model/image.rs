@@ -3,8 +3,8 @@
 use memline_unwind::StackEnd;
 
 use super::{
-    Arena, Device, DeviceNumber, Failure, Launch, Mistake, NodeId, Observed, Reaped, Regions, Site,
-    SiteTable, Stacks, TracedMemory,
+    Arena, Device, DeviceNumber, Failure, Launch, LeakScan, Mistake, NodeId, Observed, Reaped, Regions, Site,
+    SiteId, SiteTable, Stacks, TracedMemory,
 };
 
 /// What tells an image from every other in a profile. The images of one process sort by their start.
@@ -120,6 +120,9 @@ pub struct Image {
     /// The recorder's address space when the program was refused memory that it would have had without it, or 0.
     #[prost(uint64, tag = "33")]
     pub refused_own_bytes: u64,
+    /// Which of its heap's blocks were lost. Profiles from before there was a scan have none.
+    #[prost(message, optional, tag = "34")]
+    pub leak_scan: Option<LeakScan>,
 }
 
 /// What the C library still had in use as an image ended.
@@ -195,6 +198,11 @@ impl Image {
     /// The sites of every kind.
     pub fn sites(&self) -> impl Iterator<Item = Site> {
         self.memory.iter().flat_map(SiteTable::sites)
+    }
+
+    /// An id that is higher than that of each of its sites.
+    pub fn site_id_end(&self) -> SiteId {
+        self.memory.iter().map(SiteTable::id_end).max().unwrap_or_default()
     }
 
     /// The device with `number`, unless that stands for none.

@@ -4,6 +4,7 @@
 mod devices;
 mod image;
 mod launcher;
+mod leaks;
 mod ledger;
 mod names;
 mod nodes;
@@ -20,6 +21,7 @@ mod varints;
 pub use devices::*;
 pub use image::*;
 pub use launcher::*;
+pub use leaks::*;
 pub use ledger::*;
 pub use memline_ids::{Id, IdVec};
 pub use memline_layout::{FrameId, ModuleId, NodeId, SiteId};

@@ -58,6 +58,28 @@ pub struct ModuleNames {
     /// Whether its machine code was wanted and could not be read, so that its tail calls are unknown.
     #[prost(bool, tag = "9")]
     pub lacks_code: bool,
+    /// The variables in which a leak scan's chains begin, by the addresses at which they start.
+    #[prost(btree_map = "uint64, message", tag = "10")]
+    pub variables: BTreeMap<u64, Variable>,
+}
+
+/// A global or static variable.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Variable {
+    /// The demangled name.
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Its size.
+    #[prost(uint64, tag = "2")]
+    pub size_bytes: u64,
+}
+
+impl Variable {
+    /// The name of the one of `variables` that holds `svma`, and the offset of that in it.
+    pub fn around(variables: &BTreeMap<u64, Self>, svma: u64) -> Option<(&str, u64)> {
+        let (start, variable) = variables.range(..=svma).next_back()?;
+        (svma - start < variable.size_bytes).then(|| (variable.name.as_str(), svma - start))
+    }
 }
 
 /// The frames at one address, innermost first. All but the last are inlined.
@@ -181,6 +203,9 @@ impl ModuleNames {
         }
         for (key, link) in other.links {
             self.links.entry(key).or_insert(link);
+        }
+        for (svma, variable) in other.variables {
+            self.variables.entry(svma).or_insert(variable);
         }
         self.pointer_jumps.extend(other.pointer_jumps);
         self.pointer_jumps.sort_unstable();

@@ -54,6 +54,9 @@ pub struct Run {
     /// The run's pid namespace, which its images state too. Ranks in containers may have the same process numbers.
     #[prost(uint64, tag = "15")]
     pub pid_namespace: u64,
+    /// How many of its stored images exited normally with no leak scan. Profiles from before there was a scan have none.
+    #[prost(uint64, optional, tag = "16")]
+    pub skipped_leak_scans: Option<u64>,
 }
 
 /// A process's place in a job.

@@ -129,7 +129,7 @@ impl SiteTable {
                 live_bytes,
                 at_peak_bytes,
                 temporaries: varints::take(temporaries),
-                at_moment_bytes: 0,
+                ..Totals::default()
             };
             Some(Site { id, key, totals })
         })
@@ -139,6 +139,12 @@ impl SiteTable {
     pub(crate) fn most_holders(&self) -> usize {
         let nonzero_bytes = |column: &Bytes| column.iter().filter(|&&byte| byte != 0).count();
         nonzero_bytes(&self.at_peak_bytes) + nonzero_bytes(&self.live_bytes)
+    }
+
+    /// The id after that of its last site.
+    pub(super) fn id_end(&self) -> SiteId {
+        let span = varints::sum(&self.skipped_ids).saturating_add(varints::count(&self.native_steps) as u64);
+        SiteId(span.saturating_add(self.first_id.unwrap_or(0).into()).try_into().unwrap_or(u32::MAX))
     }
 
     /// The sum of the sites' figures.

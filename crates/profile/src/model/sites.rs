@@ -21,10 +21,37 @@ pub struct Totals {
     pub temporaries: u64,
     /// Bytes that were live at the moment that a query asks about. This is not stored.
     pub at_moment_bytes: u64,
+    /// Live bytes that no pointer led to at the exit. This comes from the [`LeakScan`](super::LeakScan).
+    pub lost_bytes: u64,
+    /// The blocks of `lost_bytes`.
+    pub lost_blocks: u64,
+    /// The part of `lost_bytes` that no other lost block leads to.
+    pub directly_lost_bytes: u64,
+    /// Live bytes that a leak scan reached from a root.
+    pub reachable_bytes: u64,
 }
 
 impl Totals {
-    /// The figures that a profile stores, in the order of the fields.
+    /// The figures of some lost blocks.
+    #[inline]
+    pub fn of_lost(blocks: u64, bytes: u64, is_direct: bool) -> Self {
+        let directly_lost_bytes = if is_direct { bytes } else { 0 };
+        Self { lost_blocks: blocks, lost_bytes: bytes, directly_lost_bytes, ..Self::default() }
+    }
+
+    /// Lowers its lost figures and those of `other` by as much as both have.
+    pub fn take_lost(&mut self, other: &mut Self) {
+        for (own, other) in [
+            (&mut self.lost_bytes, &mut other.lost_bytes),
+            (&mut self.lost_blocks, &mut other.lost_blocks),
+            (&mut self.directly_lost_bytes, &mut other.directly_lost_bytes),
+        ] {
+            let common = (*own).min(*other);
+            (*own, *other) = (*own - common, *other - common);
+        }
+    }
+
+    /// The figures that a table of sites stores, in the order of the fields.
     #[inline]
     pub(crate) fn stored(&self) -> [u64; 6] {
         let &Self {
@@ -44,7 +71,7 @@ impl Totals {
             live_bytes,
             at_peak_bytes,
             temporaries,
-            at_moment_bytes: 0,
+            ..Self::default()
         }
     }
 }
@@ -59,6 +86,10 @@ impl std::ops::AddAssign for Totals {
         self.at_peak_bytes = self.at_peak_bytes.saturating_add(other.at_peak_bytes);
         self.at_moment_bytes = self.at_moment_bytes.saturating_add(other.at_moment_bytes);
         self.temporaries = self.temporaries.saturating_add(other.temporaries);
+        self.lost_bytes = self.lost_bytes.saturating_add(other.lost_bytes);
+        self.lost_blocks = self.lost_blocks.saturating_add(other.lost_blocks);
+        self.directly_lost_bytes = self.directly_lost_bytes.saturating_add(other.directly_lost_bytes);
+        self.reachable_bytes = self.reachable_bytes.saturating_add(other.reachable_bytes);
     }
 }
 

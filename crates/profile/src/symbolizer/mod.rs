@@ -13,7 +13,10 @@ use rustc_hash::FxHashMap;
 
 use self::module::{KnownModule, KnownModuleId, ModuleFiles};
 use crate::call_edges::{CallEdge, CallEdges};
-use crate::{IdVec, InlineFrames, Link, Module, ModuleNames, Names, Stacks, Status, identity};
+use crate::{
+    IdVec, Image, InlineFrames, Link, Module, ModuleId, ModuleNames, Names, RootKind, Stacks, Status,
+    Variable, identity,
+};
 
 /// [`Names`], with the frames of each address left as they are stored.
 #[derive(Message)]
@@ -43,9 +46,11 @@ struct PackedModule {
     pointer_jumps: Vec<u64>,
     #[prost(bool, tag = "9")]
     lacks_code: bool,
+    #[prost(message, repeated, tag = "10")]
+    variables: Vec<PackedEntry>,
 }
 
-/// An entry of [`ModuleNames::addresses`] or [`ModuleNames::links`].
+/// An entry of one of the maps of [`ModuleNames`].
 #[derive(Message)]
 struct PackedEntry {
     #[prost(uint64, tag = "1")]
@@ -86,6 +91,8 @@ impl<'a> Symbolizer<'a> {
                 names.addresses = std::mem::take(&mut known.addresses);
                 known.links.extend(std::mem::take(&mut names.links));
                 names.links = std::mem::take(&mut known.links);
+                known.variables.extend(std::mem::take(&mut names.variables));
+                names.variables = std::mem::take(&mut known.variables);
             }
             known.absorb(names);
         }
@@ -99,6 +106,7 @@ impl<'a> Symbolizer<'a> {
             let names = ModuleNames {
                 addresses: unpack::<InlineFrames>(packed.addresses, known.map(|known| &known.addresses))?,
                 links: unpack::<Link>(packed.links, known.map(|known| &known.links))?,
+                variables: unpack::<Variable>(packed.variables, known.map(|known| &known.variables))?,
                 module: packed.module,
                 detail: packed.detail,
                 notes: packed.notes,
@@ -125,21 +133,34 @@ impl<'a> Symbolizer<'a> {
         id
     }
 
-    /// Names every frame of `stacks`, and finds the tail calls between them.
-    pub(crate) fn name_all(&mut self, stacks: &Stacks) {
+    /// Names every frame and root of `image`, and finds the tail calls between its frames.
+    pub(crate) fn name_all(&mut self, image: &Image) {
+        let stacks = &image.stacks;
         self.name(stacks, CallEdges::default().find_new(stacks, stacks.next_node()));
+        self.name_roots(image);
+    }
+
+    /// Names the variables in which the chains of the leak scan of `image` begin.
+    pub(crate) fn name_roots(&mut self, image: &Image) {
+        let ids = image.stacks.map_modules(|module| self.id_of(module));
+        let Some(mut files) = self.files() else { return };
+        for (_, chain) in image.leak_scan.iter().flat_map(|scan| scan.chains()) {
+            if let (Some(RootKind::Static), Some(&module)) = (chain.root, ids.get(ModuleId(chain.owner))) {
+                files.name_variable_at(module, chain.address);
+            }
+        }
+    }
+
+    /// The files of the modules, unless names are left for later.
+    fn files(&mut self) -> Option<ModuleFiles<'_>> {
+        let Self { locator, status, modules, revision, .. } = self;
+        Some(ModuleFiles { locator: locator.as_ref()?, status: *status, modules, revision })
     }
 
     /// Notes the modules of `stacks`, names the frames of its `edges`, and finds the tail calls along those.
     pub(crate) fn name(&mut self, stacks: &Stacks, edges: Vec<CallEdge>) {
         let ids = stacks.map_modules(|module| self.id_of(module));
-        let Some(locator) = &self.locator else { return };
-        let mut files = ModuleFiles {
-            locator,
-            status: self.status,
-            modules: &mut self.modules,
-            revision: &mut self.revision,
-        };
+        let Some(mut files) = self.files() else { return };
         let new_frames = edges.iter().filter(|edge| edge.callee.is_none());
         for (module, svma) in new_frames.filter_map(|edge| stacks.address(edge.caller)) {
             files.frames_at(ids[module], svma);

@@ -6,7 +6,7 @@ use memline_frames::{Calls, DynamicSymbols};
 use memline_symbols::{Locator, Symbols};
 use rustc_hash::FxHashSet;
 
-use crate::{Detail, IdVec, InlineFrames, ModuleNames, SourceFrame, Status, identity};
+use crate::{Detail, IdVec, InlineFrames, ModuleNames, SourceFrame, Status, Variable, identity};
 
 /// The kernel's own module has no file. Its code is on a stack only when a signal interrupts it.
 const VDSO: &[u8] = b"linux-vdso.so.1";
@@ -108,6 +108,17 @@ impl ModuleFiles<'_> {
                 Some(self.path(module).and_then(|path| DynamicSymbols::open(&path)));
         }
         self.modules[module].dynamic.as_ref()?.as_ref()
+    }
+
+    /// Looks up the variable that holds `svma` in `module`, if that has not been.
+    pub fn name_variable_at(&mut self, module: KnownModuleId, svma: u64) {
+        if Variable::around(&self.modules[module].names.variables, svma).is_none()
+            && let Some((name, svmas)) = self.symbols(module).and_then(|symbols| symbols.variable_at(svma))
+        {
+            let variable = Variable { name, size_bytes: svmas.end - svmas.start };
+            self.modules[module].names.variables.insert(svmas.start, variable);
+            *self.revision += 1;
+        }
     }
 
     /// What is at `svma` in `module`, which is looked up if it has not been.

@@ -27,6 +27,8 @@ pub fn write(analysis: &Analysis, cost: Cost, budget: usize, mut out: impl Write
     let (subject, show): (_, fn(u64) -> String) = match cost {
         Cost::AtPeak => ("at the peak", bytes),
         Cost::Live => ("live at the end", bytes),
+        Cost::Lost => ("lost", bytes),
+        Cost::Reachable => ("still reachable", bytes),
         Cost::AtMoment => ("in the largest sites at that moment", bytes),
         Cost::Bytes => ("allocated", bytes),
         Cost::Allocations => ("allocations", count),

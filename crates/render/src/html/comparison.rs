@@ -1,6 +1,6 @@
 //! The page that compares two profiles or two ELF files.
 
-use memline_analysis::{Cost, RegionPath, Site, StackId, Totals};
+use memline_analysis::{Cost, Site, StackId, Totals};
 use memline_gate::{
     Diff, FigureChange, FrameChange, FrameDiff, MatchedStack, OwnerChange, Subject, matched_stacks,
 };
@@ -108,14 +108,7 @@ impl Change {
 pub(super) fn add_sites(old: &Subject, new: &Subject, pruned: &mut PrunedCallTree) -> usize {
     let (mut gone, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
     for MatchedStack { kind, old, new } in matched_stacks(old, new) {
-        let site = |(stack, totals): (StackId, Totals)| Site {
-            kind,
-            backing: None,
-            device: None,
-            stack,
-            regions: RegionPath::default(),
-            totals,
-        };
+        let site = |(stack, totals): (StackId, Totals)| Site { totals, ..Site::bare(kind, stack) };
         after.extend(new.map(site));
         match new {
             Some((stack, _)) => before.extend(old.map(|(_, totals)| site((stack, totals)))),

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 
-use memline_analysis::{Analysis, Cost, Failure, Kind, Process, RegionPath, Site, Totals};
+use memline_analysis::{Analysis, Cost, Failure, Kind, Process, RegionPath, Site};
 use memline_gate::Subject;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -204,7 +204,7 @@ impl Run {
         let extras = processes.iter().enumerate().map(extra).collect();
         let failures = analysis.failures.iter().take(MAX_FINDINGS).map(|failure| {
             let &Failure { kind, device, stack, regions, holders, .. } = failure;
-            let site = Site { kind, backing: None, device, stack, regions, totals: Totals::default() };
+            let site = Site { device, regions, ..Site::bare(kind, stack) };
             let holders = holders.iter().flat_map(|holders| holders.largest());
             let holder = |(stack, bytes)| {
                 (builder.add_stack(&Site { stack, regions: RegionPath::default(), ..site }), bytes)

@@ -93,6 +93,8 @@ fn heading(analysis: &Analysis, Listing { kind, cost, .. }: Listing, process_cou
         }
         Cost::AtPeak => format!("Owners of the {kind} peak"),
         Cost::Live => format!("Owners of the {memory} {}", live_label(analysis)),
+        Cost::Lost => "Lost: no pointer leads to these blocks".into(),
+        Cost::Reachable => "Still reachable at exit".into(),
         Cost::AtMoment => match (moments.next(), moments.next()) {
             (Some(at_ns), None) => {
                 format!("Owners of the {memory} at {}, the nearest moment kept", time(at_ns))

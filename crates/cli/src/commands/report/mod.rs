@@ -145,6 +145,7 @@ impl Arguments {
                 None
             },
             history: self.format.needs_history(),
+            chains: matches!(self.format, Format::Text | Format::Json | Format::Html),
             only_holders: self.format.needs_only_holders(self.cost()),
             sites_by_process: false,
         })

@@ -17,8 +17,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::ValueEnum;
 use memline_layout::control::Settings;
-use memline_profile::{LiveDirectory, Neighbours, Recording, Run, Symbolizer};
+use memline_profile::{LiveDirectory, Neighbours, Recording, Run, ScanMode, Symbolizer};
 use memline_sampler::Pool;
 use memline_symbols::Locator;
 
@@ -72,6 +73,9 @@ pub struct Arguments {
     /// Estimate the heap from one call stack in about SIZE bytes, such as 512KiB, for almost no cost in time
     #[arg(long, value_name = "SIZE", value_parser = values::sample_size)]
     sample_bytes: Option<u64>,
+    /// Whether to tell lost blocks from reachable ones at each normal exit
+    #[arg(long, value_enum, value_name = "WHEN", default_value = "auto")]
+    leak_scan: LeakScan,
     /// Run every thread, the main one too, on a stack of this size
     #[arg(long, value_name = "SIZE", value_parser = values::stack_size)]
     thread_stack: Option<u64>,
@@ -88,6 +92,16 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum LeakScan {
+    /// If that is quick and safe, or a budget has heap.lost
+    Auto,
+    /// Whatever it costs
+    Always,
+    /// Leave heap.lost unknown
+    Never,
+}
+
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     os::map_large_blocks();
     let gate = budget::prepare(&arguments)?;
@@ -99,8 +113,14 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     };
     let progress = &Progress::new();
     let status = |activity: &str| progress.set(activity);
+    let leak_scan = match arguments.leak_scan {
+        LeakScan::Auto if !gate.as_ref().is_some_and(budget::Judge::needs_leak_scan) => ScanMode::Auto,
+        LeakScan::Auto | LeakScan::Always => ScanMode::Always,
+        LeakScan::Never => ScanMode::Never,
+    };
     let recording = begin(
         &arguments,
+        leak_scan,
         Symbolizer::new((!arguments.no_symbols).then(|| Locator::new(Vec::new(), None)), &status),
     )?;
     let program = program.preload(launch::library::extract(), recording.live_directory().path());
@@ -155,7 +175,11 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     })
 }
 
-fn begin<'a>(arguments: &Arguments, symbolizer: Symbolizer<'a>) -> anyhow::Result<Recording<'a>> {
+fn begin<'a>(
+    arguments: &Arguments,
+    leak_scan: ScanMode,
+    symbolizer: Symbolizer<'a>,
+) -> anyhow::Result<Recording<'a>> {
     let membership = Membership::find(arguments.job_id.as_deref())?;
     let run = Run {
         no_symbols: arguments.no_symbols,
@@ -164,11 +188,7 @@ fn begin<'a>(arguments: &Arguments, symbolizer: Symbolizer<'a>) -> anyhow::Resul
     };
     let live = LiveDirectory::create(
         &arguments.live_dir.clone().unwrap_or_else(LiveDirectory::default_parent),
-        Settings {
-            stack_bytes: arguments.thread_stack,
-            sample_bytes: arguments.sample_bytes,
-            ..Settings::default()
-        },
+        Settings { stack_bytes: arguments.thread_stack, sample_bytes: arguments.sample_bytes, leak_scan },
     )?;
     match destination::take(arguments, &run, membership.as_ref()) {
         Ok(store) => Ok(Recording::begin(store, live, run, symbolizer)?),

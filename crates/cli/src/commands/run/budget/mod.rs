@@ -45,6 +45,14 @@ pub(super) struct Judge {
     is_profile_unwanted: bool,
 }
 
+impl Judge {
+    /// Whether `heap.lost` is limited, or held to the baseline.
+    pub(super) fn needs_leak_scan(&self) -> bool {
+        let is_in_baseline = || self.baseline.as_ref().is_some_and(Source::knows_all_lost);
+        self.gate.budget.judges_lost(self.baseline.is_some(), is_in_baseline)
+    }
+}
+
 /// Reads the budget, if the run has one.
 pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Option<Judge>> {
     let Options { budget, max, cargo_runner } = &arguments.budget;

@@ -1,0 +1,158 @@
+//! Who keeps a site's blocks: a shortest chain of pointers from a root to one of them.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use memline_profile::{IdVec, ModuleId, Names, RootKind, Variable};
+use rustc_hash::FxHashMap;
+
+use crate::text::text;
+use crate::{Analysis, CallTree, Site, StackId};
+
+/// A chain in [`Chains`]. Sites share its links, and differ in where their root is and how far away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChainRef {
+    /// The place of its last link, counted from 1.
+    pub(crate) last_link: NonZeroU32,
+    /// How many blocks lie between the root and the site's block.
+    pub(crate) length: u32,
+    /// Where a static root is in its module.
+    pub(crate) address: u64,
+}
+
+/// What holds the first pointer of a chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root<'a> {
+    /// The static data of a loaded file.
+    Static {
+        /// The path of the file.
+        module_path: &'a str,
+        /// The place of the pointer, as the file states it.
+        address: u64,
+        /// The demangled name of the variable there and the pointer's offset in it, unless the file is stripped.
+        variable: Option<(&'a str, u64)>,
+    },
+    /// A thread's stack, registers or thread-local storage.
+    Thread {
+        /// Which of those it is.
+        kind: RootKind,
+        /// The thread.
+        thread: &'a RootThread,
+    },
+    /// A mapping that the program made, with this stack.
+    Mapping(StackId),
+    /// One of the kinds that have no owner.
+    Other(RootKind),
+}
+
+impl Root<'_> {
+    /// What kind of root it is.
+    pub fn kind(&self) -> RootKind {
+        match *self {
+            Self::Static { .. } => RootKind::Static,
+            Self::Mapping(_) => RootKind::Mapping,
+            Self::Thread { kind, .. } | Self::Other(kind) => kind,
+        }
+    }
+}
+
+/// A thread that holds a root. Threads of the same name are one, so that the ranks of a job share their chains.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RootThread {
+    /// The thread that the process began with.
+    Main,
+    /// Another thread, with its last known name.
+    Named(String),
+    /// A thread that the recorder did not see start.
+    Unknown(u32),
+}
+
+/// A shortest chain of pointers from a root to a block of a site.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain<'a> {
+    /// What holds the first pointer.
+    pub root: Root<'a>,
+    /// The stacks of the blocks on the way, from the root onward.
+    pub through: Vec<StackId>,
+    /// How many more blocks lie between those and the site's.
+    pub omitted_blocks: u32,
+}
+
+/// A root, or a block that hangs from an earlier link.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Link {
+    Static(ModuleId),
+    Thread(RootKind, Box<RootThread>),
+    Mapping(StackId),
+    Other(RootKind),
+    Block { previous: NonZeroU32, stack: StackId },
+}
+
+/// The chains of an analysis, as trees that grow from the roots.
+#[derive(Default)]
+pub struct Chains {
+    links: Vec<Link>,
+    places: FxHashMap<Link, NonZeroU32>,
+    /// The path of each module that has a root, and its variables by their addresses.
+    modules: IdVec<ModuleId, (String, BTreeMap<u64, Variable>)>,
+}
+
+impl Chains {
+    /// The place of `link`, which is added if it is new.
+    pub(crate) fn add(&mut self, link: Link) -> NonZeroU32 {
+        *self.places.entry(link).or_insert_with_key(|link| {
+            let place = NonZeroU32::MIN.saturating_add(self.links.len() as u32);
+            self.links.push(link.clone());
+            place
+        })
+    }
+
+    /// Every stack in them. No link can be added after this.
+    pub(crate) fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackId> {
+        self.places = FxHashMap::default();
+        self.links.iter_mut().filter_map(|link| match link {
+            Link::Mapping(stack) | Link::Block { stack, .. } => Some(stack),
+            _ => None,
+        })
+    }
+
+    /// Takes the names of the static roots from `names`.
+    pub(crate) fn name_variables(&mut self, stacks: &CallTree, names: &Names) {
+        for link in &self.links {
+            let &Link::Static(id) = link else { continue };
+            let module = stacks.module(id);
+            let known = names.modules.iter().find(|names| names.module == *module);
+            *self.modules.entry(id) =
+                (text(&module.path), known.map(|names| names.variables.clone()).unwrap_or_default());
+        }
+    }
+
+    fn get(&self, ChainRef { last_link, length, address }: ChainRef) -> Chain<'_> {
+        let (mut place, mut through) = (last_link, Vec::new());
+        let root = loop {
+            match &self.links[place.get() as usize - 1] {
+                &Link::Block { previous, stack } => {
+                    through.push(stack);
+                    place = previous;
+                }
+                &Link::Static(module) => {
+                    let (module_path, variables) = &self.modules[module];
+                    let variable = Variable::around(variables, address);
+                    break Root::Static { module_path, address, variable };
+                }
+                Link::Thread(kind, thread) => break Root::Thread { kind: *kind, thread },
+                &Link::Mapping(stack) => break Root::Mapping(stack),
+                &Link::Other(kind) => break Root::Other(kind),
+            }
+        };
+        through.reverse();
+        Chain { root, omitted_blocks: length.saturating_sub(through.len() as u32), through }
+    }
+}
+
+impl Analysis {
+    /// Who keeps the blocks of `site` that are still reachable, if [`Query::chains`](crate::Query::chains) asked.
+    pub fn chain_of(&self, site: &Site) -> Option<Chain<'_>> {
+        site.chain.filter(|_| site.totals.reachable_bytes != 0).map(|chain| self.chains.get(chain))
+    }
+}
