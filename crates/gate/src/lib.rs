@@ -36,7 +36,7 @@ pub use diff::{
     matched_stacks,
 };
 pub use doubt::{Doubt, Reason};
-pub use leaks::{Suppressed, Suppressions};
+pub use leaks::{Suppressed, Suppressions, suppress_lost};
 pub use location::Location;
 pub use metric::{Aspect, Metric, UnknownMetric};
 pub use name::Name;

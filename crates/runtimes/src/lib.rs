@@ -1,9 +1,10 @@
-//! What memline knows of the languages' runtimes. Reports, budgets and the recorder's assertions all go by it.
+//! What memline knows of the languages' runtimes, MPI and GPU drivers. Reports, budgets and the recorder's assertions all go by it.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 pub mod builtin_suppressions;
 mod frames;
+pub mod libraries;
 
 pub use frames::*;

@@ -203,6 +203,11 @@ impl CallTree {
         self.stacks.module(id)
     }
 
+    /// The name of the file of the module with `id`.
+    pub fn module_name(&self, id: ModuleId) -> &str {
+        file_name(&self.modules[id].path)
+    }
+
     /// The module of `frame`, unless that is interpreted.
     pub fn module_of(&self, frame: FrameId) -> Option<ModuleId> {
         self.stacks.address(frame).map(|(module, _)| module)

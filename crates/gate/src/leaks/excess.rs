@@ -4,14 +4,19 @@ use std::cmp::Reverse;
 
 use memline_analysis::{CallTree, Census, Site};
 use memline_runtimes::builtin_suppressions::{self, Extent, Rule};
+use memline_runtimes::libraries::Family;
 use rustc_hash::FxHashMap;
+
+use super::patterns::Pattern;
 
 /// A site that is left at exit.
 pub(super) struct LiveSite<'a> {
     pub(super) site: &'a mut Site,
     pub(super) rule: Option<Rule>,
-    /// The number of the user's pattern that covers it.
-    pub(super) pattern: Option<usize>,
+    /// The library that keeps its blocks for itself.
+    pub(super) keeper: Option<Family>,
+    /// The user's pattern that covers it.
+    pub(super) pattern: Option<&'a Pattern>,
     /// How many of its blocks the rule does not cover.
     pub(super) excess_blocks: u64,
 }
@@ -44,8 +49,11 @@ pub(super) fn find(sites: &mut [LiveSite], census: Option<Census>, stacks: &Call
         live.excess_blocks = if is_repeated { live.blocks() } else { 0 };
     }
     let Some(census) = census else { return };
-    // A count says how many blocks were lost, and not at which site. What the user has suppressed is the likeliest.
-    sites.sort_by_key(|live| (live.pattern.is_none(), Reverse(live.blocks()), live.site.stack));
+    // A count says how many blocks were lost, and not at which site. What the user has suppressed is the likeliest, and
+    // a library's site must not take the blame off the program's.
+    sites.sort_by_key(|live| {
+        (live.keeper.is_some(), live.pattern.is_none(), Reverse(live.blocks()), live.site.stack)
+    });
     unjoined_threads(sites, census.unjoined_threads);
     old_values(sites, census.environment_strings, stacks);
     stream_buffers(sites, census.standard_buffer_bytes, stacks);
@@ -96,6 +104,7 @@ fn old_values(sites: &mut [LiveSite], current: u64, stacks: &CallTree) {
 fn stream_buffers(sites: &mut [LiveSite], standard_bytes: u64, stacks: &CallTree) {
     let is_lost = |live: &&LiveSite| {
         live.rule.is_none()
+            && live.keeper.is_none()
             && live.pattern.is_none()
             && live.is_in(stacks, builtin_suppressions::opens_stream)
     };

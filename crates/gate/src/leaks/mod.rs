@@ -1,20 +1,22 @@
-//! Decides which of the blocks that were left at exit are leaks.
+//! Decides which of the blocks that were left at exit, or lost, are leaks.
 
 mod excess;
+mod left;
+mod libraries;
+mod lost;
 mod patterns;
 mod runtimes;
+mod tally;
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use memline_analysis::{Analysis, Ending, Kind, Presence, Site};
+use memline_analysis::{Analysis, CallTree, Kind, LostBlocks, Presence, Process, Site};
 use memline_input::{Document, Mistake};
-use memline_runtimes::builtin_suppressions;
 
-use self::excess::LiveSite;
+use self::libraries::LibraryRules;
+use self::lost::ProgramsMatches;
 use self::patterns::{Matches, Pattern};
-use self::runtimes::BuiltinSuppressions;
+use self::runtimes::RuntimeRules;
 
 /// What is no leak, though it is left at exit.
 #[derive(Clone, Default)]
@@ -29,7 +31,7 @@ pub struct Suppressions {
 pub struct Suppressed {
     /// The user's pattern, or what a runtime keeps.
     pub rule: String,
-    /// The pattern's `FILE:LINE`. A built-in rule has none.
+    /// The pattern's `FILE:LINE`, or the program's function that gave it. A built-in rule has none.
     pub origin: Option<String>,
     /// The kind of memory.
     pub kind: Kind,
@@ -41,17 +43,52 @@ pub struct Suppressed {
 
 /// What became of the suppressions in one profile.
 pub(crate) struct AppliedSuppressions {
-    /// What each suppression covered, the largest first.
+    /// What each suppression covered of the blocks that were left, the largest first.
     pub(crate) suppressed: Vec<Suppressed>,
-    /// The `FILE:LINE` of the user's patterns that matched nothing.
+    /// What each suppression covered of the lost blocks, the largest first.
+    pub(crate) suppressed_lost: Vec<Suppressed>,
+    /// The `FILE:LINE` of the user's patterns that covered nothing.
     pub(crate) unused: Vec<String>,
+    /// The `FILE:LINE` of the user's patterns that covered no lost block.
+    pub(crate) unused_for_lost: Vec<String>,
     matches: Matches,
+    programs_matches: ProgramsMatches,
 }
 
 impl AppliedSuppressions {
     /// Why a pattern of the user's may cover `site`, though its stack does not prove that.
     pub(crate) fn possible_suppression(&self, site: &Site) -> Option<Presence> {
         Some(self.matches.presence(site.stack)).filter(|&presence| presence != Presence::Absent)
+    }
+
+    /// Why a pattern may cover blocks that `process` has `lost`, though neither their stack nor their holder's proves that.
+    pub(crate) fn possible_lost_suppression(&self, process: &Process, lost: &LostBlocks) -> Option<Presence> {
+        let matches = [Some(&self.matches), self.programs_matches.of(process)].into_iter().flatten();
+        let presences =
+            matches.flat_map(|matches| lost::stacks_of(lost).map(|stack| matches.presence(stack)));
+        presences.max().filter(|&presence| presence != Presence::Absent)
+    }
+}
+
+/// The built-in suppressions, for the stacks of one profile.
+struct BuiltinRules<'a> {
+    runtimes: RuntimeRules<'a>,
+    libraries: LibraryRules<'a>,
+}
+
+impl<'a> BuiltinRules<'a> {
+    fn new(stacks: &'a CallTree, processes: &[Process]) -> Self {
+        Self { runtimes: RuntimeRules::new(stacks), libraries: LibraryRules::new(stacks, processes) }
+    }
+}
+
+/// Marks the lost blocks that the built-in suppressions and the programs' own cover, for a report that has no budget.
+pub fn suppress_lost(analysis: &mut Analysis) {
+    let Analysis { processes, stacks, .. } = analysis;
+    if processes.iter().any(|process| !process.lost.is_empty()) {
+        let (builtin, programs) =
+            (BuiltinRules::new(stacks, processes), ProgramsMatches::new(processes, stacks));
+        lost::mark(processes, stacks, Some(&builtin), None, &programs);
     }
 }
 
@@ -91,65 +128,29 @@ impl Suppressions {
         Ok(())
     }
 
-    /// Clears the live bytes of the processes' sites that are suppressed, and of images that ended in an exec.
+    /// Marks the lost blocks that are suppressed. Clears the live bytes of the processes' sites that are suppressed, and
+    /// of images that ended in an exec.
     pub(crate) fn apply(&self, analysis: &mut Analysis) -> AppliedSuppressions {
         let Analysis { processes, stacks, .. } = analysis;
-        let matches = Matches::new(&self.patterns, stacks);
-        let mut runtimes = BuiltinSuppressions::new(stacks);
-        let mut sums = BTreeMap::<_, (u64, u64)>::new();
-        for process in processes {
-            let live = process.sites.iter_mut().filter(|site| site.totals.live_bytes != 0);
-            if process.ending == Ending::Exec {
-                live.for_each(|site| (site.totals.live_bytes, site.totals.live_blocks) = (0, 0));
-                continue;
-            }
-            let live: Vec<_> = live.collect();
-            runtimes.survey(live.iter().map(|site| site.stack));
-            let mut sites: Vec<_> = (live.into_iter())
-                .map(|site| LiveSite {
-                    rule: runtimes.rule_for(site.stack).filter(|_| !self.without_builtin),
-                    pattern: matches.certain(site.stack, stacks),
-                    excess_blocks: 0,
-                    site,
-                })
-                .collect();
-            excess::find(&mut sites, process.census, stacks);
-            for LiveSite { site, rule, pattern, excess_blocks } in sites {
-                // Credits `rule` with all but `blocks` of the site's blocks.
-                let mut suppress = |rule, blocks: u64| {
-                    let totals = &mut site.totals;
-                    let bytes = if blocks == 0 {
-                        0
-                    } else {
-                        builtin_suppressions::share(totals.live_bytes, blocks, totals.live_blocks)
-                    };
-                    if bytes != totals.live_bytes {
-                        let sum = sums.entry((rule, site.kind)).or_default();
-                        sum.0 = sum.0.saturating_add(totals.live_bytes - bytes);
-                        sum.1 = sum.1.saturating_add(totals.live_blocks.saturating_sub(blocks));
-                        (totals.live_bytes, totals.live_blocks) = (bytes, blocks);
-                    }
-                };
-                if let Some(rule) = rule {
-                    suppress((rule.what, None), excess_blocks);
-                }
-                if let Some(pattern) = pattern.map(|number| &self.patterns[number]) {
-                    suppress((pattern.text.as_str(), Some(&pattern.origin)), 0);
-                }
-            }
+        let matches = Matches::new(self.patterns.clone(), stacks);
+        let programs_matches = ProgramsMatches::new(processes, stacks);
+        let mut builtin = (!self.without_builtin).then(|| BuiltinRules::new(stacks, processes));
+        let suppressed_lost =
+            lost::mark(processes, stacks, builtin.as_ref(), Some(&matches), &programs_matches);
+        let suppressed = left::clear(processes, stacks, builtin.as_mut(), &matches);
+        AppliedSuppressions {
+            unused: self.unused(suppressed.iter().chain(&suppressed_lost)),
+            unused_for_lost: self.unused(suppressed_lost.iter()),
+            suppressed,
+            suppressed_lost,
+            matches,
+            programs_matches,
         }
-        let mut suppressed: Vec<_> = (sums.into_iter())
-            .map(|(((rule, origin), kind), (bytes, blocks))| Suppressed {
-                rule: rule.to_owned(),
-                origin: origin.cloned(),
-                kind,
-                bytes,
-                blocks,
-            })
-            .collect();
-        suppressed.sort_by_key(|entry| (entry.origin.is_none(), Reverse(entry.bytes)));
-        let is_unused = |pattern: &&Pattern| !suppressed.iter().any(|entry| entry.rule == pattern.text);
-        let unused = self.patterns.iter().filter(is_unused).map(|pattern| pattern.origin.clone()).collect();
-        AppliedSuppressions { suppressed, unused, matches }
+    }
+
+    /// The `FILE:LINE` of the patterns that are not among those which `suppressed` something.
+    fn unused<'a>(&self, suppressed: impl Iterator<Item = &'a Suppressed> + Clone) -> Vec<String> {
+        let is_unused = |pattern: &&Pattern| !suppressed.clone().any(|entry| entry.rule == pattern.text);
+        self.patterns.iter().filter(is_unused).map(|pattern| pattern.origin.clone()).collect()
     }
 }

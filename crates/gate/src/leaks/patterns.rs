@@ -6,6 +6,9 @@ use memline_runtimes::builtin_suppressions::matches;
 /// What LeakSanitizer's reports put before the names of the C library's functions.
 const INTERNAL_PREFIXES: [&str; 2] = ["__GI_", "interceptor_"];
 
+/// The function in which a program gives LeakSanitizer suppressions of its own.
+const PROGRAMS_ORIGIN: &str = "__lsan_default_suppressions";
+
 /// A user's suppression.
 #[derive(Clone)]
 pub(super) struct Pattern {
@@ -24,6 +27,13 @@ impl Pattern {
                 .then(|| format!("^{name}"))
         });
         Self { text: text.to_owned(), origin, public }
+    }
+
+    /// The patterns in the `text` of a program's own suppressions. The user cannot mend it, so other lines are passed over.
+    pub(super) fn of_program(text: &str) -> Vec<Self> {
+        let patterns =
+            text.split(['\n', '\r']).filter_map(|line| Some(line.trim().strip_prefix("leak:")?.trim()));
+        patterns.filter(|text| !text.is_empty()).map(|text| Self::new(text, PROGRAMS_ORIGIN.into())).collect()
     }
 
     /// Names that memline does not show count only for a pattern that was plainly written for them. Otherwise `string`
@@ -57,8 +67,9 @@ impl Pattern {
     }
 }
 
-/// Where the user's patterns match in the stacks of one profile.
+/// Where some patterns match in the stacks of one profile.
 pub(super) struct Matches {
+    patterns: Vec<Pattern>,
     /// `None` if there are no patterns.
     presences: Option<Presences>,
     /// For each code address, the first pattern that matches one of its frames.
@@ -68,7 +79,7 @@ pub(super) struct Matches {
 }
 
 impl Matches {
-    pub(super) fn new(patterns: &[Pattern], stacks: &CallTree) -> Self {
+    pub(super) fn new(patterns: Vec<Pattern>, stacks: &CallTree) -> Self {
         let first = |is_match: &dyn Fn(&Pattern, FrameId) -> bool| {
             let first_at = |code| patterns.iter().position(|pattern| is_match(pattern, code));
             stacks.map_frames(first_at)
@@ -89,6 +100,7 @@ impl Matches {
             by_allocator: first(&|pattern, code| {
                 stacks.allocator_at(code).is_some_and(|name| pattern.matches_allocator(name))
             }),
+            patterns,
         }
     }
 
@@ -97,10 +109,10 @@ impl Matches {
         self.presences.as_ref().map_or(Presence::Absent, |presences| presences.of(stack))
     }
 
-    /// The number of the first pattern that covers `stack`, if one certainly does.
-    pub(super) fn certain(&self, stack: StackId, stacks: &CallTree) -> Option<usize> {
+    /// The first pattern that covers `stack`, if one certainly does.
+    pub(super) fn certain(&self, stack: StackId, stacks: &CallTree) -> Option<&Pattern> {
         let by_frames = || stacks.frame_ids(stack).filter_map(|code| self.by_frames[code]).min();
         let by_frames = (self.presence(stack) == Presence::Present).then(by_frames).flatten();
-        by_frames.or_else(|| self.by_allocator[stacks.frame_ids(stack).next()?])
+        Some(&self.patterns[by_frames.or_else(|| self.by_allocator[stacks.frame_ids(stack).next()?])?])
     }
 }

@@ -86,8 +86,8 @@ fn role(frames: &[NamedFrame]) -> FrameRole {
     }
 }
 
-/// The built-in suppressions, for the stacks of one profile.
-pub(super) struct BuiltinSuppressions<'a> {
+/// The built-in suppressions for the runtimes, for the stacks of one profile.
+pub(super) struct RuntimeRules<'a> {
     stacks: &'a CallTree,
     roles: IdVec<FrameId, FrameRole>,
     has_symbolizer: bool,
@@ -95,7 +95,7 @@ pub(super) struct BuiltinSuppressions<'a> {
     stateful_calls: FxHashSet<StackId>,
 }
 
-impl<'a> BuiltinSuppressions<'a> {
+impl<'a> RuntimeRules<'a> {
     pub(super) fn new(stacks: &'a CallTree) -> Self {
         let roles = stacks.map_frames(|frame_id| role(&stacks.frames_at(frame_id).collect::<Vec<_>>()));
         let has_symbolizer = roles.iter().any(|role| matches!(role, FrameRole::Symbolizer));
@@ -129,6 +129,13 @@ impl<'a> BuiltinSuppressions<'a> {
 
     /// What a runtime keeps in the blocks of `stack`, if they are a runtime's.
     pub(super) fn rule_for(&self, stack: StackId) -> Option<Rule> {
+        let is_stateful =
+            || self.nameless_call(stack).is_some_and(|(call, _)| self.stateful_calls.contains(&call));
+        self.named_rule_for(stack).or_else(|| is_stateful().then_some(Rule::all(C_STATE)))
+    }
+
+    /// The rule for `stack` that the names of its functions and files give. It needs no survey.
+    pub(super) fn named_rule_for(&self, stack: StackId) -> Option<Rule> {
         let roles = || self.stacks.frame_ids(stack).map(|frame_id| (frame_id, self.roles[frame_id]));
         if self.has_symbolizer && roles().any(|(_, role)| matches!(role, FrameRole::Symbolizer)) {
             return Some(Rule::all(RUST));
@@ -160,8 +167,6 @@ impl<'a> BuiltinSuppressions<'a> {
                 }
             }
         }
-        let is_stateful =
-            || self.nameless_call(stack).is_some_and(|(call, _)| self.stateful_calls.contains(&call));
-        found.or_else(|| is_stateful().then_some(C_STATE)).map(Rule::all)
+        found.map(Rule::all)
     }
 }
