@@ -1,13 +1,14 @@
 //! Who keeps a site's blocks: a shortest chain of pointers from a root to one of them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZeroU32;
 
 use memline_profile::{IdVec, ModuleId, Names, RootKind, Variable};
 use rustc_hash::FxHashMap;
 
-use crate::text::text;
-use crate::{Analysis, CallTree, Site, StackId};
+use crate::text::{file_name, text};
+use crate::{Analysis, CallTree, OwnerFinder, Site, StackId};
 
 /// A chain in [`Chains`]. Sites share its links, and differ in where their root is and how far away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +26,8 @@ pub struct ChainRef {
 pub enum Root<'a> {
     /// The static data of a loaded file.
     Static {
-        /// The path of the file.
-        module_path: &'a str,
+        /// The name of the file.
+        module: &'a str,
         /// The place of the pointer, as the file states it.
         address: u64,
         /// The demangled name of the variable there and the pointer's offset in it, unless the file is stripped.
@@ -46,12 +47,49 @@ pub enum Root<'a> {
 }
 
 impl Root<'_> {
-    /// What kind of root it is.
-    pub fn kind(&self) -> RootKind {
-        match *self {
+    /// The stable name of its kind in JSON.
+    pub fn code(&self) -> &'static str {
+        self.names().0
+    }
+
+    /// The names of its kind, in JSON and for people.
+    fn names(&self) -> (&'static str, &'static str) {
+        let kind = match *self {
             Self::Static { .. } => RootKind::Static,
             Self::Mapping(_) => RootKind::Mapping,
             Self::Thread { kind, .. } | Self::Other(kind) => kind,
+        };
+        match kind {
+            RootKind::Static => ("static", "static data"),
+            RootKind::ThreadLocal => ("thread_local", "the thread-local storage"),
+            RootKind::Stack => ("stack", "the stack"),
+            RootKind::Registers => ("registers", "a register"),
+            RootKind::Mapping => ("mapping", "a mapping"),
+            RootKind::Runtime => ("runtime", "the loader's or a runtime's own memory"),
+            RootKind::Inherited => ("inherited", "memory from before the fork"),
+            RootKind::Ignored => ("ignored", "the program's __lsan_ignore_object or __lsan_disable"),
+        }
+    }
+}
+
+/// The root in words, which follow "kept by".
+impl fmt::Display for Root<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let noun = self.names().1;
+        match *self {
+            Self::Static { module, variable: Some((name, 0)), .. } => {
+                write!(out, "the global {name} in {module}")
+            }
+            Self::Static { module, variable: Some((name, offset)), .. } => {
+                write!(out, "the global {name}+{offset} in {module}")
+            }
+            Self::Static { module, address, variable: None } => {
+                write!(out, "{noun} at {module}+{address:#x}")
+            }
+            Self::Thread { thread: RootThread::Main, .. } => write!(out, "{noun} of the main thread"),
+            Self::Thread { thread: RootThread::Named(name), .. } => write!(out, "{noun} of thread {name}"),
+            Self::Thread { thread: RootThread::Unknown(tid), .. } => write!(out, "{noun} of thread {tid}"),
+            Self::Mapping(_) | Self::Other(_) => out.write_str(noun),
         }
     }
 }
@@ -76,6 +114,16 @@ pub struct Chain<'a> {
     pub through: Vec<StackId>,
     /// How many more blocks lie between those and the site's.
     pub omitted_blocks: u32,
+}
+
+impl Chain<'_> {
+    /// Up to `most` steps on the way, each a stack and how many blocks in a row have its owner; and how many blocks follow.
+    pub fn steps(&self, owners: &OwnerFinder, most: usize) -> (Vec<(StackId, u32)>, u32) {
+        let runs = self.through.chunk_by(|&one, &next| owners.line(one) == owners.line(next));
+        let steps = Vec::from_iter(runs.take(most).map(|run| (run[0], run.len() as u32)));
+        let unshown = self.through.len() as u32 - steps.iter().map(|&(_, blocks)| blocks).sum::<u32>();
+        (steps, self.omitted_blocks.saturating_add(unshown))
+    }
 }
 
 /// A root, or a block that hangs from an earlier link.
@@ -138,7 +186,7 @@ impl Chains {
                 &Link::Static(module) => {
                     let (module_path, variables) = &self.modules[module];
                     let variable = Variable::around(variables, address);
-                    break Root::Static { module_path, address, variable };
+                    break Root::Static { module: file_name(module_path), address, variable };
                 }
                 Link::Thread(kind, thread) => break Root::Thread { kind: *kind, thread },
                 &Link::Mapping(stack) => break Root::Mapping(stack),

@@ -66,6 +66,11 @@ impl LostBlocks {
     pub fn totals(&self) -> Totals {
         Totals::of_lost(self.blocks, self.bytes, self.held_by.is_none())
     }
+
+    /// Their site, with only their figures.
+    pub fn site(&self) -> Site {
+        Site { regions: self.regions, totals: self.totals(), ..Site::bare(Kind::Heap, self.stack) }
+    }
 }
 
 /// Why it is not known what a process has lost.
@@ -159,6 +164,14 @@ impl Process {
         })
     }
 
+    /// As [`Process::why_unscanned`], unless nothing is missed by that: it became another program, its own program
+    /// dismissed it, or only a sample happened to find it.
+    pub fn scan_gap(&self) -> Option<Unscanned> {
+        let counts =
+            self.ending != Ending::Exec && !self.is_dismissed && (self.seen || !self.caveats.is_empty());
+        self.why_unscanned().filter(|_| counts)
+    }
+
     /// How many threads ran on during its scan. If any did, what it has lost is only an upper bound.
     pub fn unheld_threads(&self) -> u32 {
         self.leak_scan.as_ref().map_or(0, |scan| scan.unheld_threads)
@@ -169,32 +182,30 @@ impl Process {
         self.leak_scan.as_ref().map_or("", |scan| &scan.default_suppressions)
     }
 
+    /// The bytes of [`Process::suppressed_lost`].
+    pub fn suppressed_lost_bytes(&self) -> u64 {
+        self.suppressed_lost.iter().map(|lost| lost.bytes).fold(0, u64::saturating_add)
+    }
+
     /// Takes `lost` off its own totals and sites.
     fn discount(&mut self, lost: &[LostBlocks]) {
         if let Some(heap) = self.memory.get_mut(&Kind::Heap).filter(|_| !lost.is_empty()) {
             heap.totals.take_lost(&mut lost.iter().map(LostBlocks::totals).sum());
-            let mut sums = LostBySite::new(lost);
+            let mut sums = Sums::new(lost);
             self.sites.iter_mut().for_each(|site| sums.take_off(site));
         }
     }
 }
 
 /// Sums of lost blocks, by their sites.
-pub struct LostBySite(FxHashMap<(StackId, RegionPath), Totals>);
+struct Sums(FxHashMap<(StackId, RegionPath), Totals>);
 
-impl LostBySite {
-    /// The sums of `lost`.
-    pub fn new<'a>(lost: impl IntoIterator<Item = &'a LostBlocks>) -> Self {
+impl Sums {
+    fn new<'a>(lost: impl IntoIterator<Item = &'a LostBlocks>) -> Self {
         let mut sums = FxHashMap::<_, Totals>::default();
         lost.into_iter()
             .for_each(|lost| *sums.entry((lost.stack, lost.regions)).or_default() += lost.totals());
         Self(sums)
-    }
-
-    /// The bytes of `site` among them.
-    pub fn bytes_of(&self, site: &Site) -> u64 {
-        let sum = self.0.get(&(site.stack, site.regions)).filter(|_| site.kind == Kind::Heap);
-        sum.map_or(0, |sum| sum.lost_bytes)
     }
 
     /// Takes as much of its sum off `site` as that has. A list may have several sites with one stack.
@@ -204,6 +215,29 @@ impl LostBySite {
         {
             site.totals.take_lost(sum);
         }
+    }
+}
+
+/// Tells of which merged sites it is known what they have lost.
+pub struct LostBySite {
+    has_leak_scan: bool,
+    suppressed: Sums,
+}
+
+impl LostBySite {
+    /// For the sites of `analysis`.
+    pub fn new(analysis: &Analysis) -> Self {
+        let suppressed = Sums::new(analysis.processes.iter().flat_map(|process| &process.suppressed_lost));
+        Self { has_leak_scan: analysis.has_leak_scan(), suppressed }
+    }
+
+    /// The suppressed lost bytes of `site`, unless its lost figures mean nothing. They mean nothing if they are 0 and some
+    /// of its live bytes were in a process that was not scanned.
+    pub fn suppressed_bytes(&self, site: &Site) -> Option<u64> {
+        let Totals { live_bytes, lost_blocks, reachable_bytes, .. } = site.totals;
+        let suppressed = self.suppressed.0.get(&(site.stack, site.regions)).map_or(0, |sum| sum.lost_bytes);
+        let is_known = lost_blocks != 0 || live_bytes <= reachable_bytes.saturating_add(suppressed);
+        (self.has_leak_scan && site.kind == Kind::Heap && is_known).then_some(suppressed)
     }
 }
 
@@ -235,11 +269,25 @@ impl Analysis {
     pub fn has_leak_scan(&self) -> bool {
         self.processes.iter().any(|process| process.why_unscanned().is_none())
     }
+
+    /// What its processes have lost together, if that is known of all that can lose any.
+    pub fn all_lost_bytes(&self) -> Option<u64> {
+        let is_known =
+            self.has_leak_scan() && self.processes.iter().all(|process| process.scan_gap().is_none());
+        is_known.then(|| {
+            self.processes.iter().map(|process| process.totals(Kind::Heap)).sum::<Totals>().lost_bytes
+        })
+    }
+
+    /// The most telling reason, if it is not known of any process what it has lost.
+    pub fn why_no_leak_scan(&self) -> Option<Unscanned> {
+        self.processes.iter().map(Process::why_unscanned).min()?
+    }
 }
 
 fn take_off(sites: &mut Sites, lost: &[LostBlocks]) {
     if !lost.is_empty() {
-        let mut sums = LostBySite::new(lost);
+        let mut sums = Sums::new(lost);
         sites.change_lost(|site| sums.take_off(site));
     }
 }

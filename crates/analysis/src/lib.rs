@@ -18,6 +18,7 @@ mod image;
 mod job;
 mod kills;
 mod leaks;
+mod lost_owners;
 mod memory;
 mod merger;
 mod nodes;
@@ -47,6 +48,7 @@ pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
 pub use kills::{Cause, Kill};
 pub use leaks::{LeakScan, LostBlocks, LostBySite, Unscanned};
+pub use lost_owners::LostOwner;
 pub use memline_profile::{
     Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, IdVec, ImageKey, Kind, Ledger, ModuleId, Region,
     RootKind, ScanOutcome, Series, StackEnd, Totals,

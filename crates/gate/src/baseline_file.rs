@@ -15,7 +15,8 @@ const VERSION_KEY: &str = "memline_baseline";
 const VERSION: u64 = 1;
 /// A program with more lines than this is saved without its minor owners.
 const MAX_WHOLE_LINES: usize = 200;
-const ROW: &str = "kind, function, caller, bytes at the peak, bytes leaked, allocations, bytes allocated";
+const ROW: &str =
+    "kind, function, caller, bytes at the peak, bytes leaked, allocations, bytes allocated, any bytes lost";
 
 /// `text` as a TOML string on one line.
 pub fn toml_string(text: &str) -> String {
@@ -54,9 +55,13 @@ impl Snapshot<'_> {
                 {
                     let Totals { at_peak_bytes, live_bytes, allocations, allocated_bytes, .. } = totals;
                     let names = [kind.name(), function, caller].map(toml_string).join(", ");
+                    let lost = match totals.lost_bytes {
+                        bytes @ 1.. if !program.is_unscanned => format!(", {bytes}"),
+                        _ => String::new(),
+                    };
                     let _ = writeln!(
                         text,
-                        "  [{names}, {at_peak_bytes}, {live_bytes}, {allocations}, {allocated_bytes}],"
+                        "  [{names}, {at_peak_bytes}, {live_bytes}, {allocations}, {allocated_bytes}{lost}],"
                     );
                 }
             }
@@ -149,14 +154,19 @@ fn read_program<'a>(file: &Document, table: &Value) -> Result<(String, Program<'
     let name = name
         .filter(|_| has_owners)
         .ok_or_else(|| file.mistake(table.span(), "a program needs a `name` and `owners`"))?;
+    program.is_unscanned = !program.figures.contains_key(&Metric::LOST);
     Ok((name.to_owned(), program))
 }
 
 fn read_row<'a>(file: &Document, row: &Value) -> Result<((Kind, String), Line<'a>), Mistake> {
     let misshapen = || file.mistake(row.span(), format!("expected [{ROW}]"));
-    let [kind, function, caller, at_peak, live, allocations, allocated] = Document::items(row) else {
+    let [kind, function, caller, at_peak, live, allocations, allocated, lost @ ..] = Document::items(row)
+    else {
         return Err(misshapen());
     };
+    if lost.len() > 1 {
+        return Err(misshapen());
+    }
     let kind = Kind::ALL
         .into_iter()
         .find(|known| Some(known.name()) == kind.get_ref().as_str())
@@ -167,6 +177,7 @@ fn read_row<'a>(file: &Document, row: &Value) -> Result<((Kind, String), Line<'a
         live_bytes: number(live)?,
         allocations: number(allocations)?,
         allocated_bytes: number(allocated)?,
+        lost_bytes: lost.first().map_or(Ok(0), number)?,
         ..Totals::default()
     };
     let caller = caller.get_ref().as_str().ok_or_else(misshapen)?.to_owned();

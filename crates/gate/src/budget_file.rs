@@ -291,8 +291,8 @@ mod tests {
             held.iter().map(|(metric, tolerance)| format!("{metric} {}", tolerance.limit(1000))).collect()
         };
         assert_eq!(
-            limits("[baseline]\ntolerance = '0.5 %'")[..3],
-            ["heap.peak 1005", "heap.leaked 1005", "mapped.peak 1005"]
+            limits("[baseline]\ntolerance = '0.5 %'")[..4],
+            ["heap.lost 1005", "heap.peak 1005", "heap.leaked 1005", "mapped.peak 1005"]
         );
         assert_eq!(
             limits("[baseline]\nmetrics = ['heap.peak']\nheap.allocations = 3\nrss.peak = '1 KiB'"),

@@ -29,7 +29,7 @@ mod tolerance;
 pub use assume_file::assumptions;
 pub use baseline_file::toml_string;
 pub use budget::{Budget, Limit, LimitError, Ranks, Scope};
-pub use check::{Check, Culprit, Outcome, Verdict, check};
+pub use check::{Check, Culprit, IndirectlyLost, Keeper, Outcome, Verdict, check};
 pub use code::{CodeError, CodeReader, MachineCode};
 pub use diff::{
     Change, Diff, FigureChange, FrameChange, FrameDiff, MatchedStack, OwnerChange, ProgramDiff,

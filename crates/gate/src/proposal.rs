@@ -55,8 +55,8 @@ pub fn propose(subject: &Subject, code: &mut MachineCode) -> Result<Vec<Proposal
             Metric::StackPeak,
             Metric::StackFrame,
         ];
-        let limits =
-            of_kinds.chain(others).filter_map(|metric| limit(subject, code, metric, &scope)).collect();
+        let metrics = [Metric::LOST].into_iter().chain(of_kinds).chain(others);
+        let limits = metrics.filter_map(|metric| limit(subject, code, metric, &scope)).collect();
         proposals.push(Proposal { scope, limits });
     }
     if programs.len() > 1 {
@@ -94,8 +94,7 @@ fn limit(subject: &Subject, code: &mut MachineCode, metric: Metric, scope: &Scop
         && readings.iter().all(|reading| reading.doubt.is_none() && reading.most.is_some());
     // The room is a share in percent, and at least an amount. RSS and stacks differ between machines.
     let (percent, least_room) = match metric {
-        Metric::Memory(_, Aspect::Leaked) if figure == 0 => (0, 0),
-        Metric::Memory(_, Aspect::Leaked) => (10, 0),
+        Metric::Memory(_, Aspect::Lost | Aspect::Leaked) => (10, 0),
         Metric::Memory(_, Aspect::Allocations) => (20, 10),
         Metric::Memory(..) => (20, 8 * KIB),
         Metric::RssPeak => (30, 8 * KIB * KIB),

@@ -59,6 +59,8 @@ pub(crate) struct Program<'a> {
     pub(crate) owners: BTreeMap<(Kind, String), Vec<Line<'a>>>,
     /// Whether the minor owners are left out.
     pub(crate) is_abridged: bool,
+    /// Whether it is not known what its owners have lost.
+    pub(crate) is_unscanned: bool,
 }
 
 /// One line that owns sites.
@@ -135,6 +137,7 @@ impl<'a> Snapshot<'a> {
         self.programs.iter().find_map(|(name, program)| {
             let is_required = |metric: &&Metric| match metric {
                 _ if tolerances.are_named => true,
+                &&Metric::LOST => false,
                 Metric::RssPeak => !program.incomplete.is_empty(),
                 _ => !program.incomplete.contains(metric),
             };
@@ -144,11 +147,17 @@ impl<'a> Snapshot<'a> {
     }
 }
 
+/// Whether `process` may have lost less than its scan found.
+fn is_upper_bound(process: &Process) -> bool {
+    process.unheld_threads() != 0 && !process.lost.is_empty()
+}
+
 fn highest(subject: &Subject, processes: &[&Process], readings: &[Reading], metric: Metric) -> Option<u64> {
     let mut figures = readings.iter().map(|reading| reading.figure);
     match metric {
         // Without names, no suppression has been applied.
         _ if metric.is_leak() && subject.lacks_names() => None,
+        Metric::LOST if processes.iter().any(|process| is_upper_bound(process)) => None,
         Metric::Memory(kind, Aspect::Leaked) => {
             figures.try_fold(left_by_dismissed(processes, kind), |most, figure| Some(figure?.max(most)))
         }
@@ -194,7 +203,8 @@ impl<'a> Program<'a> {
             })
             .collect();
         named.sort_by_key(|&(_, order, _)| order);
-        let mut program = Self::default();
+        let lacks_scan = |process: &&Process| process.scan_gap().is_some() || is_upper_bound(process);
+        let mut program = Self { is_unscanned: processes.iter().any(lacks_scan), ..Self::default() };
         named.into_iter().for_each(|(key, _, line)| program.owners.entry(key).or_default().push(line));
         program
     }
@@ -210,7 +220,8 @@ impl<'a> Program<'a> {
         move |kind, totals| {
             let whole = wholes.get(&kind).copied().unwrap_or_default();
             let is_small = |cost: Cost| cost.of(&totals) <= cost.of(&whole) / MINOR_SHARE;
-            totals.live_bytes == 0 && [Cost::AtPeak, Cost::Allocations, Cost::Bytes].into_iter().all(is_small)
+            totals.live_bytes | totals.lost_bytes == 0
+                && [Cost::AtPeak, Cost::Allocations, Cost::Bytes].into_iter().all(is_small)
         }
     }
 }

@@ -86,11 +86,14 @@ pub struct Tolerances {
 }
 
 impl Tolerances {
-    /// Each kind's peak and leaks, and the peak of RSS.
+    /// What is lost, each kind's peak and leaks, and the peak of RSS.
     pub(crate) fn usual(tolerance: Tolerance) -> Self {
         let of_kind =
             |kind| [Aspect::Peak, Aspect::Leaked].map(|aspect| (Metric::Memory(kind, aspect), tolerance));
-        let metrics = Kind::ALL.into_iter().flat_map(of_kind).chain([(Metric::RssPeak, tolerance.for_rss())]);
+        let metrics = Kind::ALL
+            .into_iter()
+            .flat_map(of_kind)
+            .chain([(Metric::LOST, tolerance), (Metric::RssPeak, tolerance.for_rss())]);
         Self { metrics: metrics.collect(), are_named: false }
     }
 

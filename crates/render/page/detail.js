@@ -2,7 +2,8 @@
 
 import { REST, calls, data, indices, leaves, path, place } from "#page/data";
 import { faint, fill, html, note } from "#page/dom";
-import { COSTS, COST_NAMES } from "#page/selection";
+import { chain } from "#page/leaks";
+import { COSTS, costsOf } from "#page/selection";
 import { state, update, watch } from "#page/state";
 import { counted, sum } from "#page/units";
 
@@ -54,7 +55,7 @@ function totals(some) {
       html("dd", { "data-value": total }, COSTS[cost].format(total)),
     );
   };
-  return html("dl", {}, COST_NAMES.map(entry));
+  return html("dl", {}, costsOf(leaves.kind[some[0]]).map(entry));
 }
 
 /** The figures of the owner of `leaf`, if it has other stacks. @param {number} leaf */
@@ -62,12 +63,13 @@ function ofOwner(leaf) {
   const isAlike = (/** @type {number} */ other) =>
     [leaves.owner, leaves.kind, leaves.tag].every((column) => column[other] === column[leaf]);
   const all = data.comparison ? [] : indices(REST, isAlike);
-  if (all.length < 2) return [];
+  const siteCount = sum(Array.from(all, (each) => leaves.siteCount[each]));
+  if (siteCount <= leaves.siteCount[leaf]) return [];
   const list = () => {
     update({ site: "", zoom: "", group: "site", search: calls[leaves.owner[leaf]].function });
     document.getElementById("sites")?.scrollIntoView();
   };
-  const sites = counted(sum(Array.from(all, (each) => leaves.siteCount[each])), "site");
+  const sites = counted(siteCount, "site");
   return [
     html("p", {}, `All ${sites} of its owner `, html("button", { onclick: list }, "List them")),
     totals(all),
@@ -87,6 +89,7 @@ function contents(leaf) {
     sites > 0 && html("p", {}, subject),
     sites > 0 && totals([leaf]),
     regions.length > 0 && html("p", {}, `In region ${regions.join(" › ")}`),
+    chain(leaf),
     html(
       "ol",
       {},
@@ -115,6 +118,6 @@ export function detail() {
       html("button", { onclick: close }, "Close"),
     );
     fill(dialog, html("div", {}, heading, contents(Number(state.site))));
-    dialog.showModal();
+    if (!dialog.open) dialog.showModal();
   });
 }

@@ -4,7 +4,7 @@ import { REST, data, kinds, leaves, leavesOfKind } from "#page/data";
 import { choice, fill, html, note, section } from "#page/dom";
 import { Flame } from "#page/flame";
 import { Graph, search } from "#page/graph";
-import { COSTS, select } from "#page/selection";
+import { COSTS, costsOf, select } from "#page/selection";
 import { shapes } from "#page/shape";
 import { siteTable } from "#page/sites";
 import { state, update, watch } from "#page/state";
@@ -16,12 +16,18 @@ function controls() {
   const kind = choice(
     "Kind",
     kinds.map((name) => [name, name]),
-    (kind) => update({ kind, zoom: "" }),
+    (kind) =>
+      update({
+        kind,
+        zoom: "",
+        cost: costsOf(kind).some((cost) => cost === state.cost) ? state.cost : "live",
+      }),
   );
-  const costs = Object.entries(COSTS).map(
-    ([name, { label }]) => /** @type {[string, string]} */ ([name, label]),
-  );
-  const cost = choice("Figure", costs, (cost) => update({ cost, at: "", from: "", sort: "" }));
+  const costs = data.costs.map((name) => /** @type {[string, string]} */ ([name, COSTS[name].label]));
+  const cost = choice("Figure", costs, (cost) => {
+    const heap = !costsOf(state.kind).some((name) => name === cost) && kinds.includes("heap");
+    update({ cost, at: "", from: "", sort: "", ...(heap && { kind: "heap", zoom: "" }) });
+  });
   const view = choice(
     "Direction",
     [

@@ -1,20 +1,10 @@
 // What the page opens on: the peaks, who owns them, what grows, and what was not seen.
 
-import {
-  callLabel,
-  calls,
-  data,
-  figureLabel,
-  figuresOf,
-  kinds,
-  leaves,
-  peakOf,
-  processLabel,
-} from "#page/data";
+import { data, figureLabel, figuresOf, kinds, leaves, peakOf, processLabel } from "#page/data";
 import { bar, html, prose, section } from "#page/dom";
+import { leakSections, scanDoubts, scannedTotal } from "#page/leaks";
 import { select } from "#page/selection";
-import { group } from "#page/sites";
-import { update } from "#page/state";
+import { group, ownerLink } from "#page/sites";
 import { bytes, counted, percent, sum, time } from "#page/units";
 
 /** @import { Child } from "#page/dom" */
@@ -32,8 +22,21 @@ const tile = (label, size, detail, colour) =>
     html("small", {}, detail),
   );
 
-/** @param {JsonReport} report */
-function tiles({ processes, sample_bytes }) {
+/** @param {Process[]} processes */
+function leakTiles(processes) {
+  const total = (/** @type {LostField} */ field) => scannedTotal(processes, field);
+  const suppressed = total("suppressed_lost_bytes")
+    ? `; ${bytes(total("suppressed_lost_bytes"))} suppressed`
+    : "";
+  const blocks = total("lost_blocks");
+  return [
+    tile("lost", total("lost_bytes"), `in ${counted(blocks, "block")}${suppressed}`, blocks ? "bad" : "good"),
+    tile("still reachable", total("reachable_bytes"), "at exit", "line"),
+  ];
+}
+
+/** @param {Run} run */
+function tiles({ report: { processes, sample_bytes }, leaks }) {
   const peak = (/** @type {string} */ figure) => {
     const process = processes.reduce((a, b) => ((peakOf(b, figure) ?? 0) > (peakOf(a, figure) ?? 0) ? b : a));
     const size = peakOf(process, figure) ?? 0;
@@ -64,19 +67,13 @@ function tiles({ processes, sample_bytes }) {
   const left = `${percent(total("live_bytes"), total("peak_bytes"))} of the peak`;
   return [
     ...figuresOf(processes).map(peak),
-    heaps.length > 0 && tile("heap live at the end", total("live_bytes"), scope || left, "line"),
+    ...(leaks && heaps.length > 0 ? leakTiles(processes) : []),
+    heaps.length > 0 &&
+      (!leaks || scanDoubts(processes).length > 0) &&
+      tile("heap live at the end", total("live_bytes"), scope || left, "line"),
     heaps.length > 0 && tile("heap allocated", total("allocated_bytes"), scope || temporary, "line"),
   ];
 }
-
-/** @type {(leaf: number, tag?: Child) => HTMLElement} */
-const owner = (leaf, tag) =>
-  html(
-    "button",
-    { class: "link", onclick: () => update({ site: String(leaf) }) },
-    callLabel(calls[leaves.owner[leaf]]),
-    tag,
-  );
 
 /** @type {(level: string, label: string, ...text: Child[]) => HTMLElement} */
 const finding = (level, label, ...text) =>
@@ -117,8 +114,8 @@ function troubles({ report, processes: extras, kill, failures }) {
       const request = ` asked for ${bytes(largest_bytes)} of ${kind} memory in vain${count > 1 ? ` (${counted(count, "request")})` : ""}`;
       const held = holders
         .slice(0, MAX_LISTED)
-        .flatMap(([holder, size]) => ["; ", owner(holder), ` held ${bytes(size)}`]);
-      return finding("bad", "Refused", owner(leaf), request, ...held);
+        .flatMap(([holder, size]) => ["; ", ownerLink(holder), ` held ${bytes(size)}`]);
+      return finding("bad", "Refused", ownerLink(leaf), request, ...held);
     }),
     ...(report.job?.outliers ?? [])
       .slice(0, MAX_LISTED)
@@ -140,7 +137,7 @@ function trends({ report, growth, isFiltered, onlyKind }) {
     return finding(
       "warn",
       "Growing",
-      owner(leaf),
+      ownerLink(leaf),
       ` gained ${bytes(grown_bytes)} of ${kind} memory steadily over ${time(seconds)}${where}`,
     );
   });
@@ -149,6 +146,7 @@ function trends({ report, growth, isFiltered, onlyKind }) {
     isFiltered &&
       finding("warn", "Filtered", "only the sites that pass the report's filters are on this page"),
     onlyKind && finding("warn", "Filtered", `only the sites of ${onlyKind} memory are on this page`),
+    ...scanDoubts(report.processes).map((doubt) => finding("warn", "Leaks", doubt)),
     ...growing,
     growth.length === 0 &&
       !isFiltered &&
@@ -183,7 +181,7 @@ function owners(kind) {
       html("b", { "data-value": value }, bytes(value)),
       bar(value / whole, kind),
       html("span", { class: "faint" }, percent(value, whole)),
-      owner(leaf, tag(leaf)),
+      ownerLink(leaf, tag(leaf)),
     );
   const heading = `Who owns the ${kind} peak${selection.subject.includes("summed") ? "s, summed over the processes" : ""}`;
   return rows.length
@@ -199,15 +197,20 @@ function ownersOfPeaks() {
 }
 
 /** @param {Run} run */
-export const findings = (run) => [
-  html("div", { class: "tiles" }, tiles(run.report)),
-  html(
-    "div",
-    { class: "pair" },
-    ownersOfPeaks(),
-    section("findings", "Findings", html("ul", {}, troubles(run), trends(run))),
-  ),
-];
+export function findings(run) {
+  const [lost, reachable] = leakSections(run);
+  return [
+    html("div", { class: "tiles" }, tiles(run)),
+    lost && html("div", { class: "pair" }, lost, reachable),
+    html(
+      "div",
+      { class: "pair" },
+      ownersOfPeaks(),
+      section("findings", "Findings", html("ul", {}, troubles(run), trends(run))),
+    ),
+    !lost && reachable,
+  ];
+}
 
 /** How the run ended, in a few words. @param {Run} run */
 export function outcome({ report, processes }) {

@@ -20,12 +20,16 @@ import { bytes, count, sum, time } from "#page/units";
 export const COSTS = {
   peak: { label: "At the peak", subject: "at the peak", format: bytes },
   live: { label: "Live at the end", subject: "live at the end", format: bytes },
+  lost: { label: "Lost", subject: "lost", format: bytes },
+  reachable: { label: "Still reachable", subject: "still reachable at exit", format: bytes },
   allocations: { label: "Allocations", subject: "allocations", format: count },
   bytes: { label: "Allocated", subject: "allocated", format: bytes },
   temporaries: { label: "Temporaries", subject: "temporary allocations", format: count },
 };
 
-export const COST_NAMES = /** @type {Cost[]} */ (Object.keys(COSTS));
+/** The figures that were measured of `kind`. Only the heap is scanned for leaks. @param {string} kind */
+export const costsOf = (kind) =>
+  data.costs.filter((cost) => kind === "heap" || (cost !== "lost" && cost !== "reachable"));
 
 /** @type {(moments: Moment[], seconds: string) => Moment | undefined} */
 export function nearest(moments, seconds) {

@@ -3,11 +3,12 @@
 import { callLabel, calls, data, leaves, parents } from "#page/data";
 import { bar, faint, html } from "#page/dom";
 import { functionOf } from "#page/graph";
-import { COSTS, COST_NAMES } from "#page/selection";
+import { COSTS, costsOf } from "#page/selection";
 import { state, update } from "#page/state";
 import { figures, table } from "#page/table";
 import { count, counted, percent, signed } from "#page/units";
 
+/** @import { Child } from "#page/dom" */
 /** @import { Selection } from "#page/selection" */
 /** @import { Column } from "#page/table" */
 
@@ -41,6 +42,8 @@ export function group({ values, bases, compares }, shown, byOwner = true) {
       sites: 0,
       peak: 0,
       live: 0,
+      lost: 0,
+      reachable: 0,
       allocations: 0,
       bytes: 0,
       temporaries: 0,
@@ -52,6 +55,10 @@ export function group({ values, bases, compares }, shown, byOwner = true) {
     row.sites += leaves.siteCount[leaf];
     row.peak += leaves.peak[leaf];
     row.live += leaves.live[leaf];
+    if (leaves.lost) {
+      row.lost += leaves.lost[leaf];
+      row.reachable += leaves.reachable[leaf];
+    }
     row.allocations += leaves.allocations[leaf];
     row.bytes += leaves.bytes[leaf];
     row.temporaries += leaves.temporaries[leaf];
@@ -59,6 +66,15 @@ export function group({ values, bases, compares }, shown, byOwner = true) {
   // A row with none of the chosen figure may lead in another column.
   return compares ? rows.filter((row) => row.value || row.base) : rows;
 }
+
+/** The owner of `leaf`, which opens its stack. @type {(leaf: number, tag?: Child) => HTMLElement} */
+export const ownerLink = (leaf, tag) =>
+  html(
+    "button",
+    { class: "link", onclick: () => update({ site: String(leaf) }) },
+    callLabel(calls[leaves.owner[leaf]]),
+    tag,
+  );
 
 /** @param {Row} row */
 function nameCell({ leaf, sites }) {
@@ -89,7 +105,9 @@ function figureColumns({ compares, isTimed, format }) {
     ];
   }
   if (isTimed) return [figures("Held", (row) => row.value, format)];
-  return COST_NAMES.map((cost) => figures(COSTS[cost].label, (row) => row[cost], COSTS[cost].format));
+  return costsOf(state.kind).map((cost) =>
+    figures(COSTS[cost].label, (row) => row[cost], COSTS[cost].format),
+  );
 }
 
 /** @type {(selection: Selection, shown: Int32Array) => HTMLElement} */

@@ -24,7 +24,7 @@ const NAMES = /** @type {(keyof State)[]} */ (Object.keys(DEFAULTS));
 /** Each makes a value from a URL safe to use. @type {Partial<Record<keyof State, (value: string) => boolean>>} */
 const CHECKS = {
   kind: (value) => kinds.includes(value),
-  cost: (value) => ["peak", "live", "allocations", "bytes", "temporaries"].includes(value),
+  cost: (value) => data.costs.some((cost) => cost === value),
   view: (value) => value === "inverted",
   frames: (value) => value === "all",
   group: (value) => value === "site",

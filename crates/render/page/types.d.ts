@@ -1,6 +1,6 @@
 // What `src/html/data.rs` gives the page. Names with underscores are the JSON report's: see docs/json.md.
 
-type Cost = "peak" | "live" | "allocations" | "bytes" | "temporaries";
+type Cost = "peak" | "live" | "lost" | "reachable" | "allocations" | "bytes" | "temporaries";
 type ByKind<T> = Record<string, T>;
 
 interface Call {
@@ -16,6 +16,7 @@ interface Data {
   title: string;
   kind: string;
   cost: Cost;
+  costs: Cost[];
   calls: Call[];
   parents: number[];
   nodeCalls: number[];
@@ -53,6 +54,33 @@ interface Run {
   processes: { ending: string; isAbnormal: boolean; start: number; moments: Moment[] }[];
   growth: [leaf: number, process: number][];
   failures: { leaf: number; holders: [leaf: number, bytes: number][] }[];
+  leaks: Leaks | null;
+}
+
+interface Leaks {
+  lost: Lost[];
+  reachable: { leaf: number; bytes: number }[];
+  rest: [owners: number, bytes: number][];
+  chains: Record<number, Chain | undefined>;
+}
+
+interface Lost {
+  bytes: number;
+  direct: LostPart;
+  indirect: LostPart[];
+}
+
+interface LostPart {
+  leaf: number;
+  bytes: number;
+  blocks: number;
+}
+
+interface Chain {
+  root: string;
+  mapping: number | null;
+  through: [leaf: number, blocks: number][];
+  omittedBlocks: number;
 }
 
 interface Moment {
@@ -83,6 +111,8 @@ interface Memory {
   temporaries: number;
 }
 
+type LostField = "lost_bytes" | "lost_blocks" | "suppressed_lost_bytes" | "reachable_bytes";
+
 interface Process {
   parent_pid: number | null;
   pid: number;
@@ -95,7 +125,8 @@ interface Process {
   exit_code: number | null;
   seen: boolean;
   approximate: boolean;
-  memory: ByKind<Memory>;
+  memory: ByKind<Memory & Partial<Record<LostField, number | null>>>;
+  leak_scan: { state: string; message: string | null; unheld_threads: number | null };
   devices: Device[];
   rss: {
     mean_bytes: number;

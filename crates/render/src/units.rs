@@ -48,6 +48,11 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", count(number))
 }
 
+/// A size and its blocks, such as `1.50 KiB in 3 blocks`.
+pub fn in_blocks(size: u64, blocks: u64) -> String {
+    format!("{} in {}", bytes(size), counted(blocks, "block"))
+}
+
 /// A share in whole percent. Only nothing is `0%`, and only everything is `100%`.
 pub fn percent(part: u64, whole: u64) -> String {
     match (100.0 * part as f64 / whole.max(1) as f64).round() {

@@ -16,11 +16,11 @@ use crate::output;
 Exit status: 0 within budget, 1 over budget, 2 could not tell or an error.
 
 Metrics: KIND.peak, KIND.leaked, KIND.allocations and KIND.allocated, for heap, mapped, gpu, device, pinned, \
-managed, registered and arena; rss.peak, stack.peak, stack.frame and stack.worst_case.
+managed, registered and arena; heap.lost, rss.peak, stack.peak, stack.frame and stack.worst_case.
 
 Examples:
   memline check memline.solver.412
-  memline check memline.solver.412 --max heap.peak=200MiB --max heap.leaked=0
+  memline check memline.solver.412 --max heap.peak=200MiB --max heap.lost=0
   memline check new.profile --baseline old.profile --format markdown")]
 pub struct Arguments {
     /// The directory that `memline run` made

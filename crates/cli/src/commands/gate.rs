@@ -9,7 +9,7 @@ use memline_frames::StackAnalysis;
 use memline_gate::{Budget, CodeError, CodeReader, Limit, MachineCode, Metric, Outcome, Snapshot, Subject};
 use memline_input::Document;
 use memline_profile::store::RUN;
-use memline_profile::{Module, Run, Status, Store, identity};
+use memline_profile::{Contents, Module, Run, Status, Store, identity};
 use memline_symbols::Locator;
 
 use crate::console::Progress;
@@ -167,6 +167,14 @@ fn analyse(store: &Store, query: Query, status: Status) -> anyhow::Result<Analys
     let contents = memline_profile::read(store, status, &mut |image| merger.add(image))?;
     status("merging the sites");
     Ok(merger.finish(&contents))
+}
+
+/// The analysis of `merger`, in which what is lost is what `heap.lost` would be with no suppressions of the user's.
+pub fn finish_for_report(merger: Merger, contents: &Contents) -> Analysis {
+    let mut analysis = merger.finish(contents);
+    memline_gate::suppress_lost(&mut analysis);
+    analysis.discount_suppressed();
+    analysis
 }
 
 impl CodeReader for Gate {

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use memline_analysis::{Cost, Kind, Process};
+use memline_analysis::{Cost, Kind, Process, ScanOutcome, Unscanned};
 
 use super::culprits::MAX_CULPRITS;
-use super::{Check, Culprit, Verdict, notes};
+use super::{Check, Culprit, Keeper, Verdict, notes};
 use crate::diff::{self, Comparison};
 use crate::measure::Concern;
 use crate::processes::never_exits;
 use crate::snapshot::Program;
-use crate::{Aspect, Budget, Doubt, Limit, MachineCode, Metric, Reason, Scope, Snapshot, Subject, Tolerance};
+use crate::{Budget, Doubt, Limit, MachineCode, Metric, Reason, Scope, Snapshot, Subject, Tolerance};
 
 const REMEDY: &str = "`memline baseline PROFILE` saves a new one";
 
@@ -63,6 +63,8 @@ enum MetricOutcome {
     Absent,
     /// memline sees only a part of the figure, and the limit on RSS answers for the whole.
     CoveredByRss,
+    /// `heap.lost` cannot be told in this run for this reason, and `heap.leaked` answers for it.
+    CoveredByLeaked(Doubt),
 }
 
 /// Checks each program against its figures in `baseline`.
@@ -131,6 +133,12 @@ impl ProgramPair<'_> {
                 MetricOutcome::Absent if self.are_metrics_named => {
                     outcome.doubts.push(unfit(format!("the baseline has no {metric} for `{name}`")));
                 }
+                // Not every run is scanned, and older baselines have no such figure.
+                MetricOutcome::Absent if metric == Metric::LOST => {}
+                MetricOutcome::CoveredByLeaked(doubt) => outcome.notes.push(format!(
+                    "heap.lost of `{name}` is held only through heap.leaked: {}",
+                    doubt.message
+                )),
                 MetricOutcome::Absent => absent.push(metric.to_string()),
                 MetricOutcome::CoveredByRss => covered.push(metric.to_string()),
             }
@@ -160,7 +168,7 @@ impl ProgramPair<'_> {
         let Self { name, processes, old, scope, .. } = self;
         let is_partial = old.incomplete.contains(&metric);
         let figure = match (old.figures.get(&metric), metric) {
-            (_, Metric::Memory(_, Aspect::Leaked)) if never_exits(processes) => {
+            _ if metric.is_leak() && never_exits(processes) => {
                 return MetricOutcome::Inapplicable;
             }
             (Some(&Some(figure)), _) => figure,
@@ -185,6 +193,16 @@ impl ProgramPair<'_> {
         if is_partial && hides && is_rss_held && check.verdict == Verdict::Unknown {
             return MetricOutcome::CoveredByRss;
         }
+        // A run that was only too large to scan unasked must not turn the usual metrics into a doubt.
+        let is_turned_off =
+            |process: &&Process| process.scan_gap() == Some(Unscanned::Because(ScanOutcome::TurnedOff));
+        if metric == Metric::LOST
+            && !self.are_metrics_named
+            && !processes.iter().any(is_turned_off)
+            && let Some(doubt) = check.doubt.take()
+        {
+            return MetricOutcome::CoveredByLeaked(doubt);
+        }
         // The figure of a flawed baseline may be too low.
         if self.baseline.flaw.is_some() || (is_partial && !hides && check.verdict == Verdict::Over) {
             let doubt = || unfit(format!("the baseline has only a part of the {metric} of `{name}`"));
@@ -208,13 +226,13 @@ impl ProgramPair<'_> {
         if !over.is_empty() && self.baseline.flaw.is_none() {
             let new = Program::with_owners(self.subject, self.processes);
             let comparison = Comparison::new((self.baseline.subject, self.old), (Some(self.subject), &new));
-            over.into_iter().for_each(|check| blame(check, &comparison));
+            over.into_iter().for_each(|check| blame(check, self.subject, &comparison));
         }
     }
 }
 
 /// Replaces the owners of the figure with those of its growth, if any grew.
-fn blame(check: &mut Check, comparison: &Comparison) {
+fn blame(check: &mut Check, subject: &Subject, comparison: &Comparison) {
     let (kinds, cost) = match check.limit.metric {
         Metric::Memory(kind, aspect) => (vec![kind], aspect.cost()),
         Metric::RssPeak => (vec![Kind::Heap, Kind::Mapped], Cost::AtPeak),
@@ -227,6 +245,11 @@ fn blame(check: &mut Check, comparison: &Comparison) {
             amount: cost.of(&pair.new_totals()),
             baseline: Some(cost.of(&pair.old_totals())),
             locations: comparison.locations(pair, cost),
+            keeper: pair
+                .most_reachable()
+                .filter(|_| cost == Cost::Live)
+                .and_then(|site| Keeper::of(subject, site)),
+            ..Culprit::default()
         };
         check.culprits = grown.into_iter().take(MAX_CULPRITS).map(culprit).collect();
     }

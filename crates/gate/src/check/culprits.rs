@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use memline_analysis::{Backing, Cost, Kind, Process, Site};
+use memline_analysis::{Backing, Cost, Kind, LostOwner, Process, Site};
 use rustc_hash::FxHashMap;
 
-use super::Culprit;
+use super::{Culprit, IndirectlyLost, Keeper};
 use crate::measure::{Holder, Reading, SiteFilter};
 use crate::processes::title;
 use crate::{Limit, Location, MachineCode, Metric, Name, Scope, Subject};
@@ -30,7 +30,7 @@ pub(super) fn find(
     limit: &Limit,
     over: &[Reading],
 ) -> (Vec<Culprit>, usize) {
-    let culprit = |amount, locations| Culprit { amount, baseline: None, locations };
+    let culprit = |amount, locations| Culprit { amount, locations, ..Culprit::default() };
     match (&over[0].holder, limit.metric) {
         (Holder::Function(..), Metric::StackFrame) => {
             let frames = over.iter().take(MAX_CULPRITS).filter_map(|reading| {
@@ -75,9 +75,29 @@ pub(super) fn find(
 
 fn of_processes(subject: &Subject, processes: &[&Process], limit: &Limit) -> (Vec<Culprit>, usize) {
     match limit.metric {
+        Metric::LOST => lost_owners(subject, processes, &limit.scope),
         Metric::Memory(kind, aspect) => owners(subject, processes, &limit.scope, &[kind], aspect.cost()),
         _ => owners(subject, processes, &limit.scope, &[Kind::Heap, Kind::Mapped], Cost::AtPeak),
     }
+}
+
+/// The owners of directly lost blocks, each answerable for what hangs from those too.
+fn lost_owners(subject: &Subject, processes: &[&Process], scope: &Scope) -> (Vec<Culprit>, usize) {
+    let mut filter = SiteFilter::new(subject.analysis, scope);
+    let lost = processes.iter().flat_map(|process| &process.lost).filter(|lost| filter.passes(&lost.site()));
+    let owners = LostOwner::group(lost, |stack| subject.owners.line(stack));
+    let part = |site: &Site| IndirectlyLost {
+        bytes: site.totals.lost_bytes,
+        blocks: site.totals.lost_blocks,
+        locations: subject.locations(site),
+    };
+    let culprits = owners.iter().take(MAX_CULPRITS).map(|owner| Culprit {
+        amount: owner.totals().lost_bytes,
+        locations: subject.locations(&owner.direct),
+        indirect: owner.indirect.iter().take(MAX_CULPRITS).map(part).collect(),
+        ..Culprit::default()
+    });
+    (culprits.collect(), owners.len().saturating_sub(MAX_CULPRITS))
 }
 
 fn owners(
@@ -88,14 +108,15 @@ fn owners(
     cost: Cost,
 ) -> (Vec<Culprit>, usize) {
     let mut filter = SiteFilter::new(subject.analysis, scope);
-    let mut lines = FxHashMap::<_, (u64, &Site)>::default();
+    let mut lines = FxHashMap::<_, (u64, u64, &Site)>::default();
     for site in processes.iter().flat_map(|process| &process.sites) {
         let amount = cost.of(&site.totals);
         // Beside the heap, mappings stand for RSS, in which reserved addresses have no part.
         let is_idle = kinds.len() > 1 && site.backing == Some(Backing::Reserved);
         if amount != 0 && !is_idle && kinds.iter().any(|kind| kind.includes(site.kind)) && filter.passes(site)
         {
-            let (sum, largest) = lines.entry(subject.owners.line(site.stack)).or_insert((0, site));
+            let (sum, lost, largest) = lines.entry(subject.owners.line(site.stack)).or_insert((0, 0, site));
+            *lost = lost.saturating_add(site.totals.lost_bytes.min(amount));
             *sum = sum.saturating_add(amount);
             if amount > cost.of(&largest.totals) {
                 *largest = site;
@@ -103,9 +124,15 @@ fn owners(
         }
     }
     let mut lines: Vec<_> = lines.into_values().collect();
-    lines.sort_unstable_by_key(|&(sum, site)| (Reverse(sum), site.stack));
-    let largest = lines.iter().take(MAX_CULPRITS);
-    let culprits =
-        largest.map(|&(amount, site)| Culprit { amount, baseline: None, locations: subject.locations(site) });
+    let is_left = cost == Cost::Live && kinds == [Kind::Heap];
+    let knows_lost = is_left && processes.iter().all(|process| process.scan_gap().is_none());
+    lines.sort_unstable_by_key(|&(sum, lost, site)| (Reverse((is_left && lost != 0, sum)), site.stack));
+    let culprits = lines.iter().take(MAX_CULPRITS).map(|&(amount, lost, site)| Culprit {
+        amount,
+        locations: subject.locations(site),
+        lost_bytes: knows_lost.then_some(lost),
+        keeper: is_left.then(|| Keeper::of(subject, site)).flatten(),
+        ..Culprit::default()
+    });
     (culprits.collect(), lines.len().saturating_sub(MAX_CULPRITS))
 }

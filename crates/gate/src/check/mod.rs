@@ -2,12 +2,14 @@
 
 mod baseline;
 mod culprits;
+mod keepers;
 mod notes;
 mod unbudgeted;
 
 use memline_analysis::{Kind, Notice};
 pub use memline_frames::Verdict;
 
+pub use self::keepers::{IndirectlyLost, Keeper};
 use crate::measure::{self, Concern, Holder, Reading};
 use crate::processes::{command_of, program_name};
 use crate::{
@@ -15,7 +17,7 @@ use crate::{
 };
 
 /// Code that has a part in a figure.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Culprit {
     /// Its share of the figure, in the unit of the metric.
     pub amount: u64,
@@ -23,6 +25,12 @@ pub struct Culprit {
     pub baseline: Option<u64>,
     /// The line that is answerable, and then its callers.
     pub locations: Vec<Location>,
+    /// Under `heap.lost`, the largest parts of `amount` that hang from its directly lost blocks.
+    pub indirect: Vec<IndirectlyLost>,
+    /// Under `heap.leaked`, how much of `amount` is lost, if that is known.
+    pub lost_bytes: Option<u64>,
+    /// Under `heap.leaked`, who keeps its blocks that are still reachable.
+    pub keeper: Option<Keeper>,
 }
 
 /// One limit, and what was found.
@@ -134,9 +142,16 @@ pub fn check(
             |metric| matches!(metric, Metric::Memory(whole, Aspect::Leaked) if whole.includes(kind));
         checks.iter().any(|check| is_leaked(check.limit.metric))
     };
-    let suppressed =
-        subject.leaks.suppressed.iter().filter(|entry| limits_leaks(entry.kind)).cloned().collect();
-    notes.extend(notes::on_unused(subject).filter(|_| Kind::ALL.into_iter().any(limits_leaks)));
+    let limits_lost = checks.iter().any(|check| check.limit.metric == Metric::LOST);
+    // What is left at exit includes what is lost, so one list is enough.
+    let lost = subject.leaks.suppressed_lost.iter().filter(|_| limits_lost && !limits_leaks(Kind::Heap));
+    let left = subject.leaks.suppressed.iter().filter(|entry| limits_leaks(entry.kind));
+    let suppressed = lost.chain(left).cloned().collect();
+    notes.extend(notes::on_unused(match Kind::ALL.into_iter().any(limits_leaks) {
+        true => &subject.leaks.unused,
+        false if limits_lost && subject.analysis.has_leak_scan() => &subject.leaks.unused_for_lost,
+        false => &[],
+    }));
     notes.extend(notes::on_dismissed(subject, &checks));
     notes.extend(notes::on_exit(subject));
     Outcome { program: subject.program().to_owned(), checks, doubts, suppressed, notes }

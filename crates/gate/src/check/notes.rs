@@ -33,8 +33,8 @@ pub(super) fn on_renaming(&(old, new): &Names) -> Option<String> {
     Some(format!("`{new}` is taken for the baseline's `{old}`, renamed"))
 }
 
-pub(super) fn on_unused(subject: &Subject) -> Option<String> {
-    let (first, others) = subject.leaks.unused.split_first()?;
+pub(super) fn on_unused(origins: &[String]) -> Option<String> {
+    let (first, others) = origins.split_first()?;
     let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
     Some(format!("nothing was suppressed by {first}{more}"))
 }

@@ -99,6 +99,8 @@ pub struct OwnerChange {
     pub old: Totals,
     /// Its new totals.
     pub new: Totals,
+    /// Whether both sides know what was lost. Otherwise both have 0 for it.
+    pub compares_lost: bool,
     /// Its line that changed most, and then the callers by which that changed most, as far as they are known.
     pub locations: Vec<Location>,
 }

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use memline_analysis::{Cost, Kind, Totals};
+use memline_analysis::{Cost, Kind, Site, Totals};
 use rustc_hash::FxHashMap;
 
 use super::{Change, OwnerChange};
@@ -15,7 +15,7 @@ use crate::snapshot::{Line, Program, sum};
 use crate::{Location, Subject};
 
 /// The figures that are compared, the weightiest first.
-const COSTS: [Cost; 4] = [Cost::Live, Cost::AtPeak, Cost::Bytes, Cost::Allocations];
+const COSTS: [Cost; 5] = [Cost::Lost, Cost::Live, Cost::AtPeak, Cost::Bytes, Cost::Allocations];
 /// How many couples are tried among the functions with one caller.
 const MAX_COUPLES: usize = 2000;
 
@@ -28,15 +28,26 @@ pub(crate) struct Pair<'c> {
     function: &'c str,
     old: &'c [Line<'c>],
     new: &'c [Line<'c>],
+    /// Whether both sides know what was lost.
+    compares_lost: bool,
 }
 
 impl Pair<'_> {
     pub(crate) fn old_totals(&self) -> Totals {
-        sum(self.old)
+        self.comparable(sum(self.old))
     }
 
     pub(crate) fn new_totals(&self) -> Totals {
-        sum(self.new)
+        self.comparable(sum(self.new))
+    }
+
+    /// Its new site that has the most reachable bytes.
+    pub(crate) fn most_reachable(&self) -> Option<&Site> {
+        self.new.iter().flat_map(|line| &line.sites).copied().max_by_key(|site| site.totals.reachable_bytes)
+    }
+
+    fn comparable(&self, totals: Totals) -> Totals {
+        if self.compares_lost { totals } else { Totals { lost_bytes: 0, ..totals } }
     }
 
     fn rise(&self, cost: Cost) -> i128 {
@@ -58,21 +69,24 @@ impl Pair<'_> {
     }
 
     /// The figure by which it changed most, and that change in a form that ranks it among others.
-    fn weight(&self) -> (Cost, [i128; 4]) {
+    fn weight(&self) -> (Cost, [i128; 5]) {
         let (peak, live) = (self.own_rise(Cost::AtPeak), self.rise(Cost::Live));
         let (cost, held) = if live.abs() >= peak.abs() { (Cost::Live, live) } else { (Cost::AtPeak, peak) };
         let lesser = [Cost::AtPeak, Cost::Bytes, Cost::Allocations];
-        let cost = if held != 0 {
+        let lost = self.rise(Cost::Lost);
+        let cost = if lost != 0 {
+            Cost::Lost
+        } else if held != 0 {
             cost
         } else {
             lesser.into_iter().find(|&cost| self.rise(cost) != 0).unwrap_or(cost)
         };
         let [at_peak, bytes, allocations] = lesser.map(|cost| self.rise(cost));
-        (cost, [held, at_peak, bytes, allocations])
+        (cost, [lost, held, at_peak, bytes, allocations])
     }
 
     fn is_rising(&self) -> bool {
-        self.weight().1 > [0; 4]
+        self.weight().1 > [0; 5]
     }
 }
 
@@ -84,12 +98,18 @@ pub(crate) struct Comparison<'c> {
 
 impl<'c> Comparison<'c> {
     pub(crate) fn new((old_subject, old): Side<'c>, (new_subject, new): Side<'c>) -> Self {
-        let mut pairs = BTreeMap::new();
+        let (mut pairs, are_scanned) = (BTreeMap::new(), !old.is_unscanned && !new.is_unscanned);
         for key @ (kind, function) in old.owners.keys().chain(new.owners.keys()) {
             let lines = |program: &'c Program| program.owners.get(key).map_or(&[][..], Vec::as_slice);
             pairs.insert(
                 (*kind, function.as_str()),
-                Pair { kind: *kind, function, old: lines(old), new: lines(new) },
+                Pair {
+                    kind: *kind,
+                    function,
+                    old: lines(old),
+                    new: lines(new),
+                    compares_lost: are_scanned && *kind == Kind::Heap,
+                },
             );
         }
         let mut guests = BTreeMap::<_, Vec<_>>::new();
@@ -98,7 +118,9 @@ impl<'c> Comparison<'c> {
             guests.entry((pair.kind, largest.map_or("", |line| &line.caller))).or_default().push(key);
         }
         for (host, guests) in guests {
-            let rises = |key| pairs.get(&key).map_or([0; 4], |pair: &Pair| COSTS.map(|cost| pair.rise(cost)));
+            let rises = |key| {
+                pairs.get(&key).map_or([0; COSTS.len()], |pair: &Pair| COSTS.map(|cost| pair.rise(cost)))
+            };
             let keys = guests.iter().copied().chain((!guests.contains(&host)).then_some(host));
             let family: Vec<_> = keys.map(|key| (key, rises(key))).collect();
             let mut settled = Vec::new();
@@ -151,6 +173,7 @@ impl<'c> Comparison<'c> {
             },
             old: pair.old_totals(),
             new: pair.new_totals(),
+            compares_lost: pair.compares_lost,
             locations: self.locations(pair, pair.weight().0),
         };
         (pairs.into_iter().map(change).collect(), omitted)
@@ -194,7 +217,9 @@ impl<'c> Comparison<'c> {
 
 /// The one of `lines` whose `cost` differs most from its counterpart's among `others`. Both are in source order.
 fn changed_line<'l, 'a>(lines: &'l [Line<'a>], others: &[Line], cost: Cost) -> Option<&'l Line<'a>> {
-    let figures = |line: &Line| COSTS.map(|cost| cost.of(&line.totals));
+    // One side may not know what it lost.
+    let figures =
+        |line: &Line| COSTS.map(|each| (each != Cost::Lost || each == cost).then(|| each.of(&line.totals)));
     let mut others: Vec<_> = others.iter().collect();
     let mut changed: Vec<_> = lines.iter().collect();
     changed.retain(|line| {
@@ -206,6 +231,6 @@ fn changed_line<'l, 'a>(lines: &'l [Line<'a>], others: &[Line], cost: Cost) -> O
 }
 
 /// Whether the `rises` of some functions add up to nothing, in every figure.
-fn cancel<'r>(rises: impl Iterator<Item = &'r [i128; 4]> + Clone) -> bool {
+fn cancel<'r>(rises: impl Iterator<Item = &'r [i128; COSTS.len()]> + Clone) -> bool {
     (0..COSTS.len()).all(|n| rises.clone().map(|rises| rises[n]).sum::<i128>() == 0)
 }

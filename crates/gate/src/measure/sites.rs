@@ -92,7 +92,11 @@ impl<'s> SiteFilter<'s> {
         aspect: Aspect,
     ) -> Reading<'a> {
         let (mut figure, mut more, mut less) = (0u64, Unplaced::default(), Unplaced::default());
-        for site in process.sites.iter().filter(|site| kind.includes(site.kind)) {
+        // A suppression of lost blocks also covers those that hang from them, so they are taken part by part.
+        let (sites, lost) =
+            if aspect == Aspect::Lost { (&[][..], &process.lost[..]) } else { (&process.sites[..], &[][..]) };
+        let sites = sites.iter().filter(|site| kind.includes(site.kind)).map(|&site| (site, None));
+        for (ref site, lost) in sites.chain(lost.iter().map(|lost| (lost.site(), Some(lost)))) {
             let amount = aspect.cost().of(&site.totals);
             if amount == 0 || !self.is_in_region(site) {
                 continue;
@@ -100,11 +104,12 @@ impl<'s> SiteFilter<'s> {
             match self.presence(site) {
                 Presence::Present => {
                     figure = figure.saturating_add(amount);
-                    let suppression =
-                        subject.leaks.possible_suppression(site).filter(|_| aspect == Aspect::Leaked);
+                    let suppression = match lost {
+                        Some(lost) => subject.leaks.possible_lost_suppression(process, lost),
+                        None => subject.leaks.possible_suppression(site).filter(|_| aspect == Aspect::Leaked),
+                    };
                     // Any suppression may cover a block whose stack was not taken, a built-in one too.
-                    if aspect == Aspect::Leaked && self.analysis.stacks.end(site.stack) == StackEnd::NotTaken
-                    {
+                    if aspect.is_leak() && self.analysis.stacks.end(site.stack) == StackEnd::NotTaken {
                         less.add(amount, None);
                     } else if let Some(reason) = suppression {
                         less.add(amount, Some(reason));
@@ -120,7 +125,7 @@ impl<'s> SiteFilter<'s> {
         let may_be_less =
             || less.doubt(format!("a suppression may cover up to {} of these bytes", less.total));
         // Suppressions go by names.
-        let lacks_names = aspect == Aspect::Leaked && subject.lacks_names();
+        let lacks_names = aspect.is_leak() && subject.lacks_names();
         Reading {
             least: figure.saturating_sub(less.total),
             doubt: (less.total > more.total).then(may_be_less),

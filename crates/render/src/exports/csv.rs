@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use memline_analysis::{Analysis, Api, Backing, Cost, OwnerFinder, Totals};
+use memline_analysis::{Analysis, Api, Backing, Cost, LostBySite, OwnerFinder, Totals};
 
 use crate::pruned_tree::function_name;
 
 const FIGURES: &str = "kind,backing,device,driver,allocations,allocated_bytes,live_blocks,live_bytes,at_peak_bytes,temporaries,at_moment_bytes";
 const PLACES: &str = "function,file,line,module,regions,stack";
+const LOST: &str = "lost_bytes,directly_lost_bytes";
 
 /// Writes the `top` sites that rank highest by `cost`.
 pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -> io::Result<()> {
@@ -15,7 +16,8 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
     let names_at =
         |frame| stacks.frames_at(frame).map(|frame| function_name(&frame)).collect::<Vec<_>>().join(" < ");
     let names = stacks.map_frames(names_at);
-    writeln!(out, "{FIGURES},{PLACES}")?;
+    writeln!(out, "{FIGURES},{PLACES},{LOST}")?;
+    let scanned = LostBySite::new(analysis);
     for site in analysis.sites.top(|_| true, cost, top) {
         let Totals {
             allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries, ..
@@ -40,7 +42,10 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         write_text(&mut out, &analysis.region_paths.labels(site.regions).join(" > "))?;
         let stack: Vec<_> = stacks.frame_ids(site.stack).map(|frame| names[frame].as_str()).collect();
         write_text(&mut out, &stack.join(" < "))?;
-        writeln!(out)?;
+        match scanned.suppressed_bytes(&site) {
+            Some(_) => writeln!(out, ",{},{}", site.totals.lost_bytes, site.totals.directly_lost_bytes)?,
+            None => writeln!(out, ",,")?,
+        }
     }
     Ok(())
 }

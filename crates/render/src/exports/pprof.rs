@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use memline_analysis::{Analysis, Cost, FrameId, Totals};
+use memline_analysis::{Analysis, Cost, FrameId, Kind, Totals};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -104,7 +104,7 @@ struct Function {
 type Figure = fn(&Totals) -> u64;
 
 /// The name, unit and figure of each value, and the cost that makes it the default. The first four are Go's.
-const VALUES: [(&str, &str, Figure, Option<Cost>); 7] = [
+const VALUES: [(&str, &str, Figure, Option<Cost>); 9] = [
     ("alloc_objects", "count", |totals| totals.allocations, Some(Cost::Allocations)),
     ("alloc_space", "bytes", |totals| totals.allocated_bytes, Some(Cost::Bytes)),
     ("inuse_objects", "count", |totals| totals.live_blocks, None),
@@ -112,6 +112,8 @@ const VALUES: [(&str, &str, Figure, Option<Cost>); 7] = [
     ("peak_space", "bytes", |totals| totals.at_peak_bytes, Some(Cost::AtPeak)),
     ("temporary_objects", "count", |totals| totals.temporaries, Some(Cost::Temporaries)),
     ("moment_space", "bytes", |totals| totals.at_moment_bytes, Some(Cost::AtMoment)),
+    ("lost_space", "bytes", |totals| totals.lost_bytes, Some(Cost::Lost)),
+    ("reachable_space", "bytes", |totals| totals.reachable_bytes, Some(Cost::Reachable)),
 ];
 
 /// Everything but the samples.
@@ -161,8 +163,13 @@ fn location_id(frame: FrameId) -> u64 {
 pub fn write(analysis: &Analysis, cost: Cost, top: usize, out: impl Write) -> io::Result<()> {
     let (kind, mut tables) = (super::kind(analysis), Tables::default());
     tables.string("");
-    let values = &VALUES[..VALUES.len() - usize::from(cost != Cost::AtMoment)];
-    for &(name, unit, _, default_for) in values {
+    let is_measured = |of: Option<Cost>| match of {
+        Some(Cost::AtMoment) => of == Some(cost),
+        Some(Cost::Lost | Cost::Reachable) => kind == Kind::Heap && analysis.has_leak_scan(),
+        _ => true,
+    };
+    let values = Vec::from_iter(VALUES.into_iter().filter(|&(.., of)| is_measured(of)));
+    for &(name, unit, _, default_for) in &values {
         let (name, unit) = (tables.string(name), tables.string(unit));
         tables.profile.sample_types.push(ValueType { name, unit });
         if default_for == Some(cost) {

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use memline_analysis::Kind;
 use memline_gate::{Aspect, Metric, Proposal, ProposedLimit, toml_string};
 
 use super::amount;
@@ -60,8 +61,13 @@ fn value(&ProposedLimit { metric, most, .. }: &ProposedLimit) -> String {
 
 fn remark(limit: &ProposedLimit) -> &'static str {
     match limit.metric {
+        Metric::LOST if !limit.is_whole => "; the scan could not tell it all",
         _ if !limit.is_whole => " or more",
-        Metric::Memory(_, Aspect::Leaked) if limit.figure != 0 => "; set it to 0 to see whose that is",
+        Metric::Memory(_, Aspect::Lost | Aspect::Leaked) if limit.figure != 0 => {
+            "; set it to 0 to see whose that is"
+        }
+        Metric::LOST => "; what no pointer leads to at exit",
+        Metric::Memory(Kind::Heap, Aspect::Leaked) => "; lost or still reachable, without the runtimes' own",
         Metric::Memory(_, Aspect::Leaked) => ", without what the runtimes keep",
         Metric::Memory(..) => "",
         Metric::StackPeak => "; each thread",

@@ -2,8 +2,8 @@
 
 use memline_analysis::Totals;
 use memline_gate::{
-    Check, Culprit, Diff, Doubt, FigureChange, FrameChange, FrameDiff, Location, Metric, Outcome,
-    OwnerChange, Part, ProgramDiff, Suppressed, Verdict,
+    Check, Culprit, Diff, Doubt, FigureChange, FrameChange, FrameDiff, IndirectlyLost, Keeper, Location,
+    Metric, Outcome, OwnerChange, Part, ProgramDiff, Suppressed, Verdict,
 };
 use serde_json::{Map, Value, json};
 
@@ -86,8 +86,28 @@ fn frame(Location { function, file, line, module }: &Location) -> Value {
     json!({"function": function, "file": file, "line": line, "module": module})
 }
 
+fn culprit(Culprit { amount, baseline, locations, indirect, lost_bytes, keeper }: &Culprit) -> Value {
+    let mut entry = json!({"figure": amount, "baseline": baseline, "frames": list(locations, frame)});
+    if !indirect.is_empty() {
+        entry["indirectly_lost"] = list(
+            indirect,
+            |IndirectlyLost { bytes, blocks, locations }| json!({"bytes": bytes, "blocks": blocks, "frames": list(locations, frame)}),
+        );
+    }
+    if let Some(bytes) = *lost_bytes {
+        entry["lost_bytes"] = bytes.into();
+    }
+    if let Some(Keeper { kind, root, mapping, through, omitted_blocks }) = keeper {
+        entry["chain"] = json!({
+            "root": {"kind": kind, "description": root, "frame": mapping.as_ref().map(frame)},
+            "through": list(through, |(place, blocks)| json!({"blocks": blocks, "frame": frame(place)})),
+            "omitted_blocks": omitted_blocks,
+        });
+    }
+    entry
+}
+
 fn one_check(check: &Check) -> Value {
-    let culprit = |culprit: &Culprit| json!({"figure": culprit.amount, "baseline": culprit.baseline, "frames": list(&culprit.locations, frame)});
     let scope: Map<_, _> =
         check.limit.scope.parts().into_iter().map(|(key, name)| (key.into(), name.into())).collect();
     json!({
@@ -118,7 +138,15 @@ fn figure(change: &FigureChange) -> Value {
 }
 
 fn owner(owner: &OwnerChange) -> Value {
-    let side = |&Totals { at_peak_bytes, live_bytes, allocations, allocated_bytes, .. }| json!({"at_peak_bytes": at_peak_bytes, "live_bytes": live_bytes, "allocations": allocations, "allocated_bytes": allocated_bytes});
+    let side = |totals: &Totals| {
+        json!({
+            "lost_bytes": owner.compares_lost.then_some(totals.lost_bytes),
+            "at_peak_bytes": totals.at_peak_bytes,
+            "live_bytes": totals.live_bytes,
+            "allocations": totals.allocations,
+            "allocated_bytes": totals.allocated_bytes,
+        })
+    };
     json!({
         "kind": owner.kind.name(),
         "change": owner.change.name(),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use memline_gate::{Check, Doubt, Outcome, Verdict};
 
-use super::{exact, function, holder, location, part, subject, suppressed};
+use super::{exact, function, holder, location, part, remarks, subject, suppressed};
 use crate::terminal::escape;
 
 /// The answer of `check`.
@@ -46,13 +46,12 @@ fn figures(check: &Check) -> String {
     let message = format!("{}: {figure} is over the limit of {limit} by {}", holder(check), shown(excess));
     let mut owners = String::new();
     for culprit in &check.culprits {
-        for (index, frame) in culprit.locations.iter().enumerate() {
-            let lead = if index == 0 { part(check, culprit) } else { "    from".into() };
-            let _ = writeln!(
-                owners,
-                "{}",
-                xml(format!("{lead} {} {}", function(frame), location(frame)).trim_end())
-            );
+        let leads = [part(check, culprit)].into_iter().chain(std::iter::repeat("    from".into()));
+        let remarks = remarks(culprit).into_iter().map(|(words, frame)| (format!("    {words}"), frame));
+        for (lead, frame) in leads.zip(culprit.locations.iter().map(Some)).chain(remarks) {
+            let frame =
+                frame.map(|frame| format!("{} {}", function(frame), location(frame))).unwrap_or_default();
+            let _ = writeln!(owners, "{}", xml(format!("{lead} {frame}").trim_end()));
         }
     }
     format!(r#"<failure type="over" message="{}">{owners}</failure>"#, xml(&message))

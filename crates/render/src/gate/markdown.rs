@@ -9,8 +9,8 @@ use memline_symbols::spelling::shorten;
 
 use super::{
     OWNER_COLUMNS, amount, culprits_heading, difference, exact, frame_figures, function, holder,
-    largest_frames, location, nameless_functions, owner_figures, part, part_name, share, subject, suppressed,
-    tally, verdict, worst_first,
+    largest_frames, location, nameless_functions, owner_figures, part, part_name, remarks, share, subject,
+    suppressed, tally, verdict, worst_first,
 };
 use crate::terminal::escape;
 
@@ -43,11 +43,13 @@ pub fn check(outcome: &Outcome) -> String {
             code(&holder(check)),
             baseline.unwrap_or_default()
         );
-        let rows = check
-            .culprits
-            .iter()
-            .take(MAX_CULPRITS)
-            .map(|culprit| vec![part(check, culprit), stack(&culprit.locations)]);
+        let rows = check.culprits.iter().take(MAX_CULPRITS).map(|culprit| {
+            let remarks = remarks(culprit).into_iter().map(|(words, place)| {
+                let place = place.map(|place| format!(" {}", stack(std::slice::from_ref(place))));
+                format!("; {}{}", code(&words), place.unwrap_or_default())
+            });
+            vec![part(check, culprit), stack(&culprit.locations) + &String::from_iter(remarks)]
+        });
         table(&mut out, &[">", culprits_heading(check)], rows);
     }
     let mut causes: Vec<_> = outcome.doubts.iter().collect();
@@ -86,8 +88,8 @@ pub fn diff(diff: &Diff) -> String {
             let what = [owner.change.name().to_owned(), owner.kind.name().to_owned()];
             what.into_iter().chain(owner_figures(owner)).chain([stack(&owner.locations)]).collect()
         });
-        let [a, b, c, d] = OWNER_COLUMNS.map(|heading| format!(">{heading}"));
-        table(&mut out, &["", "kind", &a, &b, &c, &d, "owner"], owners);
+        let [a, b, c, d, e] = OWNER_COLUMNS.map(|heading| format!(">{heading}"));
+        table(&mut out, &["", "kind", &a, &b, &c, &d, &e, "owner"], owners);
         omitted(&mut out, program.omitted_owners);
     }
     list(&mut out, "Incomplete", diff.doubts.iter().map(|doubt| doubt.message.clone()));

@@ -7,13 +7,13 @@ pub mod markdown;
 
 use memline_analysis::{Cost, Kind, Totals};
 use memline_gate::{
-    Aspect, Check, Culprit, FrameChange, FrameDiff, Location, Metric, Outcome, OwnerChange, Part, Suppressed,
-    Verdict,
+    Aspect, Check, Culprit, FrameChange, FrameDiff, Keeper, Location, Metric, Outcome, OwnerChange, Part,
+    Suppressed, Verdict,
 };
 use memline_symbols::spelling::shorten;
 
 use crate::terminal::escape;
-use crate::units::{bytes, count, counted, percent};
+use crate::units::{bytes, count, counted, in_blocks, percent};
 
 pub(crate) fn verdict(verdict: Verdict) -> &'static str {
     match verdict {
@@ -110,6 +110,28 @@ pub(crate) fn part(check: &Check, culprit: &Culprit) -> String {
         .map_or_else(|| amount(is_count, culprit.amount), |old| difference(is_count, old, culprit.amount))
 }
 
+/// What is known of how a culprit's blocks are lost or kept: a few words each, and the code that they lead to.
+pub(crate) fn remarks(culprit: &Culprit) -> Vec<(String, Option<&Location>)> {
+    let mut remarks = Vec::from_iter(culprit.indirect.iter().map(|part| {
+        (format!("{} indirectly, from", in_blocks(part.bytes, part.blocks)), part.locations.first())
+    }));
+    remarks.extend(match culprit.lost_bytes {
+        Some(lost) if lost == culprit.amount => Some(("all of it lost".into(), None)),
+        Some(lost @ 1..) => Some((format!("{} of it lost", bytes(lost)), None)),
+        _ => None,
+    });
+    if let Some(Keeper { root, mapping, through, omitted_blocks, .. }) = &culprit.keeper {
+        let from = if mapping.is_some() { " from" } else { "" };
+        remarks.push((format!("kept by {}{from}", escape(root)), mapping.as_ref()));
+        remarks.extend(through.iter().map(|(place, blocks)| {
+            (if *blocks == 1 { "through".into() } else { format!("through {blocks} blocks of") }, Some(place))
+        }));
+        let more = || (format!("through {}", counted((*omitted_blocks).into(), "more block")), None);
+        remarks.extend((*omitted_blocks != 0).then(more));
+    }
+    remarks
+}
+
 pub(crate) fn function(place: &Location) -> String {
     escape(&shorten(&place.function))
 }
@@ -142,15 +164,15 @@ pub(crate) fn part_name(part: &Part) -> String {
 }
 
 /// The headings of [`owner_figures`].
-pub(crate) const OWNER_COLUMNS: [&str; 4] = ["at peak", "left", "allocated", "blocks"];
+pub(crate) const OWNER_COLUMNS: [&str; 5] = ["lost", "at peak", "left", "allocated", "blocks"];
 
 /// The changes in an owner's figures. One that did not change is empty.
-pub(crate) fn owner_figures(OwnerChange { old, new, .. }: &OwnerChange) -> [String; 4] {
+pub(crate) fn owner_figures(OwnerChange { old, new, .. }: &OwnerChange) -> [String; 5] {
     let change = |cost: Cost, old: &Totals, new: &Totals| match (cost.of(old), cost.of(new)) {
         (old, new) if old == new => String::new(),
         (old, new) => difference(cost == Cost::Allocations, old, new),
     };
-    [Cost::AtPeak, Cost::Live, Cost::Bytes, Cost::Allocations].map(|cost| change(cost, old, new))
+    [Cost::Lost, Cost::AtPeak, Cost::Live, Cost::Bytes, Cost::Allocations].map(|cost| change(cost, old, new))
 }
 
 /// A function's frame before and after, and the change, in bytes.

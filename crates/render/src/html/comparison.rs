@@ -14,7 +14,8 @@ use crate::pruned_tree::{Builder, PrunedCallTree};
 use crate::units::counted;
 
 /// An owner is listed with the first of these that changed.
-const OWNER_FIGURES: [(Cost, &str); 4] = [
+const OWNER_FIGURES: [(Cost, &str); 5] = [
+    (Cost::Lost, "lost"),
     (Cost::AtPeak, "at the peak"),
     (Cost::Live, "left"),
     (Cost::Bytes, "allocated"),
@@ -80,7 +81,7 @@ impl Change {
 
     fn of_owner(owner: &OwnerChange, whose: &str) -> Self {
         let changed = OWNER_FIGURES.into_iter().find(|(cost, _)| cost.of(&owner.old) != cost.of(&owner.new));
-        let (cost, label) = changed.unwrap_or(OWNER_FIGURES[0]);
+        let (cost, label) = changed.unwrap_or(OWNER_FIGURES[1]);
         let place = owner.locations.first().cloned().unwrap_or_default();
         Self {
             name: function(&place),

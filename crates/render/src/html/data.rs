@@ -13,6 +13,7 @@ use serde_json::value::RawValue;
 
 use super::Options;
 use super::comparison::{self, Comparison};
+use super::leaks::Leaks;
 use super::sources::{self, Sources};
 use crate::endings;
 use crate::json::seconds;
@@ -20,9 +21,11 @@ use crate::pruned_tree::{Builder, Call, CallId, Leaf, LeafId, PrunedCallTree, Pr
 use crate::terminal::command_line;
 
 /// The figures of a site, by their names in the page.
-pub(super) const COSTS: [(&str, Cost); 5] = [
+pub(super) const COSTS: [(&str, Cost); 7] = [
     ("peak", Cost::AtPeak),
     ("live", Cost::Live),
+    ("lost", Cost::Lost),
+    ("reachable", Cost::Reachable),
     ("allocations", Cost::Allocations),
     ("bytes", Cost::Bytes),
     ("temporaries", Cost::Temporaries),
@@ -38,6 +41,8 @@ pub(super) struct Data {
     title: String,
     kind: &'static str,
     cost: &'static str,
+    /// The names of the figures that were measured. The leaves have no others.
+    costs: Vec<&'static str>,
     calls: Vec<Call>,
     parents: Vec<PrunedNodeId>,
     node_calls: Vec<CallId>,
@@ -84,6 +89,7 @@ struct Run {
     growth: Vec<(LeafId, usize)>,
     /// The report's first failures.
     failures: Vec<Refusal>,
+    leaks: Option<Leaks>,
 }
 
 #[derive(Serialize)]
@@ -113,7 +119,7 @@ struct Moment {
 }
 
 impl Data {
-    fn new(title: String, kind: Kind, pruned: PrunedCallTree) -> Self {
+    fn new(title: String, kind: Kind, pruned: PrunedCallTree, has_leak_scan: bool) -> Self {
         fn column<T>(leaves: &[Leaf], cell: impl FnMut(&Leaf) -> T) -> Vec<T> {
             leaves.iter().map(cell).collect()
         }
@@ -125,6 +131,9 @@ impl Data {
                 tags.len() - 1
             })
         };
+        let costs = COSTS
+            .into_iter()
+            .filter(|(_, cost)| has_leak_scan || !matches!(cost, Cost::Lost | Cost::Reachable));
         let leaves = Leaves {
             node: column(&leaves, |leaf| leaf.node),
             owner: column(&leaves, |leaf| leaf.owner),
@@ -132,12 +141,16 @@ impl Data {
             tag: column(&leaves, tag_place),
             regions: column(&leaves, |leaf| leaf.regions),
             site_count: column(&leaves, |leaf| leaf.site_count),
-            figures: COSTS.map(|(name, cost)| (name, column(&leaves, |leaf| cost.of(&leaf.totals)))).into(),
+            figures: costs
+                .clone()
+                .map(|(name, cost)| (name, column(&leaves, |leaf| cost.of(&leaf.totals))))
+                .collect(),
         };
         Self {
             title,
             kind: kind.name(),
             cost: COSTS[0].0,
+            costs: costs.map(|(name, _)| name).collect(),
             calls: calls.into_vec(),
             parents: parents.into_vec(),
             node_calls: node_calls.into_vec(),
@@ -160,12 +173,12 @@ impl Data {
             Run::new(analysis, &mut builder)?
         };
         let title = command_line(analysis.command.iter().map(String::as_str));
-        Ok(Self {
-            cost: COSTS.iter().find(|&&(_, cost)| cost == options.cost).unwrap_or(&COSTS[0]).0,
-            sources: options.read_source.map(|read| sources::gather(&pruned.calls, read)),
-            run: Some(run),
-            ..Self::new(title, analysis.query.kind.unwrap_or_else(|| analysis.largest_kind()), pruned)
-        })
+        let sources = options.read_source.map(|read| sources::gather(&pruned.calls, read));
+        let of_scan = matches!(options.cost, Cost::Lost | Cost::Reachable).then_some(Kind::Heap);
+        let kind = analysis.query.kind.or(of_scan).unwrap_or_else(|| analysis.largest_kind());
+        let data = Self::new(title, kind, pruned, run.leaks.is_some());
+        let first = COSTS.iter().find(|&&(name, cost)| cost == options.cost && data.costs.contains(&name));
+        Ok(Self { cost: first.unwrap_or(&COSTS[0]).0, sources, run: Some(run), ..data })
     }
 
     pub(super) fn of_comparison(
@@ -176,7 +189,13 @@ impl Data {
         let mut pruned = PrunedCallTree::new();
         let old_leaves = profiles.map_or(0, |[old, new]| comparison::add_sites(old, new, &mut pruned));
         let kind = profiles.map_or(Kind::Heap, |[_, new]| new.analysis.largest_kind());
-        Self { old_leaves, comparison: Some(comparison), ..Self::new(names.join(" → "), kind, pruned) }
+        let are_scanned =
+            profiles.is_some_and(|both| both.iter().all(|one| one.analysis.all_lost_bytes().is_some()));
+        Self {
+            old_leaves,
+            comparison: Some(comparison),
+            ..Self::new(names.join(" → "), kind, pruned, are_scanned)
+        }
     }
 }
 
@@ -222,6 +241,7 @@ impl Run {
             processes: extras,
             failures: failures.collect(),
             growth: growth().map(|growth| (builder.add_stack(&growth.site), growth.process)).collect(),
+            leaks: Leaks::new(analysis, builder),
         })
     }
 }

@@ -5,6 +5,7 @@
 
 mod comparison;
 mod data;
+mod leaks;
 mod sources;
 
 use std::borrow::Cow;
@@ -35,6 +36,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "footprint",
     "graph",
     "job",
+    "leaks",
     "main",
     "selection",
     "shape",

@@ -25,6 +25,7 @@ pub(super) struct JobEntry {
     ranks: Option<u32>,
     memory: BTreeMap<&'static str, ByteSpread>,
     rss: Option<ByteSpread>,
+    lost_bytes: Option<u64>,
     outliers: Vec<Outlier>,
 }
 
@@ -37,7 +38,7 @@ struct Outlier {
 }
 
 impl JobEntry {
-    pub(super) fn new(job: &Job) -> Self {
+    pub(super) fn new(job: &Job, analysis: &Analysis) -> Self {
         let outlier = |&memline_analysis::Outlier { rank, figure, peak_bytes, median_bytes }: &_| Outlier {
             rank,
             figure: name(figure),
@@ -48,6 +49,7 @@ impl JobEntry {
             ranks: job.roll.count,
             memory: by_kind(&job.peaks),
             rss: job.peaks.get(&Figure::Rss).map(|&spread| spread.into()),
+            lost_bytes: analysis.all_lost_bytes().filter(|_| job.roll.missing.is_empty()),
             outliers: job.outliers.iter().map(outlier).collect(),
         }
     }

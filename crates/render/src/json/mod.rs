@@ -2,6 +2,7 @@
 
 mod devices;
 mod job;
+mod leaks;
 mod process;
 mod regions;
 mod stack;
@@ -13,6 +14,7 @@ use serde::{Serialize, Serializer};
 
 use self::devices::{DeviceName, HoldersEntry};
 use self::job::{JobEntry, KillEntry, NodeEntry};
+use self::leaks::{Leaks, SiteLeaks};
 use self::process::ProcessEntry;
 use self::regions::RegionEntry;
 use self::stack::Stack;
@@ -22,6 +24,7 @@ const SCHEMA: u32 = 1;
 /// Writes `analysis` with the `top` sites that rank highest by `cost`.
 pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -> io::Result<()> {
     let stack = |id| Stack::new(&analysis.stacks, id);
+    let leaks = Leaks::new(analysis);
     let site = |site: memline_analysis::Site| Site {
         kind: site.kind.name(),
         backing: site.backing.map(Backing::name),
@@ -31,6 +34,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         figures: site.totals.into(),
         margins: analysis.sampling_of(site.kind).map(|sampling| Margins::new(sampling, &site.totals)),
         at_moment_bytes: (cost == Cost::AtMoment).then_some(site.totals.at_moment_bytes),
+        leaks: leaks.of(&site),
         stack: stack(site.stack),
     };
     let failure = |failure: &memline_analysis::Failure| Failure {
@@ -69,7 +73,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         failed_allocations: analysis.failures.iter().map(failure).collect(),
         growing_sites: analysis.growth.iter().map(growth).collect(),
         nodes: analysis.nodes.iter().map(NodeEntry::new).collect(),
-        job: analysis.job.as_ref().map(JobEntry::new),
+        job: analysis.job.as_ref().map(|job| JobEntry::new(job, analysis)),
         killed: analysis.kill.map(|kill| KillEntry::new(kill, analysis)),
         missing_ranks: analysis.job.as_ref().map_or(&[], |job| &job.roll.missing),
         regions: analysis.regions.iter().map(RegionEntry::new).collect(),
@@ -133,6 +137,8 @@ struct Site<'a> {
     margins: Option<Margins>,
     #[serde(skip_serializing_if = "Option::is_none")]
     at_moment_bytes: Option<u64>,
+    #[serde(flatten)]
+    leaks: SiteLeaks<'a>,
     #[serde(flatten)]
     stack: Stack<'a>,
 }

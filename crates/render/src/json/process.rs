@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use memline_analysis::{Analysis, CallTree, Ending, Ledger, Memory, Process, Rss, Series, Thread};
+use memline_analysis::{Analysis, CallTree, Ending, Kind, Ledger, Memory, Process, Rss, Series, Thread};
 use serde::Serialize;
 
 use super::devices::DeviceEntry;
+use super::leaks::{LostFigures, ScanEntry};
 use super::regions::ArenaEntry;
 use super::stack::Stack;
 use super::{SiteFigures, seconds};
@@ -28,6 +29,7 @@ pub(super) struct ProcessEntry<'a> {
     seen: bool,
     approximate: bool,
     memory: BTreeMap<&'static str, MemoryEntry>,
+    leak_scan: ScanEntry,
     devices: Vec<DeviceEntry<'a>>,
     rss: Option<RssEntry>,
     shared_pool: Option<SeriesEntry>,
@@ -51,6 +53,10 @@ impl<'a> ProcessEntry<'a> {
             Ending::Running => ("running", None, None),
             Ending::Unknown => ("unknown", None, None),
         };
+        let memory = |(&kind, memory): (&Kind, &Memory)| {
+            let lost = (kind == Kind::Heap).then(|| LostFigures::of_process(process));
+            (kind.name(), MemoryEntry { lost, ..memory.into() })
+        };
         Self {
             id: process.id(),
             pid: process.pid,
@@ -65,7 +71,8 @@ impl<'a> ProcessEntry<'a> {
             signal,
             seen: process.seen,
             approximate: process.approximate,
-            memory: process.memory.iter().map(|(kind, memory)| (kind.name(), memory.into())).collect(),
+            memory: process.memory.iter().map(memory).collect(),
+            leak_scan: ScanEntry::new(process),
             devices: process.devices.iter().map(DeviceEntry::new).collect(),
             rss: process.rss.map(|rss| RssEntry::new(rss, process.seen)),
             shared_pool: process.pool.map(Into::into),
@@ -97,6 +104,8 @@ pub(super) struct MemoryEntry {
     peak_bytes: u64,
     peak_error_bytes: u64,
     temporaries: u64,
+    #[serde(flatten)]
+    lost: Option<LostFigures>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     by_backing: BTreeMap<&'static str, SiteFigures>,
 }
@@ -112,6 +121,7 @@ impl From<&Memory> for MemoryEntry {
             peak_bytes: totals.at_peak_bytes,
             peak_error_bytes,
             temporaries: totals.temporaries,
+            lost: None,
             by_backing: by_backing.iter().map(|(backing, &totals)| (backing.name(), totals.into())).collect(),
         }
     }

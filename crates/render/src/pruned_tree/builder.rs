@@ -1,5 +1,7 @@
 //! Puts the sites of an analysis in a [`PrunedCallTree`].
 
+use std::cmp::Reverse;
+
 use memline_analysis::{
     Analysis, Cost, FrameId, IdVec, OwnerFinder, RegionPath, Site, StackEnd, StackId, Totals,
 };
@@ -35,6 +37,8 @@ pub(crate) struct Builder<'a> {
     calls: IdVec<FrameId, Vec<CallId>>,
     nodes: FxHashMap<StackId, PrunedNodeId>,
     regions: FxHashMap<RegionPath, RegionLabelsId>,
+    /// For each leaf with a chain, its site that has the most reachable bytes.
+    kept: FxHashMap<LeafId, Site>,
 }
 
 impl<'a> Builder<'a> {
@@ -46,6 +50,7 @@ impl<'a> Builder<'a> {
             calls: analysis.stacks.map_frames(|_| Vec::new()),
             nodes: FxHashMap::default(),
             regions: FxHashMap::default(),
+            kept: FxHashMap::default(),
         }
     }
 
@@ -98,6 +103,12 @@ impl<'a> Builder<'a> {
                     leaf_at(self, node)
                 })
             };
+            if site.chain.is_some() {
+                let largest = self.kept.entry(leaf).or_insert(site);
+                if site.totals.reachable_bytes > largest.totals.reachable_bytes {
+                    *largest = site;
+                }
+            }
             let leaf = &mut self.tree.leaves[leaf];
             leaf.totals += site.totals;
             leaf.site_count += 1;
@@ -108,6 +119,13 @@ impl<'a> Builder<'a> {
     pub(crate) fn add_stack(&mut self, site: &Site) -> LeafId {
         let (node, (owner, _)) = (self.node(site.stack), self.owner(site.stack, &mut Vec::new()));
         self.leaf(site, node, owner)
+    }
+
+    /// The `count` leaves that have a chain and the most reachable bytes, each with its largest site.
+    pub(crate) fn most_reachable(&self, count: usize) -> Vec<(LeafId, Site)> {
+        let mut leaves = Vec::from_iter(self.kept.keys().copied());
+        leaves.sort_unstable_by_key(|&leaf| (Reverse(self.tree.leaves[leaf].totals.reachable_bytes), leaf));
+        leaves.into_iter().take(count).map(|leaf| (leaf, self.kept[&leaf])).collect()
     }
 
     pub(crate) fn leaf_count(&self) -> usize {

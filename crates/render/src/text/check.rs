@@ -6,8 +6,8 @@ use memline_gate::{Check, Location, Outcome, Verdict};
 use super::Screen;
 use super::page::{ALERT, FAILED, FAINT, PASSED, PLACE, Page, STRONG, styled};
 use crate::gate::{
-    culprits_heading, exact, function, holder, location, part, share, subject, suppressed, tally, verdict,
-    worst_first,
+    culprits_heading, exact, function, holder, location, part, remarks, share, subject, suppressed, tally,
+    verdict, worst_first,
 };
 use crate::terminal::{cut_end, cut_start, escape, width};
 use crate::units::{bytes, counted};
@@ -132,6 +132,17 @@ fn write_failure(page: &mut Page, check: &Check, detail: Detail) {
     }
     for culprit in check.culprits.iter().take(detail.culprits) {
         write_locations(page, &format!("{:>14}  ", part(check, culprit)), &culprit.locations, detail.callers);
+        let remarks = remarks(culprit);
+        let (shown, rest) = remarks.split_at(remarks.len().min(1 + 2 * detail.callers));
+        for (words, place) in shown {
+            match place {
+                Some(place) => write_neighbour(page, 16, words, place),
+                None => page.line(format_args!("{:18}{}", "", cut_end(words, page.columns() - 18))),
+            }
+        }
+        if !rest.is_empty() && detail.callers != 0 {
+            page.line(styled(FAINT, format_args!("{:18}and more; --format json has it", "")));
+        }
     }
     let more = check.culprits.len().saturating_sub(detail.culprits) + check.omitted_culprits;
     if more != 0 && detail.callers != 0 {
@@ -142,21 +153,23 @@ fn write_failure(page: &mut Page, check: &Check, detail: Detail) {
 
 /// Writes the first of `locations` after `lead`, and some of its `callers` below it.
 pub(super) fn write_locations(page: &mut Page, lead: &str, locations: &[Location], callers: usize) {
-    for (index, place) in locations.iter().take(1 + callers).enumerate() {
-        let room = page.columns().saturating_sub(width(lead) + if index == 0 { 0 } else { 7 });
-        let location = cut_start(&location(place), MAX_LOCATION_COLUMNS.min(room / 2));
-        let function = cut_start(&function(place), room.saturating_sub(width(&location) + 2));
-        let location = if location.is_empty() { location } else { format!("  {}", styled(PLACE, location)) };
-        match index {
-            0 => page.line(format_args!("{lead}{}{location}", styled(STRONG, function))),
-            _ => page.line(format_args!(
-                "{:1$}  {2} {function}{location}",
-                "",
-                width(lead),
-                styled(FAINT, "from")
-            )),
-        }
-    }
+    let Some((first, outer)) = locations.split_first() else { return };
+    let (function, location) = fit(first, page.columns().saturating_sub(width(lead)));
+    page.line(format_args!("{lead}{}{location}", styled(STRONG, function)));
+    outer.iter().take(callers).for_each(|caller| write_neighbour(page, width(lead), "from", caller));
+}
+
+/// Writes `place` after its `relation` to the location above, which starts in the column `indent`.
+fn write_neighbour(page: &mut Page, indent: usize, relation: &str, place: &Location) {
+    let (function, location) = fit(place, page.columns().saturating_sub(indent + width(relation) + 3));
+    page.line(format_args!("{:indent$}  {} {function}{location}", "", styled(FAINT, relation)));
+}
+
+/// The function of `place` and its styled location, in at most `room` columns.
+fn fit(place: &Location, room: usize) -> (String, String) {
+    let location = cut_start(&location(place), MAX_LOCATION_COLUMNS.min(room / 2));
+    let function = cut_start(&function(place), room.saturating_sub(width(&location) + 2));
+    (function, if location.is_empty() { location } else { format!("  {}", styled(PLACE, location)) })
 }
 
 fn write_suppressed(page: &mut Page, outcome: &Outcome, most: usize) {

@@ -62,8 +62,9 @@ fn write_program(page: &mut Page, program: &ProgramDiff) {
 /// Writes `owners`, which are of one kind, with a column for each figure that changed in any.
 fn write_owners(page: &mut Page, owners: &[&OwnerChange]) {
     let figures: Vec<_> = owners.iter().map(|owner| owner_figures(owner)).collect();
-    let row = |word: &str, cells: [&str; 4]| {
-        let widths = (0..4).map(|column| figures.iter().map(|cells| cells[column].len()).max().unwrap_or(0));
+    let row = |word: &str, cells: [&str; 5]| {
+        let widths =
+            (0..cells.len()).map(|column| figures.iter().map(|cells| cells[column].len()).max().unwrap_or(0));
         let cells = widths.zip(cells).zip(OWNER_COLUMNS).filter(|&((width, _), _)| width != 0);
         let cells = cells.map(|((width, cell), heading)| format!("{cell:>0$}", 2 + width.max(heading.len())));
         format!("{word:7}{}  ", String::from_iter(cells))

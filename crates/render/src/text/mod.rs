@@ -9,6 +9,7 @@ mod footprint;
 pub mod frames;
 mod job;
 mod kill;
+mod leaks;
 mod overview;
 mod page;
 mod regions;
@@ -47,13 +48,19 @@ pub struct Screen {
 const SUMMARY_ROWS: usize = 24;
 /// A program that marks regions wants to see them, so they have rows of their own.
 const SUMMARY_REGION_ROWS: usize = 7;
+/// What is lost has rows of its own too.
+const SUMMARY_LOST_ROWS: usize = 9;
 
 /// The report.
 pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
     let mut page = Page::new(screen.columns);
     let top = |fits: usize| options.top.unwrap_or(fits);
     let list = |page: &mut Page, kind, cost, count, callers| {
-        sites::write(page, analysis, Listing { kind, cost, count: top(count), callers, full: options.full });
+        let listing = Listing { kind, cost, count: top(count), callers, full: options.full };
+        match (kind, cost) {
+            (Kind::Heap, Cost::Lost) => leaks::write(page, analysis, listing),
+            _ => sites::write(page, analysis, listing),
+        }
     };
     let is_wanted = |kind| analysis.query.kind.is_none_or(|wanted: Kind| wanted.includes(kind));
     let kinds = Kind::ALL.into_iter().filter(|&kind| kind != Kind::Gpu && is_wanted(kind));
@@ -64,11 +71,17 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
     if devices::kinds().any(is_wanted) {
         devices::write(&mut page, analysis, top(4));
     }
+    if matches!(options.cost, Some(Cost::Lost | Cost::Reachable)) {
+        leaks::write_absence(&mut page, analysis);
+    }
     if options.cost.is_some() || options.full {
         kinds.for_each(|kind| {
             list(&mut page, kind, options.cost.unwrap_or(Cost::AtPeak), if options.full { 3 } else { 5 }, 3)
         });
     } else {
+        if is_wanted(Kind::Heap) {
+            list(&mut page, Kind::Heap, Cost::Lost, 3, 3);
+        }
         page.optional(Need::Timeline, |page| timeline::write(page, analysis));
         timeline::write_growth(&mut page, analysis, top(2));
         regions::write(&mut page, analysis, regions::kinds(analysis), top(5));
@@ -77,7 +90,9 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
             let is_main = analysis.query.kind.is_some() || kind == analysis.largest_kind();
             list(&mut page, kind, Cost::AtPeak, if is_main { 4 } else { 2 }, if is_main { 3 } else { 0 });
             if is_main || kind == Kind::Heap {
-                page.optional(Need::LeftAtExit, |page| list(page, kind, Cost::Live, 2, 0));
+                let is_scanned = kind == Kind::Heap && analysis.all_lost_bytes().is_some();
+                let left = if is_scanned { Cost::Reachable } else { Cost::Live };
+                page.optional(Need::LeftAtExit, |page| list(page, kind, left, 2, 0));
                 page.optional(Need::Allocations, |page| list(page, kind, Cost::Allocations, 2, 0));
             }
         }
@@ -96,12 +111,14 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
     page.finish()
 }
 
-/// The summary: the figures, and who owned the peak.
+/// The summary: the figures, what is lost, and who owned the peak.
 pub fn summary(analysis: &Analysis, columns: usize) -> String {
     let mut page = Page::new(columns);
     overview::write(&mut page, analysis, 3, false);
     footprint::write_overflows(&mut page, analysis, false);
     sites::write_failures(&mut page, analysis, 1, false);
+    let lost = Listing { kind: Kind::Heap, cost: Cost::Lost, count: 2, callers: 2, full: false };
+    leaks::write(&mut page, analysis, lost);
     page.optional(Need::Regions, |page| devices::write(page, analysis, 2));
     let shown = [Kind::Heap, Kind::Device, analysis.largest_kind()];
     for kind in Kind::ALL.into_iter().filter(|kind| shown.contains(kind)) {
@@ -114,7 +131,9 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
     let main_kinds = regions::kinds(analysis).filter(|kind| kind.includes(analysis.largest_kind()));
     page.optional(Need::Regions, |page| regions::write(page, analysis, main_kinds, 3));
     write_warnings(&mut page, analysis);
-    page.fit(SUMMARY_ROWS + if analysis.regions.is_empty() { 0 } else { SUMMARY_REGION_ROWS });
+    let region_rows = if analysis.regions.is_empty() { 0 } else { SUMMARY_REGION_ROWS };
+    let lost_rows = if analysis.selected_lost().next().is_none() { 0 } else { SUMMARY_LOST_ROWS };
+    page.fit(SUMMARY_ROWS + region_rows + lost_rows);
     page.finish()
 }
 

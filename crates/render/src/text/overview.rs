@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use anstyle::Style;
 use memline_analysis::{Analysis, Cost, Ending, Kind, Process, Totals, Warning};
 
 use super::page::{ALERT, FAINT, Page, STRONG, styled};
-use super::{devices, job, kill};
+use super::{devices, job, kill, leaks};
 use crate::endings::ending;
 use crate::terminal::{command_line, cut_end, escape};
 use crate::units::{bytes, count, counted, percent};
@@ -140,6 +141,11 @@ pub(super) fn figure(page: &mut Page, label: &str, value: &str, detail: &str) {
     page.line(format_args!("{label:<LABEL_COLUMNS$}{}{detail}", styled(STRONG, value)));
 }
 
+/// Writes `text` where a figure would be, over as many lines as it needs.
+pub(super) fn remark(page: &mut Page, label: &str, text: &str) {
+    page.paragraph(&format!("{label:<0$}", LABEL_COLUMNS - 1), Style::new(), text);
+}
+
 fn write_heap_peak(page: &mut Page, analysis: &Analysis) {
     let mut figure = |label: &str, value: &str, detail: &str| figure(page, label, value, detail);
     let processes = &analysis.processes;
@@ -163,7 +169,6 @@ fn write_heap_peak(page: &mut Page, analysis: &Analysis) {
 }
 
 fn write_heap_totals(page: &mut Page, analysis: &Analysis) {
-    let mut figure = |label: &str, value: &str, detail: &str| figure(page, label, value, detail);
     let processes = &analysis.processes;
     if processes.iter().all(|process| !process.memory.contains_key(&Kind::Heap)) {
         return;
@@ -176,6 +181,7 @@ fn write_heap_totals(page: &mut Page, analysis: &Analysis) {
     };
     let temporary = percent(all.temporaries, all.allocations);
     figure(
+        page,
         "allocated",
         &bytes(all.allocated_bytes),
         &format!(
@@ -184,10 +190,17 @@ fn write_heap_totals(page: &mut Page, analysis: &Analysis) {
             counted(all.allocations, "block")
         ),
     );
+    leaks::write_total(page, analysis);
+    let reachable = match all.reachable_bytes {
+        0 => String::new(),
+        reachable if reachable == all.live_bytes => "; all still reachable".into(),
+        reachable => format!("; {} still reachable", bytes(reachable)),
+    };
     figure(
+        page,
         live_label(analysis),
         &bytes(all.live_bytes),
-        &format!("{} {}{scope}", margin(Cost::Live), counted(all.live_blocks, "block")),
+        &format!("{} {}{scope}{reachable}", margin(Cost::Live), counted(all.live_blocks, "block")),
     );
 }
 

@@ -1,14 +1,16 @@
 //! The lists of owners, sites and failed allocations.
 
+use std::cell::LazyCell;
+
 use memline_analysis::{
-    Analysis, Cost, Kind, NamedFrame, Owner, RegionPath, Site, StackEnd, StackId, Totals,
+    Analysis, Cost, Kind, NamedFrame, Owner, OwnerFinder, RegionPath, Site, StackEnd, StackId, Totals,
 };
 use memline_symbols::spelling::shorten;
 
 use super::overview::live_label;
 use super::page::{ALERT, FAINT, Need, PLACE, Page, STRONG, styled};
-use super::{devices, regions};
-use crate::terminal::{cut_start, escape, width};
+use super::{devices, leaks, regions};
+use crate::terminal::{cut_end, cut_start, escape, width};
 use crate::units::{bytes, count, counted, percent, time};
 
 /// The columns that an entry's figure and share take.
@@ -48,11 +50,18 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         let margin = margin.map(|margin| format!("±{}  ", bytes(margin))).unwrap_or_default();
         format!("{shown:>11} {:>4}  {margin}", percent(amount, whole))
     };
+    let finder = LazyCell::new(|| OwnerFinder::new(&analysis.stacks));
+    let write_chain = |page: &mut Page, site: &Site| {
+        if matches!(cost, Cost::Live | Cost::Reachable) && site.chain.is_some() {
+            leaks::write_chain(page, analysis, &finder, site, listing.full);
+        }
+    };
     let (shown, more, rest) = if listing.full {
         let (sites, more, rest) = analysis.sites.top_and_rest(kind, cost, listing.count);
         let shown = sites.len();
         for site in sites {
             write_site(page, analysis, &figure(&site.totals), &site);
+            write_chain(page, &site);
         }
         (shown, counted(more as u64, "smaller site"), rest)
     } else {
@@ -64,6 +73,7 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
             if listing.callers > 0 {
                 write_regions(page, analysis, owner.main_site.regions);
             }
+            write_chain(page, &owner.main_site);
         }
         (owners.len(), counted(more as u64, "smaller owner"), rest)
     };
@@ -93,8 +103,8 @@ fn heading(analysis: &Analysis, Listing { kind, cost, .. }: Listing, process_cou
         }
         Cost::AtPeak => format!("Owners of the {kind} peak"),
         Cost::Live => format!("Owners of the {memory} {}", live_label(analysis)),
-        Cost::Lost => "Lost: no pointer leads to these blocks".into(),
-        Cost::Reachable => "Still reachable at exit".into(),
+        Cost::Lost => format!("Owners of the lost {memory}"),
+        Cost::Reachable => "Still reachable at exit, and who keeps it".into(),
         Cost::AtMoment => match (moments.next(), moments.next()) {
             (Some(at_ns), None) => {
                 format!("Owners of the {memory} at {}, the nearest moment kept", time(at_ns))
@@ -202,10 +212,17 @@ pub(super) fn write_regions(page: &mut Page, analysis: &Analysis, path: RegionPa
 }
 
 /// Writes a frame of an owner's stack, under the owner.
-fn write_neighbour(page: &mut Page, relation: &str, frame: &NamedFrame, note: &str) {
-    let (function, place, _) = fit(frame, page.columns() - FIGURE_COLUMNS - relation.len() - 3 - width(note));
+pub(super) fn write_neighbour(page: &mut Page, relation: &str, frame: &NamedFrame, note: &str) {
+    let (function, place, _) =
+        fit(frame, page.columns().saturating_sub(FIGURE_COLUMNS + relation.len() + 3 + width(note)));
     let (relation, note) = (styled(FAINT, relation), styled(FAINT, note));
     page.line(format_args!("{:FIGURE_COLUMNS$}  {relation} {function}{place}{note}", ""));
+}
+
+/// Writes a few words under an owner.
+pub(super) fn write_remark(page: &mut Page, remark: &str) {
+    let remark = cut_end(remark, page.columns() - FIGURE_COLUMNS - 2);
+    page.line(format_args!("{:FIGURE_COLUMNS$}  {}", "", styled(FAINT, remark)));
 }
 
 /// A frame's function and styled place in at most `room` columns, and how many they take.
@@ -248,7 +265,7 @@ fn write_site(page: &mut Page, analysis: &Analysis, figure: &str, site: &Site) {
     }
 }
 
-fn write_stack(page: &mut Page, analysis: &Analysis, stack: StackId) {
+pub(super) fn write_stack(page: &mut Page, analysis: &Analysis, stack: StackId) {
     for frame in analysis.stacks.frames(stack) {
         let place = source_line(&frame, frame.file)
             .unwrap_or_else(|| format!("{}+{:#x}", frame.module(), frame.offset));

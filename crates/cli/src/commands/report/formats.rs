@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use anstream::stream::{AsLockedWrite, RawStream};
 use clap::ValueEnum;
-use memline_analysis::{Analysis, Cost};
+use memline_analysis::{Analysis, Cost, Process};
 use memline_render::exports::{csv, folded, heap_trace, massif, perfetto, pprof, proc_metrics, svg};
 use memline_render::terminal::escape;
 use memline_render::text::Screen;
@@ -54,7 +54,8 @@ impl Format {
 
     /// Whether it shows only the sites that held memory, when it ranks by `cost`.
     pub(super) fn needs_only_holders(self, cost: Option<Cost>) -> bool {
-        let is_held = |cost| matches!(cost, Cost::AtPeak | Cost::Live | Cost::AtMoment);
+        let is_held =
+            |cost| matches!(cost, Cost::AtPeak | Cost::Live | Cost::AtMoment | Cost::Lost | Cost::Reachable);
         match self {
             Self::Text => cost.is_some_and(is_held),
             Self::Folded | Self::Svg => cost.is_none_or(is_held),
@@ -70,7 +71,13 @@ impl Format {
 }
 
 /// Says what was not seen or only estimated, on standard error.
-pub(super) fn warn(analysis: &Analysis) {
+pub(super) fn warn(analysis: &Analysis, needs_scan: bool) {
+    if let Some(cause) = analysis.processes.iter().find_map(Process::scan_gap).filter(|_| needs_scan) {
+        console::print(&format!(
+            "memline: not every process was scanned for leaks: {}\n",
+            cause.explanation()
+        ));
+    }
     if analysis.sampling.is_some() {
         console::print("memline: the heap was sampled, so its figures are estimates\n");
     }

@@ -25,7 +25,7 @@ use crate::values;
 #[command(after_help = "\
 Examples:
   memline report memline.solver.412
-  memline report memline.solver.412 --at end --full
+  memline report memline.solver.412 --sort lost --full
   memline report memline.solver.412 --at 2.5 --kind mapped
   memline report memline.solver.412 --sort allocations --function 'grid_*'
   memline report memline.solver.412 --format html -o report.html
@@ -106,6 +106,8 @@ impl Moment {
 enum SortKey {
     Peak,
     Live,
+    Lost,
+    Reachable,
     Allocations,
     Bytes,
     Temporaries,
@@ -122,6 +124,8 @@ impl Arguments {
             (Some(Moment::Peak), _) | (_, Some(SortKey::Peak)) => Cost::AtPeak,
             (Some(Moment::End), _) | (_, Some(SortKey::Live)) => Cost::Live,
             (Some(Moment::After(_)), _) => Cost::AtMoment,
+            (_, Some(SortKey::Lost)) => Cost::Lost,
+            (_, Some(SortKey::Reachable)) => Cost::Reachable,
             (_, Some(SortKey::Allocations)) => Cost::Allocations,
             (_, Some(SortKey::Bytes)) => Cost::Bytes,
             (_, Some(SortKey::Temporaries)) => Cost::Temporaries,
@@ -162,7 +166,7 @@ impl Arguments {
             };
             let contents = memline_profile::read(store, status, &mut take)?;
             status("merging the sites");
-            Ok(merger.finish(&contents))
+            Ok(super::gate::finish_for_report(merger, &contents))
         })
     }
 
@@ -210,7 +214,11 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         );
     }
     if !arguments.format.shows_warnings() {
-        formats::warn(&analysis);
+        let needs_scan = matches!(arguments.cost(), Some(Cost::Lost | Cost::Reachable));
+        if let Some(cause) = analysis.why_no_leak_scan().filter(|_| needs_scan) {
+            bail!("there was no leak scan: {}", cause.explanation());
+        }
+        formats::warn(&analysis, needs_scan);
     }
     if arguments.format == Format::Massif {
         analysis = arguments.narrow_for_massif(&store, analysis)?;

@@ -12,6 +12,7 @@ use memline_render::text;
 
 use super::collector::{self, Collected};
 use super::{FAILED, budget};
+use crate::commands::gate::finish_for_report;
 use crate::console;
 
 /// The summary of a larger job has only the rank that prints it, since all the job's nodes wait meanwhile.
@@ -48,7 +49,7 @@ impl Summary {
         let budget_error = budget::share(own_budget, store, rank).err().map(Box::new);
         let write = |analysis| text::summary(&analysis, console::columns(std::io::stderr()));
         let text = match rank {
-            None => Some(write(merger.finish(&contents))),
+            None => Some(write(finish_for_report(merger, &contents))),
             Some(rank) => {
                 let tournament = Tournament::new(store, rank);
                 let mut all_have_started =
@@ -70,7 +71,8 @@ impl Summary {
                 // The launcher kills the other ranks once one has failed, so there may never be a last.
                 let is_due = (tournament.is_last(all_have_started) || has_failed || may_have_no_last())
                     && !tournament.is_decided();
-                let analysis = || of_job(store, rank, status).unwrap_or_else(|| merger.finish(&contents));
+                let analysis =
+                    || of_job(store, rank, status).unwrap_or_else(|| finish_for_report(merger, &contents));
                 // The claim comes last, or a second rank that fails could exit and have this one killed unheard.
                 is_due.then(|| write(analysis())).filter(|_| tournament.claim())
             }
@@ -133,5 +135,5 @@ fn of_job(store: &Store, rank: Rank, status: Status) -> Option<Analysis> {
         rank.count.map_or_else(|| !store.has_rank(MAX_SUMMED_RANKS), |count| count <= MAX_SUMMED_RANKS);
     let mut merger = is_small.then(collector::merger)?;
     let contents = memline_profile::read(store, status, &mut |image| merger.add(image)).ok()?;
-    Some(merger.finish(&contents))
+    Some(finish_for_report(merger, &contents))
 }
