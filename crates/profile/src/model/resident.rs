@@ -132,8 +132,10 @@ impl Rss {
     pub(super) fn add(&mut self, now: Resident) -> u64 {
         let program = now.rss_bytes.saturating_sub(now.own_bytes);
         let released_bytes = now.released_bytes.saturating_sub(self.released_bytes);
-        let lost_bytes =
-            released_bytes.saturating_add(now.paged_out_bytes.saturating_sub(self.paged_out_bytes));
+        // While the kernel reclaims the live file, any of its pages may have come back and gone again.
+        let reclaimed_bytes =
+            if now.paged_out_bytes == self.paged_out_bytes { 0 } else { now.paged_out_bytes };
+        let lost_bytes = released_bytes.saturating_add(reclaimed_bytes);
         let most_own = now.own_bytes.saturating_add(lost_bytes).max(self.own_bytes);
         let least_own = self.own_bytes.saturating_sub(released_bytes).min(now.own_bytes);
         let has_risen = now.high_water_bytes > self.high_water_bytes;
@@ -165,11 +167,10 @@ impl Rss {
 }
 
 impl Split {
-    /// The most that can have been resident between this sample and `now`, if both have the page faults. A fault brings
-    /// in no more than one page table's worth of pages.
+    /// The most that can have been resident between this sample and `now`, if both have the page faults. One fault can
+    /// bring in many pages of a large block or a mapping, but the recorder measures those before they are released.
     fn most_after_faults(self, now: &Resident) -> Option<u64> {
-        let huge_page_bytes = now.page_bytes * (now.page_bytes / 8);
-        let new_bytes = now.faults?.checked_sub(self.faults?)?.saturating_mul(huge_page_bytes);
+        let new_bytes = now.faults?.checked_sub(self.faults?)?.saturating_mul(now.page_bytes);
         Some(new_bytes.saturating_add(self.anonymous_bytes).saturating_add(self.backed_bytes))
     }
 
@@ -282,7 +283,7 @@ mod tests {
 
     #[test]
     fn pages_that_the_recorder_gave_back_widen_the_bound_only_as_far_as_faults_could_have_filled_them() {
-        // The program has 1000 and the recorder 200, of which it then gives back 190. A huge page has 32.
+        // The program has 1000 and the recorder 200, of which it then gives back 190. A page has 16.
         let limit = |later_faults: Option<u64>| {
             let mut rss = Rss::default();
             for (own_bytes, released_bytes, faults) in
@@ -302,7 +303,7 @@ mod tests {
             }
             rss.peak_limit_bytes
         };
-        assert_eq!([Some(0), Some(2), Some(99), None].map(limit), [1000, 1064, 1190, 1190]);
+        assert_eq!([Some(0), Some(2), Some(99), None].map(limit), [1000, 1032, 1190, 1190]);
     }
 
     #[test]

@@ -10,7 +10,7 @@ pub mod resident;
 use memline_layout::Api;
 
 use crate::elf::Object;
-use crate::tracker::process::Process;
+use crate::tracker::process::{self, Process};
 use crate::tracker::{self, Resources};
 
 /// What a process holds of each source but the heap, whose index is the tracker's.
@@ -42,6 +42,10 @@ impl tracker::Sources for Sources {
         if process.file.is_shared {
             resident::begin(process, forked);
         }
+    }
+
+    fn will_shrink() {
+        process::current().into_iter().for_each(resident::before_index_shrinks);
     }
 
     fn driver_in(object: &Object) -> Option<Api> {

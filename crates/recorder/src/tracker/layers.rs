@@ -30,6 +30,9 @@ pub trait Sources: Sized + Sync {
     /// Called by the thread that has made `process`, once that is recording. `forked` is false in a new program.
     fn attached(process: &'static Process, forked: bool);
 
+    /// Called before the recorder's memory has fallen notably below its peak.
+    fn will_shrink();
+
     /// The accelerator API whose loader or driver `object` is, if any.
     fn driver_in(object: &Object) -> Option<Api>;
 }

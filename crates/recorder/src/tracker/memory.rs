@@ -9,6 +9,8 @@ use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use memline_layout::{Header, MAX_OWN_RANGES};
 use rustix::mm::{self, Advice};
 
+use super::Sources;
+use crate::AllSources;
 use crate::elf::AddressRange;
 use crate::os::arch::MIN_PAGE_BYTES;
 use crate::os::page_map::{PageCounts, PageMap};
@@ -16,6 +18,9 @@ use crate::os::pages::{self, Zeroable};
 
 /// Regions grow by a quarter of the total, so that there are few and little is mapped ahead of need.
 const MIN_REGION_BYTES: usize = 1 << 20;
+
+/// Less than this in discarded pages makes no notable difference to what is known of the peak of RSS.
+pub const NOTABLE_DISCARD_BYTES: u64 = 1 << 20;
 
 /// The address of an entry in the list that has been taken out, and may be used again.
 const UNLISTED: u64 = 1;
@@ -145,6 +150,10 @@ impl Memory {
     /// # Safety
     /// They must be whole pages of this memory, and whatever reads them later must cope with zeros.
     pub unsafe fn discard(&self, start: NonNull<u8>, bytes: usize, resident_bytes: usize) {
+        let unused_bytes = self.header.released_unused_bytes.load(Relaxed);
+        if (unused_bytes + 1..=unused_bytes + resident_bytes as u64).contains(&NOTABLE_DISCARD_BYTES) {
+            AllSources::will_shrink();
+        }
         self.header.released_bytes.fetch_add(resident_bytes as u64, Relaxed);
         self.header.released_unused_bytes.fetch_add(resident_bytes as u64, Relaxed);
         // SAFETY: passed on to the caller.

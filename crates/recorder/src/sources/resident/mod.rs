@@ -1,6 +1,7 @@
 //! What a process measures of its own resident memory, at moments that no sample from outside would catch: as it
 //! ends, and before a call that destroys the evidence.
 
+mod masked_peak;
 mod outside_heap;
 
 use core::ffi::CStr;
@@ -11,6 +12,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use memline_layout::{MemoryKind, PeakSource, Record};
 use memline_process::status::Sizes;
 
+pub use self::masked_peak::{before_index_shrinks, before_large_release};
 use crate::os::arch::{huge_page_bytes, page_bytes};
 use crate::os::page_map::{PageCounts, PageMap};
 use crate::os::pages::{Pages, Text};
@@ -34,6 +36,7 @@ pub struct ResidentState {
     /// What it has released since the last look.
     released_bytes: AtomicU64,
     survey: outside_heap::Schedule,
+    masked_peak: masked_peak::Schedule,
 }
 
 /// Reads the file at `path`, which is a `status` or no longer than one.
@@ -140,6 +143,7 @@ pub fn before_release(process: &Process, bytes: Option<u64>) {
     let is_hugetlb =
         watch.has_hugetlb.load(Relaxed) && bytes.is_none_or(|bytes| bytes >= huge_page_bytes() as u64);
     let (may_be_hugetlb, bytes) = (is_hugetlb || bytes.is_none(), bytes.unwrap_or(0));
+    before_large_release(process, bytes);
     let mapped_bytes = process.file.gauge(MemoryKind::Mapped).level_bytes.load(Relaxed);
     if !may_be_hugetlb && mapped_bytes < SIGNIFICANT_BYTES && process.ancestor.is_none() {
         return;
