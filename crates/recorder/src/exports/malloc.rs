@@ -233,16 +233,22 @@ unsafe extern "C" fn counted_realloc(old: Block, size: usize, caller: Caller) ->
     }
     let is_counted = !old.is_null() && !watched_frees::is_unwatched(old as u64);
     let resizing = if is_counted { Resizing::begin(old as u64) } else { None };
-    let growth = resizing.as_ref().map_or(size, |old| size.saturating_sub(old.size() as usize));
-    let new = with_retry(growth, || {
-        // SAFETY: the program's own arguments go to the real function. It leaves the block as it was if it fails.
-        forward(Real::Realloc, || unsafe { Real::Realloc.get::<Realloc>()(old, size) })
-    });
+    let old_size = resizing.as_ref().map_or(0, Resizing::size);
+    let outer_size = thread::current().resizing_bytes.replace(old_size);
+    // SAFETY: the program's own arguments go to the real function. It leaves the block as it was if it fails.
+    let request = || forward(Real::Realloc, || unsafe { Real::Realloc.get::<Realloc>()(old, size) });
+    // A block that has a mapping of its own needs room only for its growth, and any other may have to be copied.
+    let mut new = with_retry(size.saturating_sub(old_size as usize), request);
+    if new.is_null() && size != 0 && old_size != 0 && give_way::make_room(size as u64) {
+        new = request();
+    }
     if let Some(resizing) = resizing {
         // A size of 0 frees the block, and may return null without having failed.
         resizing.finish(!new.is_null() || size == 0);
     }
-    count(new, size, caller)
+    count(new, size, caller);
+    thread::current().resizing_bytes.set(outer_size);
+    new
 }
 
 unsafe extern "C" fn reallocarray_hook(old: Block, elements: usize, size: usize, caller: Caller) -> Block {

@@ -192,7 +192,8 @@ unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> u
     process.inspect(|process| request.prepare(process));
     let process = process.filter(|_| request.function != Real::Madvise);
     let is_heard = events::has_subscribers();
-    if process.is_none() && !is_heard {
+    // A replacement's `operator new` throws as soon as its own request is refused, so that request is made again.
+    if process.is_none() && !is_heard && !(is_allocators && request.wanted_bytes() != 0) {
         return Decision(request.real().address(), Then::Jump);
     }
     // SAFETY: passed on to the caller.

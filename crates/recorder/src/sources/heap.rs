@@ -172,7 +172,7 @@ fn finish_insertion(
         state.latest_address = 0;
         block_of(process, address, HeapValue(value)).inspect(|&block| count_free(state, block));
     }
-    give_way::poll_before(process, size);
+    give_way::poll_before(process, size.saturating_sub(thread::current().resizing_bytes.get()));
     keep_huge_size(process, address, size).inspect_err(|_| _ = process.blocks.remove(address))
 }
 
@@ -207,6 +207,7 @@ fn take_large_size(process: &Process, address: u64, value: HeapValue) -> Option<
     let size = value.size().or_else(|| process.blocks.remove(address + HeapValue::SIZE_SLOT_OFFSET))?;
     // The block may have been a coroutine's stack.
     stacks::forget_pages(address..address + size);
+    super::resident::before_large_release(process, size);
     Some(size)
 }
 

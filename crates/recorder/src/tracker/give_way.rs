@@ -74,7 +74,8 @@ fn reduce(process: &Process, wanted: Detail) {
     {
         process.file.mark(BlindSpot::HeapAbandoned);
         process.file.header.index_address.store(0, Release);
-        process.blocks.close();
+        // The pool's holder may only be waiting for a core.
+        retry(|| process.blocks.close());
     }
 }
 
@@ -90,6 +91,9 @@ pub fn make_room(bytes: u64) -> bool {
     let is_abandoned = detail(process) == Detail::NoHeap;
     // Another thread may have made room since the request was refused.
     let Some(shortfall) = shortfall else { return is_abandoned };
+    if free_inherited(process) >= shortfall.max(1) {
+        return true;
+    }
     if index_bytes != 0 && (index_bytes >= shortfall || is_abandoned) {
         reduce(process, Detail::NoHeap);
         if unmap_index(process) {
@@ -103,14 +107,24 @@ pub fn make_room(bytes: u64) -> bool {
     false
 }
 
+/// Unmaps the indexes that a forked child has inherited, which are empty, and returns their size.
+fn free_inherited(process: &Process) -> u64 {
+    let ancestors = core::iter::successors(process.ancestor, |ancestor| ancestor.ancestor);
+    ancestors.map(|ancestor| ancestor.blocks.unmap_inherited(process.memory)).sum()
+}
+
 /// Waits until no thread is inside the abandoned index, which can only then be unmapped, and says whether it has been.
 fn unmap_index(process: &Process) -> bool {
-    (0..MAX_UNMAP_ATTEMPTS).any(|attempt| {
-        if attempt != 0 {
+    retry(|| process.blocks.close() && process.blocks.mapped_bytes() == 0)
+}
+
+/// Repeats `attempt` for a while, and says whether it succeeded.
+fn retry(attempt: impl Fn() -> bool) -> bool {
+    (0..MAX_UNMAP_ATTEMPTS).any(|number| {
+        if number != 0 {
             let _ = rustix::thread::nanosleep(&UNMAP_PAUSE);
         }
-        process.blocks.close();
-        process.blocks.mapped_bytes() == 0
+        attempt()
     })
 }
 

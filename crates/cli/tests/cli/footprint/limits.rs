@@ -71,6 +71,48 @@ fn a_program_that_fits_its_address_space_only_without_the_index_lives() {
 }
 
 #[test]
+fn a_forked_child_gives_up_its_parents_index_and_keeps_its_own_figures() {
+    let scratch = Scratch::with("filler.c");
+    let script = format!("ulimit -v {}; exec ./program blocks 80 child 20", 116 << 10);
+    scratch.sh(&format!("memline run -o profile -- sh -c '{script}'")).succeeded();
+    scratch.report().assert_complete();
+}
+
+#[test]
+fn a_replacements_operator_new_gets_the_room_before_it_throws() {
+    let scratch = Scratch::with("filler.c");
+    std::fs::write(
+        scratch.path("new.cpp"),
+        "char *volatile last; int main() { for (int i = 0; i < 100 << 15; i++) last = new char[32]; }",
+    )
+    .unwrap();
+    scratch.sh("c++ -O1 new.cpp -o new -ltcmalloc_minimal").succeeded();
+    let script = format!("sh -c 'ulimit -v {}; exec ./new'", 136 << 10);
+    scratch.sh(&script).succeeded();
+    scratch.sh(&format!("memline run -o profile -- {script}")).succeeded();
+    scratch.report().assert_misses("heap_abandoned");
+}
+
+#[test]
+fn a_buffer_that_grows_by_realloc_needs_room_only_for_its_growth() {
+    let scratch = Scratch::with("filler.c");
+    scratch
+        .sh_as_root(&in_cgroup("250M", "memline run -o profile -- ./program blocks 30 buffer 130"))
+        .succeeded();
+    scratch.report().assert_complete();
+}
+
+#[test]
+fn an_index_that_has_shrunk_neither_blurs_the_peak_of_rss_nor_hides_a_later_one() {
+    // The index has at least 16 MiB, and so the kernel's mark stays above the spike.
+    let scratch = Scratch::with("filler.c");
+    for (steps, expected) in [("empty 64", [1, 0]), ("empty 64 spike 14", [1, 1])] {
+        scratch.sh(&format!("memline run -o profile --overwrite -- ./program {steps}")).succeeded();
+        assert_eq!(verdicts(&scratch, ["rss.peak=64MiB", "rss.peak=75MiB"]), expected, "{steps}");
+    }
+}
+
+#[test]
 fn a_refusal_opens_the_report_only_if_the_request_would_have_fitted_without_memline() {
     let scratch = Scratch::with("filler.c");
     let script = |steps: &str| format!("sh -c 'ulimit -v {}; exec ./program {steps}'", 100 << 10);

@@ -220,10 +220,11 @@ impl BlockIndex {
         })
     }
 
-    /// Gives the hash tables back to the kernel. From then on only a pinned span takes a block.
-    pub fn close(&self) {
+    /// Gives the hash tables back to the kernel. From then on only a pinned span takes a block. Returns false if the
+    /// pool was stuck.
+    pub fn close(&self) -> bool {
         if self.pool.try_with_signals(Pool::close).is_err() {
-            return;
+            return false;
         }
         let is_replacing = self.replacements.load(SeqCst) != 0;
         let directories = self.root.top.iter().filter_map(OnceRef::get);
@@ -231,7 +232,17 @@ impl BlockIndex {
         // A visitor may be reading its table. That is safe from zeros, but not from an unmapping.
         let in_use =
             spans.filter(|word| span::close(word).is_err_and(|state| !direct::is_direct(state))).count();
-        let _ = self.with_pool(|pool| pool.release_all(in_use == 0 && !is_replacing));
+        self.with_pool(|pool| pool.release_all(in_use == 0 && !is_replacing)).is_ok()
+    }
+
+    /// Unmaps the hash tables of a forked ancestor's index, which `heir` has listed, and returns their size.
+    pub fn unmap_inherited(&self, heir: &'static Memory) -> u64 {
+        let bytes = self.mapped_bytes();
+        // A signal handler may have forked in the middle of a replacement, which the child then goes on with.
+        if bytes != 0 && self.replacements.load(SeqCst) == 0 {
+            let _ = self.with_pool(|pool| pool.unmap_inherited(heir));
+        }
+        bytes - self.mapped_bytes()
     }
 
     #[inline(always)]

@@ -170,6 +170,12 @@ impl Pool {
         }
     }
 
+    /// Closes a forked ancestor's pool and unmaps its regions, which `heir` has listed.
+    pub fn unmap_inherited(&mut self, heir: &'static Memory) {
+        (self.is_closed, self.memory) = (true, heir);
+        (0..self.regions.len()).for_each(|number| self.unmap(number));
+    }
+
     fn slab(&mut self, id: SlabId) -> &mut Slab {
         &mut self.regions[usize::from(id.region)].slabs.as_deref_mut().unwrap_or_default()
             [usize::from(id.number)]
