@@ -23,6 +23,8 @@ words! {
         sample_bytes,
         /// The number of [`Settings::leak_scan`].
         leak_scan,
+        /// [`Settings::seccomp_filters`].
+        seccomp_filters,
         /// Marks a complete block. It comes last, so that a block which was cut short lacks it.
         magic,
     }
@@ -37,13 +39,14 @@ impl Control {
 
     /// The contents of a new control block.
     pub fn encode(settings: Settings) -> [u8; Self::BYTES] {
-        let Settings { stack_bytes, sample_bytes, leak_scan } = settings;
+        let Settings { stack_bytes, sample_bytes, leak_scan, seccomp_filters } = settings;
         let words = [
             Detail::Full as u64,
             0,
             stack_bytes.unwrap_or(0),
             sample_bytes.unwrap_or(0),
             leak_scan as u64,
+            seccomp_filters,
             CONTROL_MAGIC,
         ];
         let mut bytes = [0; Self::BYTES];
@@ -58,6 +61,7 @@ impl Control {
             stack_bytes: given(self.stack_bytes),
             sample_bytes: given(self.sample_bytes),
             leak_scan: ScanMode::from_number(self.leak_scan).unwrap_or_default(),
+            seccomp_filters: self.seccomp_filters,
         })
     }
 }
@@ -71,6 +75,8 @@ pub struct Settings {
     pub sample_bytes: Option<u64>,
     /// Whether to look for lost blocks at a normal exit.
     pub leak_scan: ScanMode,
+    /// The seccomp filters that `memline run` itself is under. Any further one is the program's.
+    pub seccomp_filters: u64,
 }
 
 /// How much the recorder keeps. Each later level takes less memory.
@@ -120,12 +126,16 @@ mod tests {
 
     #[test]
     fn settings_are_read_back_from_a_whole_block_only() {
-        let settings =
-            Settings { stack_bytes: Some(1 << 20), sample_bytes: None, leak_scan: ScanMode::Always };
+        let settings = Settings {
+            stack_bytes: Some(1 << 20),
+            sample_bytes: None,
+            leak_scan: ScanMode::Always,
+            seccomp_filters: 2,
+        };
         let mut bytes = Control::encode(settings);
         let control = Control::from_bytes(&bytes);
         assert_eq!((control.settings(), Detail::from_word(control.give_way)), (Some(settings), Detail::Full));
-        bytes[47..].fill(0);
+        bytes[55..].fill(0);
         assert_eq!(Control::from_bytes(&bytes).settings(), None);
     }
 }

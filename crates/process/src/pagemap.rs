@@ -20,6 +20,11 @@ impl PagemapEntry {
         self.0 & 1 << 56 != 0
     }
 
+    /// Whether it is in swap, on a device, or being moved. It may also be a guard, before Linux 6.15.
+    pub fn is_swapped(self) -> bool {
+        self.0 & (1 << 58 | 1 << 62) == 1 << 62
+    }
+
     /// Whether it may be a guard from `MADV_GUARD_INSTALL`. Linux 6.13 and 6.14 show one only as swapped out.
     pub fn may_be_guard(self) -> bool {
         self.0 & (1 << 58 | 1 << 62) != 0

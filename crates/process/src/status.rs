@@ -7,6 +7,15 @@ pub fn line_bytes(line: &[u8], label: &str) -> Option<u64> {
     core::str::from_utf8(digits).ok()?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
+/// How many seccomp filters a `status` shows. Before Linux 5.9 it only shows whether there are any.
+pub fn seccomp_filters(status: &[u8]) -> u64 {
+    let number = |label: &[u8]| {
+        let rest = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(label))?;
+        core::str::from_utf8(rest).ok()?.trim().parse::<u64>().ok()
+    };
+    number(b"Seccomp_filters:").or_else(|| Some(number(b"Seccomp:")?.min(1))).unwrap_or(0)
+}
+
 /// The bytes in the first line of `text` that starts with `label`.
 pub fn bytes(text: &[u8], label: &str) -> Option<u64> {
     text.split(|&byte| byte == b'\n').find_map(|line| line_bytes(line, label))

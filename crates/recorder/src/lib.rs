@@ -5,6 +5,7 @@
 //! | Layer | What it has |
 //! |---|---|
 //! | `exports` | The C symbols: the functions that are interposed, and those of `memline.h` |
+//! | `leaks` | The scan for lost blocks |
 //! | `sources`, `observers` | What hands out memory, and what listens to that: regions, traces and assertions |
 //! | `tracker` | The core: thread states, stacks, sites, counters and the block index |
 //! | `elf` | Loaded objects, their symbols, and patching |
@@ -26,6 +27,8 @@
 mod elf;
 #[cfg(not(test))]
 mod exports;
+#[cfg(not(test))]
+mod leaks;
 #[cfg(not(test))]
 mod observers;
 mod os;

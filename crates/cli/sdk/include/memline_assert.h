@@ -23,7 +23,8 @@ typedef enum memline_metric {
     MEMLINE_ALLOCATED_BYTES = 1,
     MEMLINE_PEAK_BYTES = 2,
     MEMLINE_LEAKED_BYTES = 3, /* live at the end, less what the runtimes keep */
-    MEMLINE_STACK_BYTES = 4   /* of the calling thread */
+    MEMLINE_STACK_BYTES = 4,  /* of the calling thread */
+    MEMLINE_LOST_BYTES = 5    /* live at the end, with no pointer that leads to them */
 } memline_metric;
 
 typedef struct memline_limit {
@@ -42,6 +43,7 @@ static __inline__ memline_limit memline_at_most(memline_metric metric, uint64_t 
 }
 static __inline__ memline_limit memline_no_allocations(void) { return memline_at_most(MEMLINE_ALLOCATIONS, 0); }
 static __inline__ memline_limit memline_no_leaks(void) { return memline_at_most(MEMLINE_LEAKED_BYTES, 0); }
+static __inline__ memline_limit memline_loses_nothing(void) { return memline_at_most(MEMLINE_LOST_BYTES, 0); }
 static __inline__ memline_limit memline_peak_at_most(uint64_t bytes) { return memline_at_most(MEMLINE_PEAK_BYTES, bytes); }
 static __inline__ memline_limit memline_stack_at_most(uint64_t bytes) { return memline_at_most(MEMLINE_STACK_BYTES, bytes); }
 

@@ -114,6 +114,11 @@ real_functions! {
     Fopen = c"fopen",
     Fopen64 = c"fopen64",
     Prctl = c"prctl",
+    UsableSize = c"malloc_usable_size",
+
+    LsanIgnoreObject = c"__lsan_ignore_object",
+    LsanDisable = c"__lsan_disable",
+    LsanEnable = c"__lsan_enable",
 
     // Not hooked. Before glibc 2.34 some of these are in libpthread or libdl, which a build for it brings along.
     PthreadKeyCreate = c"pthread_key_create",
@@ -126,9 +131,14 @@ real_functions! {
     IteratePhdr = c"dl_iterate_phdr",
     Fileno = c"fileno",
     ClockGettime = c"clock_gettime",
+    StaticStorageInfo = c"_dl_get_tls_static_info",
+    DescriptorBytes = c"_thread_db_sizeof_pthread",
     FindObject = c"_dl_find_object",
 }
 
 pub const COUNT: usize = NAMES.len();
 /// The list starts with the malloc family and then the C++ operators.
 pub const OPERATORS: core::ops::Range<usize> = Real::New as usize..Real::Reallocarray as usize;
+/// The hooks that are of use with no real function behind them.
+pub const STANDALONE: core::ops::RangeInclusive<usize> =
+    Real::LsanIgnoreObject as usize..=Real::LsanEnable as usize;

@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use rustix::io::Errno;
 use rustix::mm::{self, MprotectFlags};
 
-use super::functions::{COUNT, NAMES, OPERATORS, Real};
+use super::functions::{COUNT, NAMES, OPERATORS, Real, STANDALONE};
 use super::object::{AddressRange, Object, file_name};
 use super::symbols::{self, Definition, LinkMap};
 use super::{bootstrap, directory};
@@ -41,6 +41,8 @@ pub struct Runtime {
     pub is_spare: bool,
     /// Every block comes from glibc, so no two are closer than 32 bytes.
     pub only_glibc_allocates: bool,
+    /// The program break before any allocator had moved it.
+    pub initial_break: u64,
     /// glibc's flag that no second thread has been started, from version 2.32.
     pub single_threaded: &'static AtomicU8,
 }
@@ -107,6 +109,7 @@ impl Runtime {
         sees_mappings: false,
         is_spare: false,
         only_glibc_allocates: false,
+        initial_break: 0,
         single_threaded: &NEVER_SINGLE,
     };
 
@@ -188,6 +191,7 @@ fn resolve_once() -> bool {
 
 /// Fills in `runtime`, and returns this library. It stops early if the C library or the loader's list is not as expected.
 fn resolve(runtime: &mut Runtime) -> Option<Object> {
+    runtime.initial_break = sys::program_break() as u64;
     let first = |name: &CStr| symbols::link_maps().find_map(|map| map.symbols().find(name));
     let find_object = first(NAMES[Real::FindObject as usize]).map_or(0, |definition| definition.address());
     // SAFETY: that is the address of `_dl_find_object`, or 0.
@@ -250,7 +254,10 @@ fn resolve(runtime: &mut Runtime) -> Option<Object> {
     let linkers = || symbols::link_maps().filter(|map| map.needs(SONAME));
     let is_linked = linkers().next().is_some();
     let is_needed = |index: usize| {
-        is_linked && OPERATORS.contains(&index) && linkers().any(|map| map.symbols().requires(NAMES[index]))
+        STANDALONE.contains(&index)
+            || (is_linked
+                && OPERATORS.contains(&index)
+                && linkers().any(|map| map.symbols().requires(NAMES[index])))
     };
     let missing = (0..COUNT).filter(|&index| definitions[index].is_none() && !is_needed(index));
     // Under a policy that refuses this, the hooks stay.

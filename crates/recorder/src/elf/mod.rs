@@ -16,7 +16,7 @@ pub use directory::notice_loads;
 pub use functions::Real;
 pub use interposition::{CXX_RUNTIMES, is_looking_up, is_plain_call, runtime};
 pub use list::{first_definition, for_each_new_object, is_adding, with_list_locked};
-pub use object::{AddressRange, Object, executed_path};
+pub use object::{AddressRange, Object, executed_path, initial_stack_pointer, is_glibc_at_least};
 pub use patching::{rebind, redirect};
 pub use probes::{is_malloc_ours, is_mmap_overwritten, refuses_heap, refusing_heap};
 pub use symbols::{Definition, LinkMap, SymbolTable, hook_address, link_maps, symbol_hash};

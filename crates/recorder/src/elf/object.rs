@@ -1,6 +1,7 @@
 //! Finds the loaded ELF object that holds an address.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ops::Range;
 use core::{mem, slice};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
@@ -8,6 +9,7 @@ use libc::{Elf64_Ehdr, Elf64_Phdr};
 use super::symbols::LinkMap;
 use super::{Real, directory};
 use crate::os::arch::MIN_PAGE_BYTES;
+use crate::os::pages::Zeroable;
 use crate::os::sys;
 
 const NT_GNU_BUILD_ID: u32 = 3;
@@ -19,6 +21,15 @@ pub struct AddressRange {
     pub start: u64,
     /// One past the last address.
     pub end: u64,
+}
+
+// SAFETY: integers.
+unsafe impl Zeroable for AddressRange {}
+
+impl From<Range<u64>> for AddressRange {
+    fn from(Range { start, end }: Range<u64>) -> Self {
+        Self { start, end: end.max(start) }
+    }
 }
 
 impl AddressRange {
@@ -224,6 +235,21 @@ pub(super) fn file_name(path: &CStr) -> &[u8] {
 pub fn executed_path() -> &'static CStr {
     // SAFETY: Linux always supplies this entry, a string that stays on the initial stack.
     unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const c_char) }
+}
+
+/// The stack pointer that the program began with, at which the count of its arguments lies.
+pub fn initial_stack_pointer() -> u64 {
+    unsafe extern "C" {
+        safe static __libc_stack_end: u64;
+    }
+    __libc_stack_end
+}
+
+/// Whether the C library has at least this `version`.
+pub fn is_glibc_at_least(version: [u32; 2]) -> bool {
+    // SAFETY: it returns a constant string.
+    let text = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_str().unwrap_or_default();
+    text.split('.').map_while(|part| part.parse::<u32>().ok()).ge(version)
 }
 
 fn executable_segments() -> &'static [Elf64_Phdr] {

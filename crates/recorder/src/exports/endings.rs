@@ -1,6 +1,6 @@
 //! Records how this process and its children end. `memline run` can only wait for its own children.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::c_int;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -9,6 +9,7 @@ use memline_layout::PeakSource;
 use memline_layout::{BlindSpot, EXITED, Record};
 
 use crate::elf::{self, Object, Real};
+use crate::leaks;
 use crate::observers::census;
 use crate::os::sys;
 use crate::sources::resident;
@@ -28,10 +29,11 @@ fn note_exit(code: c_int) {
     }
 }
 
-/// Notes that the process exits with `code` now.
+/// Notes that the process exits with `code` now, and looks for the blocks that it has lost.
 pub(super) fn leave(code: c_int) {
     note_exit(code);
     measure(true);
+    own_process().into_iter().for_each(leaks::at_exit);
 }
 
 /// Measures what an exec is about to destroy.
@@ -152,9 +154,7 @@ fn is_wait4_enough() -> bool {
     const UNKNOWN: u8 = 2;
     static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
     if ANSWER.load(Relaxed) == UNKNOWN {
-        // SAFETY: it returns a constant string.
-        let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_str().unwrap_or_default();
-        let is_recent = version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([2, 32]);
+        let is_recent = elf::is_glibc_at_least([2, 32]);
         let [wait, waitpid, wait4] = [Real::Wait, Real::Waitpid, Real::Wait4]
             .map(|real| is_recent.then(|| Some(Object::containing(real.address() as u64)?.bias())).flatten());
         ANSWER.store((wait4.is_some() && wait == wait4 && waitpid == wait4).into(), Relaxed);

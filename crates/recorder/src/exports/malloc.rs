@@ -29,6 +29,13 @@ export_with_caller!(cfree(1) => free_hook);
 export_with_caller!(free_sized(1) => free_hook);
 export_with_caller!(free_aligned_sized(1) => free_hook);
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc_usable_size(block: Block) -> usize {
+    heap::note_slack_use();
+    // SAFETY: that is its type, and the program's own argument.
+    unsafe { Real::UsableSize.get::<unsafe extern "C" fn(Block) -> usize>()(block) }
+}
+
 /// Whether the call comes from a replacement allocator that is serving a call which we already count.
 #[inline(always)]
 pub(super) fn is_inner(caller: Caller) -> bool {
@@ -232,9 +239,10 @@ unsafe extern "C" fn counted_realloc(old: Block, size: usize, caller: Caller) ->
         return unsafe { bootstrap::moved(old.cast(), new.cast(), size).cast() };
     }
     let is_counted = !old.is_null() && !watched_frees::is_unwatched(old as u64);
+    let outer_size = heap::enter_resizing();
     let resizing = if is_counted { Resizing::begin(old as u64) } else { None };
     let old_size = resizing.as_ref().map_or(0, Resizing::size);
-    let outer_size = thread::current().resizing_bytes.replace(old_size);
+    thread::current().resizing_bytes.set(old_size.max(1));
     // SAFETY: the program's own arguments go to the real function. It leaves the block as it was if it fails.
     let request = || forward(Real::Realloc, || unsafe { Real::Realloc.get::<Realloc>()(old, size) });
     // A block that has a mapping of its own needs room only for its growth, and any other may have to be copied.
@@ -247,7 +255,7 @@ unsafe extern "C" fn counted_realloc(old: Block, size: usize, caller: Caller) ->
         resizing.finish(!new.is_null() || size == 0);
     }
     count(new, size, caller);
-    thread::current().resizing_bytes.set(outer_size);
+    heap::leave_resizing(outer_size);
     new
 }
 

@@ -184,10 +184,20 @@ impl Request {
 /// # Safety
 /// The arguments must be the program's own.
 unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> usize) -> usize) -> Decision {
-    let is_allocators = elf::runtime()
-        .replacement(Real::Malloc)
-        .is_some_and(|allocator| allocator.contains(request.caller.return_address()));
+    let replacement = elf::runtime().replacement(Real::Malloc);
+    let is_allocators =
+        replacement.is_some_and(|allocator| allocator.contains(request.caller.return_address()));
     stacks::forget_pages(request.revoked());
+    let set_owner = |range: Range<u64>, is_allocators| {
+        if let Some(process) = process::current().filter(|_| replacement.is_some() && !range.is_empty())
+            && let Err(cause) = process.sources.allocator_ranges.set(range, is_allocators)
+        {
+            process.file.mark(cause);
+        }
+    };
+    if matches!(request.function, Real::Munmap | Real::Mremap) {
+        set_owner(request.revoked(), false);
+    }
     let process = process::current().filter(|_| !is_allocators);
     process.inspect(|process| request.prepare(process));
     let process = process.filter(|_| request.function != Real::Madvise);
@@ -198,9 +208,18 @@ unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> u
     }
     // SAFETY: passed on to the caller.
     let forward_once = || unsafe { request.forward() };
-    let forward = || match (forward_once(), request.wanted_bytes()) {
-        (FAILED, bytes @ 1..) if is_out_of_memory() && give_way::make_room(bytes) => forward_once(),
-        (result, _) => result,
+    let forward = || {
+        let result = match (forward_once(), request.wanted_bytes()) {
+            (FAILED, bytes @ 1..) if is_out_of_memory() && give_way::make_room(bytes) => forward_once(),
+            (result, _) => result,
+        };
+        match request.function {
+            _ if result == FAILED => {}
+            Real::Mmap => set_owner(pages(result, request.arguments[1]), is_allocators),
+            Real::Mremap => set_owner(pages(result, request.arguments[2]), is_allocators),
+            _ => {}
+        }
+        result
     };
     let counted = || {
         let Some(process) = process else { return forward() };

@@ -9,6 +9,7 @@ mod kills;
 mod late_operators;
 mod libraries;
 mod lifecycle;
+mod lsan;
 mod malloc;
 mod mapping_events;
 mod mappings;

@@ -104,7 +104,9 @@ macro_rules! export_release {
         unsafe extern "C" fn $name(thread: pthread_t, $($argument: $type),*) -> c_int {
             type Release = unsafe extern "C" fn(pthread_t, $($type),*) -> c_int;
             // SAFETY: the program's own arguments go to the real function, which has this type.
-            census::count_release(|| unsafe { Real::$real.get::<Release>()(thread, $($argument),*) })
+            let error = census::count_release(|| unsafe { Real::$real.get::<Release>()(thread, $($argument),*) });
+            process::current().filter(|_| error == 0).inspect(|process| process.threads.ended.release(thread));
+            error
         }
     )*};
 }

@@ -178,3 +178,13 @@ pub fn unsubscribe(process: &Process, changes: u32, callback: usize, argument: u
         Ok(())
     })
 }
+
+/// Gives `visit` the argument of each subscriber.
+pub(super) fn for_each_argument(visit: impl FnMut(u64)) {
+    // SAFETY: a change is made with signals blocked, so no thread that is held still is in the middle of one.
+    unsafe { *SUBSCRIBERS.0.get() }
+        .iter()
+        .flatten()
+        .map(|subscriber| subscriber.argument as u64)
+        .for_each(visit);
+}

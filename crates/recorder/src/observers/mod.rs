@@ -5,6 +5,7 @@ pub mod assertions;
 pub mod census;
 mod console;
 pub mod events;
+pub mod ignored;
 pub mod labels;
 pub mod regions;
 pub mod sampling;
@@ -27,6 +28,8 @@ use crate::tracker::{self, AllocationEvent, ObserverTags, Resources, thread};
 pub struct Observers {
     trace: trace::Trace,
     assertions: assertions::Assertions,
+    /// The heap blocks that the program has excused from the leak scan.
+    ignored: tags::TagIndex,
     /// What its threads' regions share.
     pub regions: regions::Regions,
     sampling: sampling::Sampling,
@@ -45,6 +48,7 @@ impl tracker::Observers for Observers {
         Self {
             trace,
             assertions: assertions::Assertions::new(resources.memory),
+            ignored: tags::TagIndex::default(),
             regions,
             sampling,
             events_lock,
@@ -57,6 +61,7 @@ impl tracker::Observers for Observers {
     }
 
     fn attached(process: &'static Process) {
+        ignored::attached(process);
         match process.ancestor {
             Some(parent) => regions::reopen_after_fork(parent),
             None => trace::start_if_logged(process),
@@ -85,13 +90,17 @@ impl tracker::Observers for Observers {
             return ObserverTags::NONE;
         }
         let trace = state.process.observers.trace.allocated(kind, amount.bytes);
-        ObserverTags([trace, assertions::allocated(state, kind, amount.bytes, caller)])
+        ObserverTags([
+            trace,
+            assertions::allocated(state, kind, amount.bytes, caller),
+            ignored::allocated(kind),
+        ])
     }
 
     #[inline(never)]
     fn freed(
         process: &Process,
-        ObserverTags([trace, serial]): ObserverTags,
+        ObserverTags([trace, serial, _]): ObserverTags,
         kind: MemoryKind,
         amount: Amount,
     ) {
@@ -115,6 +124,13 @@ pub fn at_exit() {
         trace::stop_at_exit(process);
         regions::warn_of_open(process);
     }
+}
+
+/// Gives `visit` the pointers that the recorder keeps for the program: the arguments of threads that have yet to begin,
+/// and of subscribers. No other thread may be running.
+pub fn for_each_kept_pointer(process: &Process, mut visit: impl FnMut(u64)) {
+    process.observers.regions.starters.for_each_argument(&mut visit);
+    events::for_each_argument(visit);
 }
 
 /// Tells of the first mistake of each kind: in the profile if there is one, and otherwise on standard error.

@@ -1,6 +1,7 @@
-//! Keeps the [`ObserverTags`] of heap blocks, which say what trace and what assertions saw each begin.
+//! Keeps the [`ObserverTags`] of heap blocks, which say what trace and what assertions saw each begin, and
+//! whether the program has excused it from the leak scan.
 //!
-//! Both ignore the frees of earlier blocks. Each has an index of its own, which only a process that uses it pays for. A
+//! Traces and assertions ignore the frees of earlier blocks. Each tag has an index of its own, which only a process that uses it pays for. A
 //! number is never used again, so one that is left behind does no harm.
 
 use core::sync::atomic::Ordering::Relaxed;
@@ -19,7 +20,7 @@ pub(super) struct TagIndex(OnceRef<BlockIndex>);
 
 impl TagIndex {
     /// Makes the index, and has `process` tell observers of its blocks from now on.
-    pub(super) fn prepare(&self, process: &Process) -> Result<(), BlindSpot> {
+    pub(super) fn prepare(&self, process: &Process) -> Result<&'static BlockIndex, BlindSpot> {
         let new = || {
             process.memory.keep(BlockIndex::new(
                 process.memory,
@@ -27,15 +28,21 @@ impl TagIndex {
                 Spacing::Any,
             )?)
         };
-        self.0.get_or_make(new).ok_or(BlindSpot::OutOfMemory)?;
+        let index = self.0.get_or_make(new).ok_or(BlindSpot::OutOfMemory)?;
         process.is_observed.store(true, Relaxed);
-        Ok(())
+        Ok(index)
+    }
+
+    /// The index, once it has been made.
+    pub(super) fn get(&self) -> Option<&'static BlockIndex> {
+        self.0.get()
     }
 }
 
 /// The indices, in the order of the tags.
-fn indices(process: &Process) -> [Option<&'static BlockIndex>; 2] {
-    [&process.observers.trace.tags, &process.observers.assertions.tags].map(|index| index.0.get())
+fn indices(process: &Process) -> [Option<&'static BlockIndex>; 3] {
+    [&process.observers.trace.tags, &process.observers.assertions.tags, &process.observers.ignored]
+        .map(TagIndex::get)
 }
 
 /// Keeps the `tags` of the heap block at `address`.

@@ -7,6 +7,7 @@ pub mod page_map;
 pub mod pages;
 pub mod pidfd;
 pub mod seccomp;
+pub mod smaps;
 pub mod sys;
 mod thread_local;
 

@@ -1,14 +1,17 @@
 //! The heap: keeps its live blocks in the index, and samples them under `--sample-bytes`.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
 use memline_layout::BlindSpot;
 use memline_layout::control::Detail;
 use memline_layout::index::{HeapValue, weight};
+use rustix::thread::futex;
 
 use crate::elf::watched_frees;
 use crate::observers::tags;
 use crate::os::arch::Caller;
+use crate::os::sys;
 use crate::tracker::give_way::{self, LARGE_REQUEST_BYTES};
 use crate::tracker::index::{DirectSlot, Inserted};
 use crate::tracker::live::RowId;
@@ -22,6 +25,11 @@ const UNMAPPED_FROM_BYTES: u64 = 64 << 10;
 
 /// The most that glibc leaves between the end of one small block and the start of the next.
 const MAX_GAP_BYTES: u64 = 32;
+
+/// Whether the program has asked for a block's usable size, and so may keep pointers beyond the size that it requested.
+static IS_SLACK_USED: AtomicBool = AtomicBool::new(false);
+/// The process in which no thread may enter `realloc`, or 0.
+static PAUSED_PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// A block that has been taken out of the index.
 #[derive(Clone, Copy)]
@@ -73,6 +81,62 @@ pub fn freeing(address: u64) {
     {
         count_free(&mut state, block);
     }
+}
+
+/// Notes that the program may use the slack of its blocks.
+#[inline(always)]
+pub fn note_slack_use() {
+    if !is_slack_used() {
+        IS_SLACK_USED.store(true, Relaxed);
+    }
+}
+
+/// Whether the program may have used the slack of its blocks.
+#[inline(always)]
+pub fn is_slack_used() -> bool {
+    IS_SLACK_USED.load(Relaxed)
+}
+
+/// Keeps threads out of `realloc` until it is dropped.
+pub struct PausedResizing(());
+
+/// Keeps threads out of `realloc`, so that a leak scan can find a moment at which every block is in the index.
+pub fn pause_resizing() -> PausedResizing {
+    PAUSED_PROCESS.store(sys::process_id(), Relaxed);
+    PausedResizing(())
+}
+
+impl Drop for PausedResizing {
+    fn drop(&mut self) {
+        PAUSED_PROCESS.store(0, Relaxed);
+        let _ = futex::wake(&PAUSED_PROCESS, futex::Flags::PRIVATE, i32::MAX as u32);
+    }
+}
+
+/// Notes that the calling thread is inside `realloc`, once it may be. The result is for [`leave_resizing`].
+#[inline(always)]
+pub fn enter_resizing() -> u64 {
+    #[cold]
+    fn wait() {
+        // A forked child may have been left its parent's number.
+        let pid = sys::process_id();
+        while PAUSED_PROCESS.load(Relaxed) == pid && thread::current().resizing_bytes.get() == 0 {
+            let _ = futex::wait(&PAUSED_PROCESS, futex::Flags::PRIVATE, pid, None);
+        }
+    }
+    if PAUSED_PROCESS.load(Relaxed) != 0 {
+        wait();
+    }
+    let outer = thread::current().resizing_bytes.replace(1);
+    compiler_fence(SeqCst);
+    outer
+}
+
+/// Undoes [`enter_resizing`], which returned `outer`.
+#[inline(always)]
+pub fn leave_resizing(outer: u64) {
+    compiler_fence(SeqCst);
+    thread::current().resizing_bytes.set(outer);
 }
 
 /// A block that is out of the index while `realloc` decides its fate.

@@ -2,6 +2,7 @@
 //! [`tracker::record`](crate::tracker::record).
 
 pub mod accelerators;
+pub mod allocator_ranges;
 pub mod arenas;
 pub mod heap;
 pub mod mappings;
@@ -17,6 +18,8 @@ use crate::tracker::{self, Resources};
 pub struct Sources {
     /// What the process has mapped.
     pub mappings: mappings::Mappings,
+    /// What a replacement allocator has mapped.
+    pub allocator_ranges: allocator_ranges::AllocatorRanges,
     /// What the process remembers between its looks at how much is resident.
     pub resident: resident::ResidentState,
     /// What the process holds of accelerators.
@@ -29,6 +32,7 @@ impl tracker::Sources for Sources {
     fn new(resources: Resources) -> Option<Self> {
         Some(Self {
             mappings: mappings::Mappings::new(resources)?,
+            allocator_ranges: allocator_ranges::AllocatorRanges::new(resources.memory),
             resident: resident::ResidentState::default(),
             accelerators: accelerators::DeviceAllocations::new(resources),
             arenas: arenas::Arenas::new(resources)?,

@@ -21,7 +21,6 @@ pub type Strings = *const *const c_char;
 
 unsafe extern "C" {
     static mut environ: Strings;
-    static __libc_stack_end: *const usize;
 }
 
 /// Copies of the live directory's path and of its settings. Programs overwrite their environment to retitle
@@ -52,7 +51,10 @@ pub fn current() -> Strings {
 /// The environment that the program started with, for use before the C library has set `environ`.
 fn initial() -> Strings {
     // SAFETY: the loader points this at `argc`, which the arguments and a null pointer follow.
-    unsafe { __libc_stack_end.add(*__libc_stack_end + 2).cast() }
+    unsafe {
+        let count = crate::elf::initial_stack_pointer() as *const usize;
+        count.add(*count + 2).cast()
+    }
 }
 
 fn current_or_initial() -> Strings {

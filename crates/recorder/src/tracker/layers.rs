@@ -39,11 +39,11 @@ pub trait Sources: Sized + Sync {
 
 /// What observers want to be given back when a block ends. The tracker gives the numbers no meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ObserverTags(pub [u32; 2]);
+pub struct ObserverTags(pub [u32; 3]);
 
 impl ObserverTags {
     /// The tags of a block that no observer wants to hear of again.
-    pub const NONE: Self = Self([0; 2]);
+    pub const NONE: Self = Self([0; 3]);
 }
 
 /// A new block, as observers are told of it.

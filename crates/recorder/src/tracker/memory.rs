@@ -54,6 +54,11 @@ impl Mapping {
     pub fn start(&self) -> NonNull<u8> {
         self.start
     }
+
+    /// The addresses.
+    pub fn range(&self) -> Range<u64> {
+        self.start.as_ptr() as u64..self.start.as_ptr() as u64 + self.bytes as u64
+    }
 }
 
 /// The source of all of the recorder's lasting memory, which comes zeroed.
@@ -232,7 +237,8 @@ impl Memory {
         self.listed().map(|range| range.end - range.start).sum()
     }
 
-    fn listed(&self) -> impl Iterator<Item = AddressRange> {
+    /// The ranges that are listed.
+    pub fn listed(&self) -> impl Iterator<Item = AddressRange> {
         self.claimed().map(|[start, length]| {
             let (length, start) = (length.load(Acquire), start.load(Relaxed));
             AddressRange { start, end: start + length }

@@ -31,4 +31,4 @@ pub mod thread_state;
 pub mod threads;
 
 pub use self::layers::{AllocationEvent, ObserverTags, Observers, Resources, Sources};
-pub use self::rows::add;
+pub use self::rows::{add, site_of};

@@ -276,6 +276,18 @@ impl Process {
             .or_else(|| self.blocks.get(address + HeapValue::SIZE_SLOT_OFFSET))
     }
 
+    /// The start of the heap's live block that holds `address`, if there is one.
+    pub fn block_with(&self, address: u64) -> Option<u64> {
+        let holds = |&start: &u64| self.block_size(start).is_some_and(|size| address - start < size);
+        // No block is larger than the heap has ever been.
+        let lowest = address.saturating_sub(self.heap.gauge.peak_bytes.load(Relaxed));
+        let start = Some(address).filter(holds).or_else(|| self.blocks.last_in(lowest..=address))?;
+        // That may be the second slot of a huge block.
+        let huge = start.wrapping_sub(HeapValue::SIZE_SLOT_OFFSET);
+        let is_second = self.blocks.get(huge).is_some_and(|value| HeapValue(value).size().is_none());
+        Some(if is_second { huge } else { start }).filter(holds)
+    }
+
     /// The process's RSS, the high-water mark of that, and the recorder's share now.
     pub fn resident_bytes(&self) -> Option<[u64; 3]> {
         // The list of groups, which comes first, can be long.

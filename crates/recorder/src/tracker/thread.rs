@@ -23,7 +23,7 @@ pub struct ThreadLocals {
     pub inside_allocator: Cell<Option<&'static AddressRange>>,
     /// The size and the caller of the `operator new` that the thread is inside, to report if that throws.
     pub pending_new: Cell<(usize, Caller)>,
-    /// The size of the block that the thread has given to `realloc`, until the new block has been counted. Otherwise 0.
+    /// The size of the block that the thread has given to `realloc`, or 1, until the new block has been counted. Otherwise 0.
     pub resizing_bytes: Cell<u64>,
     /// Whether the thread is inside an accelerator's function that a wrapper has called.
     pub is_in_driver: Cell<bool>,

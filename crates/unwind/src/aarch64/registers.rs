@@ -29,6 +29,11 @@ impl Registers {
         }
         registers
     }
+
+    /// The values of the general registers that survive a call, as far as they are known.
+    pub fn preserved(&self) -> impl Iterator<Item = u64> {
+        (AArch64::X19.0..=AArch64::X29.0).filter_map(|number| self.get(Register(number)))
+    }
 }
 
 impl RegisterSet for Registers {

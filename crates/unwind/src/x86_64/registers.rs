@@ -4,6 +4,10 @@ use gimli::{Register, Vendor, X86_64};
 
 use crate::{Memory, RegisterSet};
 
+/// The registers that survive a call.
+const PRESERVED: [Register; 6] =
+    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
+
 /// The sixteen general registers and the program counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registers([Option<u64>; 17]);
@@ -14,11 +18,15 @@ impl Registers {
         let mut registers = Self([None; 17]);
         registers.set(Self::PC, Some(pc));
         registers.set(Self::SP, Some(sp));
-        let names = [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
-        for (name, value) in names.into_iter().zip(preserved) {
+        for (name, value) in PRESERVED.into_iter().zip(preserved) {
             registers.set(name, Some(value));
         }
         registers
+    }
+
+    /// The values of the registers that survive a call, as far as they are known.
+    pub fn preserved(&self) -> impl Iterator<Item = u64> {
+        PRESERVED.into_iter().filter_map(|name| self.get(name))
     }
 }
 

@@ -188,7 +188,14 @@ fn begin<'a>(
     };
     let live = LiveDirectory::create(
         &arguments.live_dir.clone().unwrap_or_else(LiveDirectory::default_parent),
-        Settings { stack_bytes: arguments.thread_stack, sample_bytes: arguments.sample_bytes, leak_scan },
+        Settings {
+            stack_bytes: arguments.thread_stack,
+            sample_bytes: arguments.sample_bytes,
+            leak_scan,
+            seccomp_filters: memline_process::status::seccomp_filters(
+                &std::fs::read("/proc/self/status").unwrap_or_default(),
+            ),
+        },
     )?;
     match destination::take(arguments, &run, membership.as_ref()) {
         Ok(store) => Ok(Recording::begin(store, live, run, symbolizer)?),

@@ -14,7 +14,7 @@ use self::imports::{Crate, Imports, ROOT};
 use crate::support::{list, run};
 
 /// The recorder's modules, from the lowest up.
-const RECORDER_LAYERS: [&str; 6] = ["os", "elf", "tracker", "observers", "sources", "exports"];
+const RECORDER_LAYERS: [&str; 7] = ["os", "elf", "tracker", "observers", "sources", "leaks", "exports"];
 
 fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")

@@ -3,6 +3,7 @@
 use core::ffi::c_char;
 use core::ptr::NonNull;
 
+use crate::leaks;
 use crate::observers::assertions::{self, Assertion, GivenLimit, Verdict};
 use crate::os::arch::{Caller, export_with_caller};
 
@@ -18,7 +19,7 @@ extern "C" fn begin(
 
 #[unsafe(no_mangle)]
 extern "C" fn memline_assertion_end(assertion: Option<&'static Assertion>) -> Verdict {
-    assertion.map_or(Verdict::Unknown, assertions::end)
+    assertion.map_or(Verdict::Unknown, |assertion| assertions::end(assertion, leaks::for_each_lost))
 }
 
 #[unsafe(no_mangle)]

@@ -56,6 +56,7 @@ fn finding(Limit { metric, kind, all_threads, .. }: Limit, figure: u64) -> impl 
         }
         Metric::PeakBytes => write!(out, "{subject} peaked at {amount} of {kind}{of_kind}"),
         Metric::LeakedBytes => write!(out, "{subject} leaked {amount} of {kind}{of_kind}"),
+        Metric::LostBytes => write!(out, "{subject} lost {amount} of {kind}{of_kind}"),
         Metric::StackBytes => write!(out, "{subject} used {amount} of stack"),
     })
 }

@@ -14,6 +14,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::MemoryKind;
+use memline_layout::leaks::ScanOutcome;
 
 pub use self::tables::count_joinable;
 pub(super) use self::tables::{Assertions, allocated, freed};
@@ -48,6 +49,7 @@ enum Metric {
     PeakBytes,
     LeakedBytes,
     StackBytes,
+    LostBytes,
 }
 
 /// `memline_limit`, as the program gives it.
@@ -98,8 +100,8 @@ unsafe impl Sync for Assertion {}
 impl GivenLimit {
     fn checked(&self) -> Option<Limit> {
         use Metric::*;
-        let metric =
-            *[Allocations, AllocatedBytes, PeakBytes, LeakedBytes, StackBytes].get(self.metric as usize)?;
+        let metric = *[Allocations, AllocatedBytes, PeakBytes, LeakedBytes, StackBytes, LostBytes]
+            .get(self.metric as usize)?;
         let kind = *MemoryKind::ALL.get(self.kind as usize)?;
         Some(Limit { metric, kind, all_threads: self.all_threads != 0, most: self.most })
     }
@@ -149,31 +151,41 @@ pub fn begin(limit: &GivenLimit, stack_top: u64, caller: Caller) -> Option<&'sta
         Metric::StackBytes => Excursion::begin(stack_top.max(caller.sp()), caller.sp(), limit.most)
             .map(|excursion| assertion.excursion.set(Some(excursion)))
             .err(),
+        Metric::LostBytes if limit.kind != MemoryKind::Heap => {
+            Some("only blocks of the heap can be found to be lost")
+        }
         _ => blindness(limit.kind).or_else(|| tables::open(assertion).is_err().then_some(tables::NO_MEMORY)),
     });
     Some(assertion)
 }
 
+/// Scans a process, and tells of the address and size of each lost block. It returns how many threads were not held still.
+pub type LeakScan = fn(&'static Process, &mut dyn FnMut(u64, u64)) -> Result<u32, ScanOutcome>;
+
 /// Ends `assertion`, if that has not been done, and gives its verdict.
 #[inline(always)]
-pub fn end(assertion: &'static Assertion) -> Verdict {
+pub fn end(assertion: &'static Assertion, scan: LeakScan) -> Verdict {
     if assertion.outcome.get().is_none() {
         // Until the stack has been read, as little as can be is written to it.
         let is_own = ptr::eq(assertion.thread, own());
         let depth = assertion.excursion.take().filter(|_| is_own).and_then(Excursion::end);
-        conclude(assertion, depth);
+        conclude(assertion, depth, scan);
     }
     assertion.outcome.get().map_or(Verdict::Unknown, |(verdict, _)| verdict)
 }
 
 #[inline(never)]
-fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>) {
+fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>, scan: LeakScan) {
     let &Assertion { process, limit, .. } = assertion;
     let doubt_if =
         |applies: bool, doubt| assertion.doubt.set(assertion.doubt.get().or(applies.then_some(doubt)));
     let is_same_process = process::current().is_some_and(|current| ptr::eq(current, process));
     doubt_if(!is_same_process, "it began before a fork");
     doubt_if(!ptr::eq(assertion.thread, own()), "it began on another thread");
+
+    if limit.metric == Metric::LostBytes && assertion.doubt.get().is_none() {
+        assertion.doubt.set(count_lost(assertion, scan).err());
+    }
 
     let mut sites = is_same_process.then(|| tables::close(assertion)).flatten();
     let sites =
@@ -183,6 +195,8 @@ fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>) {
         if limit.metric == Metric::LeakedBytes { suppressions::apply(sites, process, joinable) } else { 0 };
     let figure = match (limit.metric, &depth) {
         (Metric::StackBytes, depth) => depth.as_ref().map_or(0, |depth| depth.bytes),
+        // A block that was taken for lost may be in use, so it must not fail the assertion.
+        (Metric::LostBytes, _) if assertion.doubt.get().is_some() => 0,
         (metric, _) => assertion.tally.get().figure(metric) - suppressed,
     };
     if limit.metric == Metric::StackBytes {
@@ -207,6 +221,22 @@ fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>) {
     assertion.outcome.set(Some((verdict, figure)));
     let message = tables::uncounted(|| message::write(assertion, verdict, figure, sites, depth));
     assertion.message.set(message);
+}
+
+/// Counts the blocks of `assertion` that are lost, or says why those are not known.
+fn count_lost(assertion: &'static Assertion, scan: LeakScan) -> Result<(), &'static str> {
+    if assertion.tally.get().live_blocks == 0 {
+        return Ok(());
+    }
+    match scan(assertion.process, &mut |address, bytes| tables::count_lost(assertion, address, bytes)) {
+        Ok(0) => Ok(()),
+        Ok(_) if assertion.tally.get().figure(Metric::LostBytes) == 0 => Ok(()),
+        Ok(_) => Err("a thread could not be held still, and may have the pointers that were not found"),
+        Err(ScanOutcome::NoProc) => Err("the process cannot read its own files in /proc"),
+        Err(ScanOutcome::NoMemory) => Err(tables::NO_MEMORY),
+        Err(ScanOutcome::InsideAllocator) => Err("a thread did not leave realloc"),
+        Err(_) => Err("some blocks of the heap were not seen; `memline run` says why"),
+    }
 }
 
 impl Assertion {

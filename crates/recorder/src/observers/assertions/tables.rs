@@ -30,6 +30,8 @@ pub(super) struct Tally {
     allocated_bytes: u64,
     pub(super) live_bytes: u64,
     pub(super) live_blocks: u64,
+    /// The live bytes that a scan has found to be lost.
+    lost_bytes: u64,
     /// The joinable threads that were started, less those that were joined or detached.
     pub(super) joinable: i64,
     /// The assertion's peak, or what the stack held then.
@@ -42,6 +44,7 @@ impl Tally {
             Metric::Allocations => self.allocations,
             Metric::AllocatedBytes => self.allocated_bytes,
             Metric::PeakBytes => self.peak_bytes,
+            Metric::LostBytes => self.lost_bytes,
             Metric::LeakedBytes | Metric::StackBytes => self.live_bytes,
         }
     }
@@ -245,6 +248,20 @@ pub fn count_joinable(process: &Process, change: i64) {
             }
         });
     }
+}
+
+/// Counts the heap block of `bytes` at `address` as lost, if it is one of `assertion`'s.
+pub(super) fn count_lost(assertion: &Assertion, address: u64, bytes: u64) {
+    let assertions = &assertion.process.observers.assertions;
+    let Some(serial) = assertions.tags.get().and_then(|index| index.get(address)) else { return };
+    let add = |tally: Tally| Tally { lost_bytes: tally.lost_bytes + bytes, ..tally };
+    assertions.tables.with(|Tables { sites, blocks, .. }| {
+        let stack = blocks.get(key(assertion, serial));
+        if let Some(site) = stack.and_then(|stack| sites.get(key(assertion, stack.get()))) {
+            site.set(Site { tally: add(site.get().tally), ..site.get() });
+            assertion.tally.set(add(assertion.tally.get()));
+        }
+    });
 }
 
 /// Counts the end of `bytes` of block number `serial`, which may be its `last`.

@@ -38,7 +38,8 @@ pub struct Regions {
     main_region_stack: AtomicPtr<RegionStack>,
     newest_region_stack: AtomicPtr<RegionStack>,
     newest_region: AtomicPtr<Region>,
-    starters: starters::Starters,
+    /// Which thread started which.
+    pub(super) starters: starters::Starters,
 }
 
 /// What a thread keeps in its own storage.

@@ -54,6 +54,15 @@ impl Default for Starters {
     }
 }
 
+impl Starters {
+    /// Gives `visit` the argument of each thread that has yet to begin, and a 0 for the others.
+    pub(in crate::observers) fn for_each_argument(&self, visit: impl FnMut(u64)) {
+        let newest = self.0.with(|links| links.newest);
+        let all = core::iter::successors(newest, |link| link.previous);
+        all.map(|link| link.argument.load(Relaxed) as u64).for_each(visit);
+    }
+}
+
 fn store<T>(place: &AtomicPtr<T>, value: Option<&'static T>) {
     place.store(value.map_or(ptr::null(), ptr::from_ref).cast_mut(), SeqCst);
 }
@@ -172,6 +181,7 @@ pub fn start_thread(
     link.argument.store(argument, Relaxed);
     let error = create(run, ptr::from_ref(link).cast_mut().cast());
     if error != 0 {
+        link.argument.store(ptr::null_mut(), Relaxed);
         link.release();
     }
     error
@@ -202,7 +212,7 @@ unsafe extern "C" fn run(link: *mut c_void) -> *mut c_void {
     unsafe {
         let link = &*link.cast::<Link>();
         let routine = core::mem::transmute::<usize, Routine>(link.routine.load(Relaxed));
-        let argument = link.argument.load(Relaxed);
+        let argument = link.argument.swap(ptr::null_mut(), Relaxed);
         adopt(link);
         routine(argument)
     }

@@ -10,13 +10,14 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memline_layout::{AllocatorInfo, Backing, BlindSpot, MemoryKind};
+use memline_layout::{AllocatorInfo, Backing, BlindSpot, MemoryKind, SiteId};
 
 use self::pieces::{Mapping, Pieces};
 use crate::os::arch::Caller;
 use crate::os::lock::Lock;
 use crate::tracker::Resources;
 use crate::tracker::allocator::Allocator;
+use crate::tracker::process::Process;
 use crate::tracker::record::{self, Amount};
 use crate::tracker::thread_state::{self, ThreadState};
 
@@ -57,6 +58,12 @@ impl Mappings {
     pub fn kind_at(&self, address: u64) -> Option<Backing> {
         let (range, mapping) = self.pieces.with(|pieces| pieces.at_or_above(address))?;
         range.contains(&address).then_some(mapping.kind)
+    }
+
+    /// The site of the mapping that holds `address`.
+    pub fn site_at(&self, process: &Process, address: u64) -> Option<SiteId> {
+        let (range, mapping) = self.pieces.with(|pieces| pieces.at_or_above(address))?;
+        mapping.allocation.site(process).filter(|_| range.contains(&address))
     }
 
     /// Whether it has ever mapped anything.

@@ -9,12 +9,13 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::MemoryKind;
-use memline_process::status::{Sizes, line_bytes};
+use memline_process::status::Sizes;
 
 use super::SIGNIFICANT_BYTES;
 use crate::elf;
 use crate::os::page_map::PageMap;
 use crate::os::pages::Pages;
+use crate::os::smaps::{self, Area};
 use crate::os::sys;
 use crate::tracker::process::Process;
 
@@ -81,7 +82,7 @@ fn survey(process: &Process, sizes: &Sizes) -> Option<u64> {
     (most >= highest.load(Relaxed) + SIGNIFICANT_BYTES / 2 && most >= SIGNIFICANT_BYTES).then_some(())?;
 
     let mut sums = Sums { process, map: PageMap::open(), own_bytes: 0, inherited_bytes: 0, unknown_bytes: 0 };
-    let areas = for_each_area(|area| sums.add(area))?;
+    let areas = smaps::for_each_area(&mut Pages::new(smaps::BUFFER_BYTES)?, |area| sums.add(area))?;
     highest.fetch_max(sums.finish(), Relaxed);
     Some(areas)
 }
@@ -117,7 +118,7 @@ impl Sums<'_> {
         let (mut exclusive_bytes, mut other_bytes, mut is_known) = (0, 0, false);
         let mut count = |piece: Range<u64>| {
             is_known = true;
-            if piece == area.range {
+            if piece == area.range() {
                 exclusive_bytes += bytes;
             } else if piece.end - piece.start <= MAX_PIECE_BYTES {
                 let census = self.map.count(piece);
@@ -127,10 +128,10 @@ impl Sums<'_> {
             exclusive_bytes
         };
         let mut own_bytes = 0;
-        process.sources.mappings.for_each_anonymous(area.range.clone(), |piece| own_bytes = count(piece));
+        process.sources.mappings.for_each_anonymous(area.range(), |piece| own_bytes = count(piece));
         // SAFETY: they are this process's ancestors.
         ancestors(process).for_each(|ancestor| unsafe {
-            ancestor.sources.mappings.for_each_inherited(area.range.clone(), |piece| _ = count(piece));
+            ancestor.sources.mappings.for_each_inherited(area.range(), |piece| _ = count(piece));
         });
         // Pages that a child shares look like the zero page, so only as many count as the kernel says are shared.
         let shared_bytes =
@@ -139,14 +140,13 @@ impl Sums<'_> {
         self.own_bytes += own_bytes;
         self.inherited_bytes += exclusive_bytes.min(bytes).saturating_sub(own_bytes);
 
-        let is_arena = area.range.start.is_multiple_of(ARENA_BYTES)
-            && (area.is_unreserved
-                || (area.range.end - area.range.start <= ARENA_BYTES && !marks_unreserved()));
+        let is_arena = area.start.is_multiple_of(ARENA_BYTES)
+            && (area.is_unreserved || (area.end - area.start <= ARENA_BYTES && !marks_unreserved()));
         if !(is_known
             || is_arena
             || area.is_heap
             || area.follows_data
-            || process.memory.overlaps(&area.range))
+            || process.memory.overlaps(&area.range()))
         {
             self.unknown_bytes += bytes;
         }
@@ -167,78 +167,5 @@ impl Sums<'_> {
         let inherited_bytes =
             self.inherited_bytes.saturating_sub(process.sources.mappings.unmapped_inherited_bytes());
         self.own_bytes + inherited_bytes + unknown_bytes
-    }
-}
-
-/// An entry of `smaps`.
-#[derive(Default)]
-struct Area {
-    range: Range<u64>,
-    is_anonymous: bool,
-    /// Whether it is the one that `brk` moves.
-    is_heap: bool,
-    /// Whether it is a writable, private mapping of a file, as a library's data is.
-    is_data: bool,
-    /// Whether it starts where one of those ends, as `.bss` does.
-    follows_data: bool,
-    is_unreserved: bool,
-    anonymous_bytes: u64,
-    private_bytes: u64,
-    hugetlb_bytes: u64,
-}
-
-impl Area {
-    /// Reads a line such as `7f00-7f80 rw-p 00000000 fe:00 1234    /usr/lib/libc.so.6`.
-    fn after(&self, line: &[u8]) -> Option<Self> {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-        let (permissions, name) = (fields.next()?, fields.nth(3).unwrap_or_default().trim_ascii_start());
-        let is_heap = name == b"[heap]";
-        let is_named = [&b"[anon:"[..], b"/anon_hugepage"].iter().any(|start| name.starts_with(start));
-        let is_anonymous = permissions.ends_with(b"p") && (name.is_empty() || is_heap || is_named);
-        Some(Self {
-            follows_data: self.is_data && self.range.end == range.start,
-            is_data: !is_anonymous && permissions == b"rw-p",
-            range,
-            is_anonymous,
-            is_heap,
-            ..Self::default()
-        })
-    }
-
-    fn add(&mut self, line: &[u8]) {
-        let bytes = |label| line_bytes(line, label).unwrap_or(0);
-        self.anonymous_bytes += bytes("Anonymous:");
-        self.private_bytes += bytes("Private_Dirty:") + bytes("Private_Clean:");
-        self.hugetlb_bytes += bytes("Private_Hugetlb:");
-        self.is_unreserved |=
-            line.starts_with(b"VmFlags:") && line.split(|&byte| byte == b' ').any(|flag| flag == b"nr");
-    }
-}
-
-/// Gives `visit` each mapping of this process, and returns how many there are.
-fn for_each_area(mut visit: impl FnMut(&Area)) -> Option<u64> {
-    let (file, mut buffer) = (sys::open_to_read(c"/proc/thread-self/smaps")?, Pages::<u8>::new(32 << 10)?);
-    let (mut area, mut count, mut kept) = (Area::default(), 0, 0);
-    loop {
-        let length = kept + sys::read_all(&file, &mut buffer[kept..])?.len();
-        let Some(whole) = buffer[..length].iter().rposition(|&byte| byte == b'\n') else {
-            visit(&area);
-            return Some(count);
-        };
-        for line in buffer[..whole].split(|&byte| byte == b'\n') {
-            if line.first().is_some_and(u8::is_ascii_uppercase) {
-                area.add(line);
-            } else if let Some(next) = area.after(line) {
-                // A mapping that grows while the file is read is listed again.
-                if next.range.start >= area.range.end {
-                    visit(&area);
-                }
-                (area, count) = (next, count + 1);
-            }
-        }
-        buffer.copy_within(whole + 1..length, 0);
-        kept = length - whole - 1;
     }
 }

@@ -18,6 +18,7 @@ mod span;
 mod table;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};

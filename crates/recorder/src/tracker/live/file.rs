@@ -207,6 +207,11 @@ impl LiveFile {
         self.segments.iter().map_while(|segment| Some(segment.get()?.start))
     }
 
+    /// The addresses that the file is mapped at.
+    pub fn ranges(&self) -> impl Iterator<Item = core::ops::Range<u64>> {
+        self.mapped_segments().map(|start| start.as_ptr() as u64..start.as_ptr() as u64 + SEGMENT_BYTES)
+    }
+
     /// The recorder's memory, whose extent the file lists.
     pub fn memory(&self) -> &'static Memory {
         self.memory

@@ -45,6 +45,14 @@ pub fn capture(
     })
 }
 
+/// The registers of the frame that called the one with `registers`. Only for the recorder's own stack.
+pub fn caller_of(mut registers: Registers) -> Option<Registers> {
+    let (mut memory, below) = (ReadablePages::new(), registers.sp());
+    memory.begin(below);
+    let is_returned = step(registers.pc(), &mut registers, &mut memory) == Step::Returned;
+    (is_returned && registers.sp() > below).then_some(registers)
+}
+
 /// Returns the address that the frame with `registers` is known by, and steps out of that frame. `last` is the step that
 /// led to it.
 fn next_frame(

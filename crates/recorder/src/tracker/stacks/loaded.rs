@@ -9,7 +9,7 @@ use core::fmt::Write;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use memline_layout::ModuleFile;
+use memline_layout::{ModuleFile, ModuleId};
 use memline_unwind::extend_fingerprint;
 use rustix::fs::{self, CWD};
 
@@ -54,6 +54,12 @@ fn find(identity: u64) -> Option<ModuleFile<'static>> {
 /// The file of `object`, which is listed first if need be. Only for the recorder's own stack.
 pub(super) fn find_or_add(object: &Object, memory: &Memory) -> Option<ModuleFile<'static>> {
     find(identity(object)).or_else(|| add(object, Mounts::if_different().as_ref(), memory))
+}
+
+/// The id of `object` in `process`. Only for the recorder's own stack.
+pub fn module_of(process: &Process, object: &Object) -> Option<ModuleId> {
+    let file = || find_or_add(object, process.memory);
+    process.resources.registry.with_signals(|tables| tables.module(identity(object), file)).ok()
 }
 
 /// Lists `object`, given the process's `mounts` if they are not those of `memline run`. Only for the recorder's own stack.

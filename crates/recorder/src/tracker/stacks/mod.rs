@@ -20,8 +20,9 @@ use memline_unwind::predictor::Start;
 use memline_unwind::{Frame, Fresh, Read, StackEnd, Walker};
 
 use self::branches::Branches;
+pub use self::general::caller_of;
 use self::hot::HotStacks;
-pub use self::loaded::{file_of, log_loaded, notice_loads};
+pub use self::loaded::{file_of, log_loaded, module_of, notice_loads};
 pub use self::own_stack::OwnStacks;
 use self::readable::ReadablePages;
 pub use self::readable::forget_pages;

@@ -51,15 +51,22 @@ pub fn stack_in(attributes: &libc::pthread_attr_t) -> Option<StackBounds> {
 /// `pthread_getattr_np` fills the stack in and then allocates, which would give a thread that never uses
 /// the heap an arena of 64 MiB. So its allocation is refused, and the caller checks the answer.
 pub(super) fn own_stack() -> Option<StackBounds> {
+    own_attributes().map(|(stack, _)| stack)
+}
+
+/// As [`own_stack`], with the thread's detach state.
+pub(super) fn own_attributes() -> Option<(StackBounds, c_int)> {
     type Get = unsafe extern "C" fn(libc::pthread_t, &mut libc::pthread_attr_t) -> c_int;
-    // SAFETY: that is its type, and it initialises the attributes, which are destroyed if it has not done so.
+    type GetState = unsafe extern "C" fn(&libc::pthread_attr_t, &mut c_int) -> c_int;
+    // SAFETY: those are their types. The first initialises the attributes, which are destroyed if it has not done so.
     unsafe {
         let (get, mut attributes) = (Real::PthreadGetattr.get::<Option<Get>>()?, mem::zeroed());
         let error = elf::refusing_heap(|| get(libc::pthread_self(), &mut attributes));
-        let stack = stack_in(&attributes);
+        let (stack, mut state) = (stack_in(&attributes), libc::PTHREAD_CREATE_JOINABLE);
+        Real::PthreadAttrGetdetachstate.get::<GetState>()(&attributes, &mut state);
         if error == 0 {
             libc::pthread_attr_destroy(&mut attributes);
         }
-        stack
+        Some((stack?, state))
     }
 }

@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memline_layout::{THREAD_ENDED, THREAD_UNBORN, THREADS};
 
+use super::ended::EndedThreads;
 use super::{Routine, SharedEntry, StackBounds};
 use crate::os::lock::Lock;
 use crate::tracker::live::{EntrySupply, LiveFile};
@@ -32,6 +33,8 @@ pub struct Threads {
     entries: Lock<Entries>,
     newest: AtomicU64,
     file: &'static LiveFile,
+    /// The threads that have ended, with or without an entry.
+    pub ended: EndedThreads,
 }
 
 /// The entries from the one at `address` back to the first.
@@ -53,6 +56,7 @@ impl Threads {
             entries: Lock::new(Entries { supply, count: 0, spare: None, resume: 0 }),
             newest: AtomicU64::new(0),
             file,
+            ended: EndedThreads::new(file.memory()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Follows each thread from its start to its end, for its name, its stack, and how much of that it has used.
 
 mod bounds;
+mod ended;
 mod entries;
 pub mod excursion;
 mod marks;
@@ -46,6 +47,8 @@ struct OwnThread {
     stack: Cell<StackBounds>,
     /// How far above the stack's low end the deepest call so far was.
     headroom_bytes: Cell<u64>,
+    /// The thread's `pthread_t`, once it is about to end.
+    ended_as: Cell<u64>,
     /// Whether an assertion is measuring the stack.
     is_measuring_stack: Cell<bool>,
 }
@@ -189,15 +192,16 @@ fn call_at_exit(round: usize) -> Result<(), NoThreadKey> {
 /// Waits for the last round of destructors, since the program's own may use the stack too.
 extern "C" fn at_exit(round: usize) {
     // In a child that has not attached yet, this replaces the parent's entry.
-    process::current();
+    let process = process::current();
     if round < DESTRUCTOR_ROUNDS && call_at_exit(round + 1).is_ok() {
         return;
     }
     AllObservers::thread_ending();
     super::thread_state::unpin_spans();
-    let Some(entry) = own().entry.get() else { return };
     // SAFETY: it is this thread's own entry.
-    unsafe { marks::measure(entry) };
+    own().entry.get().inspect(|entry| unsafe { marks::measure(entry) });
+    process.inspect(|process| process.threads.ended.add_own());
+    let Some(entry) = own().entry.get() else { return };
     store_own_name(entry);
     // SAFETY: it is this thread's own entry.
     unsafe { overflow::unwatch_thread(entry) };

@@ -64,11 +64,6 @@ pub unsafe fn resolve_indirect(resolver: usize) -> usize {
     }
 }
 
-/// The stack pointer of the code that a signal interrupted.
-pub fn interrupted_stack_pointer(context: &libc::ucontext_t) -> u64 {
-    context.uc_mcontext.sp
-}
-
 /// The longest call instruction.
 pub const MAX_CALL_BYTES: usize = 4;
 
@@ -77,4 +72,12 @@ pub fn ends_with_call(code: &[u8; MAX_CALL_BYTES]) -> bool {
     let instruction = u32::from_le_bytes(*code);
     code.as_ptr().cast::<u32>().is_aligned()
         && (instruction >> 26 == 0b10_0101 || instruction & 0xfeff_f000 == 0xd63f_0000)
+}
+
+/// The size of glibc's `struct pthread` before 2.34.
+pub const OLD_DESCRIPTOR_BYTES: u64 = 1792;
+
+/// A thread's `descriptor` and its static thread-local storage, which is above it.
+pub fn thread_storage(descriptor: u64, descriptor_bytes: u64, static_bytes: u64) -> core::ops::Range<u64> {
+    descriptor..descriptor + descriptor_bytes + static_bytes
 }

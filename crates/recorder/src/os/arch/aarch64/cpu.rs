@@ -146,6 +146,21 @@ pub fn prefetch(word: *const AtomicU64) {
     unsafe { asm!("prfm pstl1keep, [{}]", in(reg) word, options(nostack, readonly, preserves_flags)) }
 }
 
+/// Starts bringing the line at `address` into the cache, to be read. That makes no page resident.
+#[inline(always)]
+pub fn prefetch_to_read(address: u64) {
+    // SAFETY: a hint that reads nothing and cannot fault.
+    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
+}
+
+/// Where the calling thread keeps the address of its table of thread-local storage.
+pub fn storage_table_slot() -> u64 {
+    let pointer;
+    // SAFETY: only copies a register.
+    unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem, preserves_flags)) };
+    pointer
+}
+
 /// The stack pointer.
 #[inline(always)]
 pub fn stack_pointer() -> u64 {

@@ -2,10 +2,12 @@
 
 mod abi;
 mod cpu;
+mod signals;
 mod stubs;
 mod tls;
 
 pub use abi::*;
 pub use cpu::*;
+pub use signals::*;
 pub(crate) use stubs::*;
 pub(crate) use tls::*;

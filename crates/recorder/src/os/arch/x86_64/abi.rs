@@ -34,11 +34,6 @@ pub unsafe fn resolve_indirect(resolver: usize) -> usize {
     unsafe { core::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() }
 }
 
-/// The stack pointer of the code that a signal interrupted.
-pub fn interrupted_stack_pointer(context: &libc::ucontext_t) -> u64 {
-    context.uc_mcontext.gregs[libc::REG_RSP as usize] as u64
-}
-
 /// The longest call instruction, without prefixes.
 pub const MAX_CALL_BYTES: usize = 7;
 
@@ -48,4 +43,12 @@ pub fn ends_with_call(code: &[u8; MAX_CALL_BYTES]) -> bool {
         code[MAX_CALL_BYTES - length] == 0xff && code[MAX_CALL_BYTES - length + 1] >> 3 & 7 == 2
     };
     code[MAX_CALL_BYTES - 5] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect)
+}
+
+/// The size of glibc's `struct pthread` before 2.34.
+pub const OLD_DESCRIPTOR_BYTES: u64 = 2304;
+
+/// A thread's `descriptor` and its static thread-local storage, which is below it and whose size takes it in.
+pub fn thread_storage(descriptor: u64, descriptor_bytes: u64, static_bytes: u64) -> core::ops::Range<u64> {
+    descriptor - static_bytes.saturating_sub(descriptor_bytes)..descriptor + descriptor_bytes
 }

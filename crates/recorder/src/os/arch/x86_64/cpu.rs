@@ -116,6 +116,21 @@ pub fn prefetch(word: *const AtomicU64) {
     unsafe { asm!("prefetchw [{}]", in(reg) word, options(nostack, readonly, preserves_flags)) }
 }
 
+/// Starts bringing the line at `address` into the cache, to be read. That makes no page resident.
+#[inline(always)]
+pub fn prefetch_to_read(address: u64) {
+    // SAFETY: a hint that reads nothing and cannot fault.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) }
+}
+
+/// Where the calling thread keeps the address of its table of thread-local storage.
+pub fn storage_table_slot() -> u64 {
+    let pointer: u64;
+    // SAFETY: the first word at the thread pointer is that pointer.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer + 8
+}
+
 /// The stack pointer.
 #[inline(always)]
 pub fn stack_pointer() -> u64 {

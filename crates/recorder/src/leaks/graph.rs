@@ -1,0 +1,185 @@
+//! Follows pointers from the roots through the blocks, and sorts what is left into directly and indirectly lost.
+//!
+//! The search is breadth first from all roots at once, so the first block that it reaches of each site ends a shortest
+//! chain.
+
+use memline_layout::leaks::{MAX_CHAIN_BLOCKS, ScanOutcome};
+
+use super::blocks::{Block, Blocks};
+use super::reader::{self, Reader};
+use super::scratch::{List, Scratch};
+use crate::os::arch;
+
+/// A block's mark is 0 until the block is reached. It is then 1 more than the place in the queue of a block on its chain,
+/// or of itself if a root points to it. The mark of a lost block has this bit, and the number of a directly lost one.
+const LOST: u32 = 1 << 31;
+/// A block is asked into the cache this many places before its turn.
+const LOOKAHEAD: usize = 8;
+
+/// The blocks that have been reached, in that order.
+struct Queue<'s> {
+    numbers: &'s mut [u32],
+    length: usize,
+}
+
+/// What a scan has found out.
+pub struct Graph<'s> {
+    /// The blocks.
+    pub blocks: Blocks<'s>,
+    queue: Queue<'s>,
+    /// What its caller knows each root by that points to one of the first blocks in the queue.
+    roots: List<'s, u64>,
+}
+
+/// A shortest chain of pointers to a block.
+pub struct Chain {
+    /// What the root is known by.
+    pub root: u64,
+    /// How many blocks lie between the root and the last block.
+    pub length: u32,
+    through: [u32; MAX_CHAIN_BLOCKS],
+}
+
+impl Chain {
+    /// The numbers of the first of the blocks in between.
+    pub fn through(&self) -> &[u32] {
+        &self.through[..MAX_CHAIN_BLOCKS.min(self.length as usize)]
+    }
+}
+
+/// Gives `mark` to each unmarked block that one of `words` points into, and appends the block to `queue`. `found` is then
+/// told which word that was.
+#[inline(always)]
+fn follow(blocks: &mut Blocks, queue: &mut Queue, words: &[u64], mark: u32, mut found: impl FnMut(usize)) {
+    let extent = blocks.extent();
+    for (index, &word) in words.iter().enumerate() {
+        let address = arch::untagged(word);
+        if address.wrapping_sub(extent.start) > extent.end - extent.start {
+            continue;
+        }
+        arch::prefetch_to_read(address);
+        let Some(number) = blocks.at_or_below(address) else { continue };
+        let block = &mut blocks.all[number];
+        if block.mark == 0 && (address - block.start() < block.size() || is_empty_array(*block, address)) {
+            (block.mark, queue.numbers[queue.length]) = (mark, number as u32);
+            queue.length += 1;
+            found(index);
+        }
+    }
+}
+
+/// Whether `address` is what `new T[0]` returns for `block`: the end of a word with the array's length.
+#[inline(always)]
+fn is_empty_array(block: Block, address: u64) -> bool {
+    // SAFETY: the block can be read in place.
+    let is_zero = || unsafe { reader::words_at(block.range()) } == [0];
+    block.size() == 8 && address == block.start() + 8 && block.is_in_place() && is_zero()
+}
+
+impl<'s> Graph<'s> {
+    /// A graph in which nothing has been reached.
+    pub fn new(scratch: &'s Scratch, blocks: Blocks<'s>) -> Result<Self, ScanOutcome> {
+        let queue = Queue { numbers: scratch.array(blocks.all.len())?, length: 0 };
+        Ok(Self { roots: List::new(scratch, blocks.all.len())?, blocks, queue })
+    }
+
+    /// Takes `words` for roots. `name` gives what the root at an index is to be known by.
+    pub fn add_roots(&mut self, words: &[u64], name: impl Fn(usize) -> u64) {
+        let (first, roots) = (self.queue.length, &mut self.roots);
+        // There is room for a root for each block.
+        follow(&mut self.blocks, &mut self.queue, words, 1, |index| _ = roots.push(name(index)));
+        for place in first..self.queue.length {
+            self.blocks.all[self.queue.numbers[place] as usize].mark = place as u32 + 1;
+        }
+    }
+
+    /// Follows the pointers in the block at `place` in the queue, and gives the new blocks `mark`.
+    #[inline(always)]
+    fn visit(&mut self, reader: &mut Reader, place: usize, mark: u32) {
+        let Self { blocks, queue, .. } = self;
+        if place + LOOKAHEAD < queue.length {
+            arch::prefetch_to_read(blocks.all[queue.numbers[place + LOOKAHEAD] as usize].start());
+        }
+        let block = blocks.all[queue.numbers[place] as usize];
+        if block.is_in_place() {
+            // SAFETY: the block can be read in place.
+            follow(blocks, queue, unsafe { reader::words_at(block.range()) }, mark, |_| ());
+        } else {
+            reader.read(block.range(), &mut |_, words| follow(blocks, queue, words, mark, |_| ()));
+        }
+    }
+
+    /// Reaches all that the roots lead to. `reached` is given each block's number, its place in the queue, and how many
+    /// blocks lie between it and its root.
+    pub fn reach(&mut self, reader: &mut Reader, mut reached: impl FnMut(usize, usize, u32)) {
+        let (mut place, mut level_end, mut length) = (0, self.queue.length, 0);
+        while place < self.queue.length {
+            if place == level_end {
+                (level_end, length) = (self.queue.length, length + 1);
+            }
+            let number = self.queue.numbers[place] as usize;
+            reached(number, place, length);
+            // A long chain is only remembered by its start, so that naming one takes a few steps.
+            let mark = if (length as usize) < MAX_CHAIN_BLOCKS {
+                place as u32 + 1
+            } else {
+                self.blocks.all[number].mark
+            };
+            self.visit(reader, place, mark);
+            place += 1;
+        }
+    }
+
+    /// The number of the block at `place` in the queue, and its chain, given the `length` that [`Graph::reach`] told.
+    pub fn chain(&self, mut place: usize, length: u32) -> (usize, Chain) {
+        let (last, mut through) = (self.queue.numbers[place] as usize, [0; _]);
+        for slot in through.iter_mut().take(length as usize).rev() {
+            place = self.blocks.all[self.queue.numbers[place] as usize].mark as usize - 1;
+            *slot = self.queue.numbers[place];
+        }
+        (last, Chain { root: self.roots[place], length, through })
+    }
+
+    /// Finds the directly lost block that each lost one hangs from.
+    ///
+    /// The first round spreads from each block that is still unmarked, in order. A block that it spreads from can be led to
+    /// from a later one, but from no earlier one. So the second round, backward, spreads only from those that nothing leads
+    /// to, and from one block of each cycle that nothing leads to.
+    pub fn sort_lost(&mut self, scratch: &Scratch, reader: &mut Reader) -> Result<(), ScanOutcome> {
+        let (count, reached) = (self.blocks.all.len(), self.queue.length);
+        if reached == count {
+            return Ok(());
+        }
+        let mut starts = List::new(scratch, count - reached)?;
+        for number in 0..count {
+            if self.spread(reader, number, reached) {
+                starts.push(number as u32)?;
+            }
+        }
+        self.blocks.all.iter_mut().filter(|block| block.mark & LOST != 0).for_each(|block| block.mark = 0);
+        starts.iter().rev().for_each(|&number| _ = self.spread(reader, number as usize, reached));
+        Ok(())
+    }
+
+    /// Marks block `number` as directly lost and all that it leads to as hanging from it, or returns false if it has a mark.
+    /// The queue is used from `first` on.
+    fn spread(&mut self, reader: &mut Reader, number: usize, first: usize) -> bool {
+        if self.blocks.all[number].mark != 0 {
+            return false;
+        }
+        let (mark, mut place) = (LOST | number as u32, first);
+        (self.blocks.all[number].mark, self.queue.numbers[first]) = (mark, number as u32);
+        self.queue.length = first + 1;
+        while place < self.queue.length {
+            self.visit(reader, place, mark);
+            place += 1;
+        }
+        true
+    }
+
+    /// The number of each lost block, with that of the directly lost block that it hangs from, which may be itself.
+    pub fn lost(&self) -> impl Iterator<Item = (usize, usize)> {
+        let marks = self.blocks.all.iter().map(|block| block.mark).enumerate();
+        marks.filter(|(_, mark)| mark & LOST != 0).map(|(number, mark)| (number, (mark & !LOST) as usize))
+    }
+}

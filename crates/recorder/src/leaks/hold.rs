@@ -1,0 +1,284 @@
+//! Holds the other threads still, in a signal handler, and learns each one's registers and stack.
+//!
+//! The signal is the one with which glibc makes every thread change its user. No function of glibc's lets a program
+//! block, ignore or catch that signal, and sending it needs no privilege. glibc's own handler ignores one that was queued.
+
+use core::cell::Cell;
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+use core::{mem, ptr};
+
+use memline_layout::leaks::ScanOutcome;
+use rustix::thread::futex::{self, Flags, Timespec};
+
+use super::restart::{self, SleepingCall};
+use super::scratch::Scratch;
+use super::tasks::{self, SIGNAL, Task};
+use super::thread::ThreadRoots;
+use crate::os::pages::Zeroable;
+use crate::os::{arch, sys};
+use crate::sources::heap;
+use crate::tracker::thread;
+
+/// What the upper half of the signal's value is when it is the scan's.
+const SIGNAL_MARK: usize = 0x6d6c_7363;
+
+/// How long each attempt waits for a thread that cannot take the signal. That may need a lock of a thread that is held.
+const PATIENCE_NS: [u64; 3] = [20_000_000, 50_000_000, 200_000_000];
+/// How long a thread is waited for that can take the signal and only lacks a core, or that is inside `realloc`.
+const MAX_WAIT_NS: u64 = 10_000_000_000;
+const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+
+/// What has become of a thread that was sent the signal.
+mod state {
+    pub const AWAITED: u32 = 0;
+    pub const ARRIVING: u32 = 1;
+    pub const HELD: u32 = 2;
+    /// It is inside `realloc`, with a block that is in neither its old place nor its new one.
+    pub const RESIZING: u32 = 3;
+    /// It has ended, or is the kernel's and has no memory of its own.
+    pub const GONE: u32 = 4;
+    pub const UNHELD: u32 = 5;
+}
+
+/// One other thread. Its handler writes the roots between [`state::ARRIVING`] and [`state::HELD`].
+struct Slot {
+    state: AtomicU32,
+    task: Cell<Task>,
+    call: Cell<SleepingCall>,
+    roots: Cell<ThreadRoots>,
+}
+
+// SAFETY: integers and `bool`s.
+unsafe impl Zeroable for Slot {}
+
+/// The slots of the attempt in progress, or null.
+static SLOTS: AtomicPtr<Slot> = AtomicPtr::new(ptr::null_mut());
+/// How many of those have been filled in.
+static SLOT_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// How many handlers may be using the slots.
+static USERS: AtomicU32 = AtomicU32::new(0);
+/// The process that [`USERS`] is about.
+static USERS_PROCESS: AtomicU32 = AtomicU32::new(0);
+/// The number of arrivals, which the scanning thread sleeps on.
+static ARRIVALS: AtomicU32 = AtomicU32::new(0);
+/// The number of releases, which held threads sleep on.
+static RELEASES: AtomicU32 = AtomicU32::new(0);
+/// Whether the process is about to end.
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// glibc's handler for the signal.
+static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
+
+/// The other threads, which go on when this is dropped.
+pub struct Others<'s> {
+    slots: &'s [Slot],
+    count: usize,
+    /// The threads for which there was no slot.
+    unlisted: u32,
+}
+
+impl<'s> Others<'s> {
+    /// No threads, for a process that has no other.
+    pub fn none() -> Self {
+        Self { slots: &[], count: 0, unlisted: 0 }
+    }
+
+    /// Holds the other threads, of which there are about `expected`. The caller must have blocked signals, and be the
+    /// only one that scans.
+    pub fn hold(scratch: &'s Scratch, expected: usize, is_exiting: bool) -> Result<Self, ScanOutcome> {
+        let (slots, buffer) =
+            (&*scratch.array::<Slot>(2 * expected + 64)?, scratch.array(tasks::BUFFER_BYTES)?);
+        // A forked child may have the count of a handler that was running in its parent.
+        if USERS_PROCESS.swap(sys::process_id(), Relaxed) != sys::process_id() {
+            USERS.store(0, SeqCst);
+        }
+        install_handler();
+        IS_EXITING.store(is_exiting, Relaxed);
+        // Those that are inside `realloc` leave it, and no others enter.
+        let _paused = heap::pause_resizing();
+        let (began_ns, mut patience) = (sys::now_ns(), PATIENCE_NS.into_iter().peekable());
+        loop {
+            let mut others = Self { slots, count: 0, unlisted: 0 };
+            SLOT_COUNT.store(0, Relaxed);
+            SLOTS.store(slots.as_ptr().cast_mut(), SeqCst);
+            while others.signal_new(buffer)? {
+                others.wait(buffer, patience.peek().copied().unwrap_or(0));
+            }
+            if others.in_state(state::RESIZING).next().is_some() {
+                if sys::now_ns() > began_ns + MAX_WAIT_NS {
+                    return Err(ScanOutcome::InsideAllocator);
+                }
+            } else if others.unheld_count() == 0 || patience.next().and(patience.peek()).is_none() {
+                return Ok(others);
+            }
+            drop(others);
+            // The threads get back to their sleep, where their calls can be seen.
+            let _ = rustix::thread::nanosleep(&POLL);
+        }
+    }
+
+    /// Sends the signal to the threads that have no slot yet, and returns whether there were any.
+    fn signal_new(&mut self, buffer: &mut [u8]) -> Result<bool, ScanOutcome> {
+        let (before, me) = (self.count, sys::thread_id());
+        self.unlisted = 0;
+        tasks::for_each(buffer, |name, buffer| {
+            if self.slots[..before].iter().any(|slot| slot.task.get().name == name) {
+                return;
+            }
+            let Some(task) = Task::read(name, buffer).filter(|task| task.tid != me) else { return };
+            let Some(slot) = self.slots.get(self.count) else { return self.unlisted += 1 };
+            slot.task.set(task);
+            slot.call.set(SleepingCall::of(name, buffer));
+            slot.state.store(if task.is_gone { state::GONE } else { state::AWAITED }, Relaxed);
+            SLOT_COUNT.store(self.count + 1, Release);
+            match if task.is_gone { 0 } else { queue_signal(task.tid, self.count) } {
+                0 => {}
+                error if error == -libc::ESRCH as isize => slot.settle(state::GONE),
+                _ => slot.settle(state::UNHELD),
+            }
+            self.count += 1;
+        })?;
+        Ok(self.count != before)
+    }
+
+    /// Waits until no thread is awaited. One that cannot take the signal is given up after `patience_ns`.
+    fn wait(&self, buffer: &mut [u8], patience_ns: u64) {
+        let began_ns = sys::now_ns();
+        loop {
+            let arrivals = ARRIVALS.load(Acquire);
+            if self.in_state(state::AWAITED).chain(self.in_state(state::ARRIVING)).next().is_none()
+                && arrivals == ARRIVALS.load(Acquire)
+            {
+                return;
+            }
+            if futex::wait(&ARRIVALS, Flags::PRIVATE, arrivals, Some(&POLL))
+                != Err(rustix::io::Errno::TIMEDOUT)
+            {
+                continue;
+            }
+            let waited_ns = sys::now_ns() - began_ns;
+            for slot in self.in_state(state::AWAITED) {
+                match Task::read(slot.task.get().name, buffer).filter(|task| !task.is_gone) {
+                    None => slot.settle(state::GONE),
+                    Some(task) if waited_ns > if task.is_deaf { patience_ns } else { MAX_WAIT_NS } => {
+                        slot.settle(state::UNHELD)
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+    }
+
+    fn in_state(&self, state: u32) -> impl Iterator<Item = &'s Slot> + use<'s> {
+        self.slots[..self.count].iter().filter(move |slot| slot.state.load(Acquire) == state)
+    }
+
+    /// The threads that are held.
+    pub fn held(&self) -> impl Iterator<Item = ThreadRoots> + use<'s> {
+        self.in_state(state::HELD).map(|slot| slot.roots.get())
+    }
+
+    /// How many threads go on running.
+    pub fn unheld_count(&self) -> u32 {
+        self.in_state(state::UNHELD).count() as u32 + self.unlisted
+    }
+
+    /// Whether the main thread has ended.
+    pub fn is_main_gone(&self) -> bool {
+        self.in_state(state::GONE).any(|slot| slot.task.get().tid == sys::process_id())
+    }
+}
+
+impl Slot {
+    /// Gives the thread its last `state`, unless its handler has begun.
+    fn settle(&self, state: u32) {
+        let _ = self.state.compare_exchange(state::AWAITED, state, Relaxed, Relaxed);
+    }
+}
+
+impl Drop for Others<'_> {
+    fn drop(&mut self) {
+        if self.slots.is_empty() {
+            return;
+        }
+        SLOTS.store(ptr::null_mut(), SeqCst);
+        while USERS.load(SeqCst) != 0 {
+            rustix::thread::sched_yield();
+        }
+        RELEASES.fetch_add(1, Release);
+        let _ = futex::wake(&RELEASES, Flags::PRIVATE, i32::MAX as u32);
+    }
+}
+
+/// Sends the signal to thread `tid`, for slot `number`. An error comes back negated.
+fn queue_signal(tid: u32, number: usize) -> isize {
+    // The kernel's `siginfo_t`: the signal and an error, the code, the sender and its user, and the value.
+    let (pid, mut info) = (sys::process_id() as usize, [0; 16]);
+    info[..4].copy_from_slice(&[
+        SIGNAL as usize,
+        libc::SI_QUEUE as u32 as usize,
+        pid,
+        SIGNAL_MARK << 32 | number,
+    ]);
+    let arguments = [pid, tid as usize, SIGNAL as usize, &raw const info as usize];
+    // SAFETY: the kernel reads one `siginfo_t`.
+    unsafe { arch::system_call(libc::SYS_rt_tgsigqueueinfo, arguments) }
+}
+
+/// Takes the signal over for good, since a thread that was given up may get it at any later time.
+fn install_handler() {
+    /// From `<asm/signal.h>`.
+    const SA_RESTORER: usize = 0x0400_0000;
+    let handler = on_signal as *const () as usize;
+    let flags = (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as usize | SA_RESTORER;
+    // The kernel's `struct sigaction`: the handler, the flags, the code to return to, and the mask.
+    let (new, mut old) =
+        ([handler, flags, arch::return_from_signal as *const () as usize, usize::MAX], [0; 4]);
+    // SAFETY: the kernel reads one action and writes another, and the handler stays loaded.
+    unsafe {
+        arch::system_call(libc::SYS_rt_sigaction, [SIGNAL as usize, 0, &raw mut old as usize, 8]);
+        if old[0] != handler {
+            GLIBC_HANDLER.store(old[0], Release);
+            arch::system_call(libc::SYS_rt_sigaction, [SIGNAL as usize, &raw const new as usize, 0, 8]);
+        }
+    }
+}
+
+unsafe extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
+    // SAFETY: the value is a word of the structure, whatever the code is.
+    let value = unsafe { info.si_value() }.sival_ptr as usize;
+    if info.si_code == libc::SI_QUEUE && value >> 32 == SIGNAL_MARK {
+        return stand_still(value % (1 << 32), context);
+    }
+    let handler = GLIBC_HANDLER.load(Acquire);
+    if handler != libc::SIG_DFL && handler != libc::SIG_IGN {
+        type Handler = unsafe extern "C" fn(c_int, &libc::siginfo_t, *mut c_void);
+        // SAFETY: glibc's handler, which takes these three.
+        unsafe { mem::transmute::<usize, Handler>(handler)(signal, info, ptr::from_mut(context).cast()) };
+    }
+}
+
+/// Fills in slot `number` if that still awaits the calling thread, and waits for the release.
+fn stand_still(number: usize, context: &mut libc::ucontext_t) {
+    let (mut call, mut is_held) = (SleepingCall::default(), false);
+    USERS.fetch_add(1, SeqCst);
+    let (slots, releases) = (SLOTS.load(SeqCst), RELEASES.load(SeqCst));
+    // SAFETY: the slots stay while they have a user, and those that are counted have been filled in.
+    let slot =
+        (!slots.is_null() && number < SLOT_COUNT.load(Acquire)).then(|| unsafe { &*slots.add(number) });
+    if let Some(slot) = slot.filter(|slot| slot.task.get().tid == sys::thread_id())
+        && slot.state.compare_exchange(state::AWAITED, state::ARRIVING, Acquire, Relaxed).is_ok()
+    {
+        (call, is_held) = (slot.call.get(), thread::current().resizing_bytes.get() == 0);
+        slot.roots.set(ThreadRoots::interrupted(context));
+        slot.state.store(if is_held { state::HELD } else { state::RESIZING }, Release);
+        ARRIVALS.fetch_add(1, Release);
+        let _ = futex::wake(&ARRIVALS, Flags::PRIVATE, 1);
+    }
+    USERS.fetch_sub(1, SeqCst);
+    while is_held && RELEASES.load(Acquire) == releases {
+        let _ = futex::wait(&RELEASES, Flags::PRIVATE, releases, None);
+    }
+    restart::resume(context, call, IS_EXITING.load(Relaxed));
+}
