@@ -13,6 +13,7 @@ mod gate;
 mod help;
 mod jobs;
 mod library;
+mod lost;
 mod manual;
 mod mappings;
 mod names;

@@ -144,7 +144,7 @@ await check({
     await press(page, "Figure", "Allocations");
     await page.locator("#sites").getByText("site_scrap").click();
     const figures = await values(page.locator("#detail dd"));
-    assert.deepEqual([figures[2], figures[7]], [500, 300]);
+    assert.deepEqual([figures[4], figures[11]], [500, 300]);
     await page.getByRole("button", { name: "List them" }).click();
     assert.deepEqual(await owners(page), ["site_scrap", "site_scrap"]);
   },

@@ -64,7 +64,7 @@ pub(super) fn find(
             // Sites know their bytes at the process's peak, which may lie outside the region.
             let cost = if aspect.cost() == Cost::AtPeak { Cost::Bytes } else { aspect.cost() };
             let scope = Scope { region: Name::new(label).ok(), ..Scope::default() };
-            owners(subject, &[process], &scope, &[kind], cost)
+            owners(subject, &[process], &Limit { scope, ..limit.clone() }, &[kind], cost)
         }
         (Holder::Process(process) | Holder::Region(process, _), _) => {
             of_processes(subject, &[process], limit)
@@ -76,8 +76,8 @@ pub(super) fn find(
 fn of_processes(subject: &Subject, processes: &[&Process], limit: &Limit) -> (Vec<Culprit>, usize) {
     match limit.metric {
         Metric::LOST => lost_owners(subject, processes, &limit.scope),
-        Metric::Memory(kind, aspect) => owners(subject, processes, &limit.scope, &[kind], aspect.cost()),
-        _ => owners(subject, processes, &limit.scope, &[Kind::Heap, Kind::Mapped], Cost::AtPeak),
+        Metric::Memory(kind, aspect) => owners(subject, processes, limit, &[kind], aspect.cost()),
+        _ => owners(subject, processes, limit, &[Kind::Heap, Kind::Mapped], Cost::AtPeak),
     }
 }
 
@@ -103,7 +103,7 @@ fn lost_owners(subject: &Subject, processes: &[&Process], scope: &Scope) -> (Vec
 fn owners(
     subject: &Subject,
     processes: &[&Process],
-    scope: &Scope,
+    Limit { scope, most, .. }: &Limit,
     kinds: &[Kind],
     cost: Cost,
 ) -> (Vec<Culprit>, usize) {
@@ -126,7 +126,9 @@ fn owners(
     let mut lines: Vec<_> = lines.into_values().collect();
     let is_left = cost == Cost::Live && kinds == [Kind::Heap];
     let knows_lost = is_left && processes.iter().all(|process| process.scan_gap().is_none());
-    lines.sort_unstable_by_key(|&(sum, lost, site)| (Reverse((is_left && lost != 0, sum)), site.stack));
+    // What is lost comes first only if it crosses the limit by itself, so that it cannot hide a large cache.
+    let is_lost_over = is_left && lines.iter().map(|&(_, lost, _)| lost).fold(0, u64::saturating_add) > *most;
+    lines.sort_unstable_by_key(|&(sum, lost, site)| (Reverse((is_lost_over && lost != 0, sum)), site.stack));
     let culprits = lines.iter().take(MAX_CULPRITS).map(|&(amount, lost, site)| Culprit {
         amount,
         locations: subject.locations(site),

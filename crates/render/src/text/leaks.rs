@@ -85,7 +85,7 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, Listing { count, calle
     };
     let figure = |amount| format!("{:>11} {:>4}  ", bytes(amount), percent(amount, whole.lost_bytes));
     let (shown, rest) = owners.split_at(count.min(owners.len()));
-    for owner in shown {
+    for (index, owner) in shown.iter().enumerate() {
         let amount = owner.totals().lost_bytes;
         if full {
             write_whole_stacks(page, analysis, &figure(amount), owner);
@@ -94,7 +94,8 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, Listing { count, calle
         let main_share = (owner.main_bytes < amount).then(|| percent(owner.main_bytes, amount));
         sites::write_owner(page, &figure(amount), &finder.describe(owner.direct), callers, main_share);
         sites::write_regions(page, analysis, owner.direct.regions);
-        write_parts(page, &finder, owner, count.min(callers));
+        let need = if index == 0 { Need::Always } else { Need::SecondCaller };
+        page.optional(need, |page| write_parts(page, &finder, owner, count));
     }
     if !rest.is_empty() {
         let sum = rest.iter().map(LostOwner::totals).sum::<Totals>().lost_bytes;
@@ -160,11 +161,13 @@ pub(super) fn write_chain(
         page.line(format_args!("{:indent$}  {relation} {}", "", cut_end(&root, room)));
     }
     let (steps, more) = chain.steps(finder, if full { usize::MAX } else { MAX_STEPS });
-    for (stack, blocks) in steps {
-        let note = if blocks == 1 { String::new() } else { format!("  ({blocks} blocks)") };
-        write_step(page, finder, "through", Site::bare(Kind::Heap, stack), &note);
-    }
-    if more != 0 {
-        sites::write_remark(page, &format!("through {}", counted(more.into(), "more block")));
-    }
+    page.optional(Need::Steps, |page| {
+        for (stack, blocks) in steps {
+            let note = if blocks == 1 { String::new() } else { format!("  ({blocks} blocks)") };
+            write_step(page, finder, "through", Site::bare(Kind::Heap, stack), &note);
+        }
+        if more != 0 {
+            sites::write_remark(page, &format!("through {}", counted(more.into(), "more block")));
+        }
+    });
 }

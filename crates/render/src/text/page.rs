@@ -25,6 +25,8 @@ pub(super) enum Need {
     Allocations,
     SecondCaller,
     Threads,
+    /// The blocks on the way from a root.
+    Steps,
     LeftAtExit,
     Timeline,
     Regions,
@@ -92,7 +94,7 @@ impl Page {
             .filter(|&least| least != Need::Always && self.lines.len() > rows)
         {
             self.lines.retain(|&(need, _)| need != least);
-            lost_section |= !matches!(least, Need::ThirdCaller | Need::SecondCaller);
+            lost_section |= !matches!(least, Need::ThirdCaller | Need::SecondCaller | Need::Steps);
         }
         lost_section
     }

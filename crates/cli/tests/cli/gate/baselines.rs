@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{assert_doubts, builds, built, check, culprit, figures, write};
-use crate::support::source;
+use crate::support::{list, source};
 
 #[test]
 fn a_baseline_is_a_budget_by_itself_and_blames_what_grew() {
@@ -14,7 +14,7 @@ fn a_baseline_is_a_budget_by_itself_and_blames_what_grew() {
         // The largest owner is make_table, which did not change.
         let over = check(&scratch, &format!("new.profile --baseline {baseline} --max heap.peak=65000"));
         assert_eq!([&culprit(&over)["function"], &culprit(&over)["line"]], [&json!("fill"), &json!(22)]);
-        let peak = &over["checks"][1];
+        let peak = list(&over["checks"])[1..].iter().find(|check| check["metric"] == "heap.peak").unwrap();
         assert_eq!(
             [&peak["baseline"], &peak["limit"], &peak["figure"]],
             [64_350, 64_350 + 64_350 / 20, 69_300]
@@ -44,7 +44,11 @@ fn a_saved_baseline_is_the_same_after_a_rebuild_and_one_command_updates_it() {
     let first = saved("old.profile");
     assert_eq!(saved("again.profile"), first);
     let (rss, others): (Vec<_>, Vec<_>) = first.lines().partition(|line| line.starts_with("rss.peak = "));
-    assert_eq!((rss.len(), others), (1, sample.lines().collect()));
+    // The sample is from before there was a leak scan.
+    let with_lost = sample
+        .replace("heap.peak", "heap.lost = 0\nheap.peak")
+        .replace("bytes allocated", "bytes allocated, any bytes lost");
+    assert_eq!((rss.len(), others), (1, with_lost.lines().collect()));
     assert_eq!(check(&scratch, "new.profile")["verdict"], "over");
     saved("new.profile");
     assert_eq!(check(&scratch, "new.profile")["verdict"], "within");

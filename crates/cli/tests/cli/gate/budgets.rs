@@ -133,9 +133,17 @@ fn init_writes_a_budget_that_the_run_is_within_and_never_replaces_one_unasked() 
     assert_eq!(answer["verdict"], "within");
     assert_eq!(
         metrics,
-        ["heap.peak", "heap.leaked", "rss.peak", "stack.peak", "stack.frame", "heap.allocations"]
+        [
+            "heap.lost",
+            "heap.peak",
+            "heap.leaked",
+            "rss.peak",
+            "stack.peak",
+            "stack.frame",
+            "heap.allocations"
+        ]
     );
-    assert_eq!([limits[0].1, limits[1].1, limits[5].1], [38 << 10, 7, 0]);
+    assert_eq!([limits[1].1, limits[2].1, limits[6].1], [38 << 10, 7, 0]);
     scratch.sh("memline init profile").said(2, "memline.toml already exists");
     figures("abort").sh("memline init profile").said(2, "killed by signal 6");
 }

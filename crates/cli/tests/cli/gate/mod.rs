@@ -8,6 +8,7 @@ mod doubts;
 mod generated;
 mod hidden;
 mod leaks;
+mod lost;
 mod outputs;
 mod programs;
 mod runners;

@@ -4,6 +4,7 @@ use super::story;
 use crate::accelerators::lab::{Lab, StandIn};
 use crate::gate::builds;
 use crate::jobs::{OPEN_MPI, launch};
+use crate::lost::keepers;
 use crate::support::{Scratch, source};
 
 /// Runs a script of `tests/page` on `page.html`.
@@ -33,6 +34,16 @@ fn the_page_of_many_sites_says_what_it_folded_and_keeps_the_totals() {
     let scratch = Scratch::with("many_sites.c");
     scratch.profile("./program 12 3").succeeded();
     drive_report(&scratch, "--top 100", "folding.js");
+}
+
+#[test]
+fn the_page_opens_on_what_is_lost_and_says_who_keeps_the_rest() {
+    let scratch = keepers("");
+    let unscanned = "memline run -o unscanned --leak-scan never -- ./program";
+    scratch
+        .sh(&format!("{unscanned} && memline report unscanned --format html -o unscanned.html"))
+        .succeeded();
+    drive_report(&scratch, "", "leaks.js");
 }
 
 #[test]
