@@ -37,6 +37,8 @@ pub enum Metric {
     LeakedBytes = 3,
     /// How far the code went down the calling thread's stack.
     StackBytes = 4,
+    /// The bytes of heap that are live at the end, and that no pointer leads to. Other threads are held still to find out.
+    LostBytes = 5,
 }
 
 /// A kind of memory.
@@ -181,6 +183,13 @@ pub fn no_allocations<T>(code: impl FnOnce() -> T) -> T {
 #[track_caller]
 pub fn no_leaks<T>(code: impl FnOnce() -> T) -> T {
     Limit::at_most(Metric::LeakedBytes, 0).assert(code)
+}
+
+/// Runs `code`, and panics if no pointer leads to some block that the calling thread has allocated in it. Unlike
+/// [`no_leaks`], this allows caches, and what the code returns.
+#[track_caller]
+pub fn loses_nothing<T>(code: impl FnOnce() -> T) -> T {
+    Limit::at_most(Metric::LostBytes, 0).assert(code)
 }
 
 /// Runs `code`, and panics if more than `bytes` of what the calling thread allocates in it are ever live at once.

@@ -70,3 +70,18 @@ fn a_limit_on_memory_that_was_never_seen_cannot_tell() {
     assert_eq!(limit.measure(|| ()).1.verdict(), Verdict::CouldNotTell);
     assert!(catch_unwind(|| limit.assert(|| ())).is_err());
 }
+
+#[test]
+fn only_blocks_that_no_pointer_leads_to_are_lost_while_other_threads_scan_too() {
+    static CACHE: std::sync::Mutex<Vec<Vec<u32>>> = std::sync::Mutex::new(Vec::new());
+    std::thread::scope(|scope| {
+        for length in 100..103 {
+            scope.spawn(move || {
+                let keep = || (CACHE.lock().unwrap().push(make_table(length)), make_table(length));
+                assert_eq!(memline_assert::loses_nothing(keep).1.len(), length);
+                let lose = || std::mem::forget(black_box(vec![make_table(length), make_table(1)]));
+                assert_eq!(figure(Metric::LostBytes, lose), 2 * 24 + 4 * length as u64 + 4);
+            });
+        }
+    });
+}

@@ -23,6 +23,7 @@ mod processes;
 mod profiles;
 mod reports;
 mod sampled;
+mod scan;
 mod sdk;
 mod stacks;
 mod support;

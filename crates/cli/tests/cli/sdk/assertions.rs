@@ -43,6 +43,10 @@ fn assertions_count_their_own_blocks_threads_and_kinds() {
     );
     assert!(printed(&scratch, "kinds").starts_with("this thread leaked 8192 bytes of mapped memory"));
 
+    let losses = printed(&scratch, "losses");
+    let start = "this thread lost 10 bytes of heap, over the limit of 0\n  10 bytes from\n    site_small()";
+    assert!(losses.starts_with(start) && losses.contains("the process lost 5000 bytes"), "{losses}");
+
     let stacks = printed(&scratch, "stacks");
     assert!(
         stacks.contains("left on it, deepest first\n    site_recursive(int)  assertions.cpp:"),

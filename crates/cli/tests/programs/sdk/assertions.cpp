@@ -126,6 +126,16 @@ int main(int argc, char **argv) {
         measure(MEMLINE_WITHIN, memline_of_kind(MEMLINE_GPU, memline_no_allocations()), work);
         measure(MEMLINE_COULD_NOT_TELL, memline_of_kind(MEMLINE_GPU, memline_peak_at_most(100)), work);
     }
+    SCENARIO("losses") {
+        std::thread([] { if (usleep(100000000) != 0) _exit(3); }).detach();
+        usleep(100000);
+        measure(MEMLINE_WITHIN, memline_loses_nothing(), [] { site_large(), localtime(&(const time_t &)0); });
+        // The earlier block is lost now, but is not this assertion's.
+        CHECK(measure(MEMLINE_OVER, memline_loses_nothing(), [] { site_small(), site_large(); }) == 10);
+        auto in_thread = [] { std::thread([] { site_large(), kept = nullptr; }).join(); };
+        CHECK(measure(MEMLINE_OVER, memline_all_threads(memline_loses_nothing()), in_thread) == 5000);
+        measure(MEMLINE_COULD_NOT_TELL, memline_of_kind(MEMLINE_MAPPED, memline_loses_nothing()), [] {});
+    }
     SCENARIO("stacks") {
         stacks(), std::thread(stacks).join();
         measure(MEMLINE_OVER, memline_stack_at_most(5000), [] { site_recursive(100); });

@@ -1,0 +1,39 @@
+//! The program does not notice the scan, and a scan that cannot be made safely is not made.
+
+use serde_json::{Value, json};
+
+use super::{compiled, last_process};
+
+/// Runs a case of `harmless.c`, which loses 100 bytes, and returns the scan's state, its unheld threads and the lost bytes.
+fn scan(case: &str) -> Value {
+    let scratch = compiled("harmless.c", &["-O1"]);
+    scratch.profile(&format!("./program {case}")).succeeded();
+    let report = scratch.report();
+    let (scan, heap) = (&last_process(&report)["leak_scan"], &last_process(&report)["memory"]["heap"]);
+    json!([scan["state"], scan["unheld_threads"].as_u64().unwrap_or(0), heap["lost_bytes"]])
+}
+
+#[test]
+fn sleeping_threads_go_on_sleeping_and_wake_as_they_would_have() {
+    assert_eq!(scan("sleepers"), json!(["done", 0, 100]));
+}
+
+#[test]
+fn no_page_becomes_resident_and_none_faults() {
+    assert_eq!(scan("sparse"), json!(["done", 0, 100]));
+}
+
+#[test]
+fn a_thread_that_cannot_be_held_is_told_of() {
+    assert_eq!(scan("deaf"), json!(["done", 1, 100]));
+}
+
+#[test]
+fn auto_risks_no_call_under_the_programs_seccomp_filter() {
+    assert_eq!([scan("filter"), scan("inherited")], [(); 2].map(|()| json!(["seccomp", 0, null])));
+}
+
+#[test]
+fn without_proc_the_figure_is_unknown() {
+    assert_eq!(scan("descriptors"), json!(["no_proc", 0, null]));
+}
