@@ -100,6 +100,7 @@ impl Unscanned {
             Self::Because(ScanOutcome::NoProc) => "no_proc",
             Self::Because(ScanOutcome::NoMemory) => "no_memory",
             Self::Because(ScanOutcome::InsideAllocator) => "inside_allocator",
+            Self::Because(ScanOutcome::UnknownAllocator) => "unknown_allocator",
             Self::Because(ScanOutcome::Unfinished | ScanOutcome::Done) => "unfinished",
             Self::NoNormalExit => "no_normal_exit",
             Self::NotSeen => "not_seen",
@@ -126,6 +127,9 @@ impl Unscanned {
             Self::Because(ScanOutcome::NoMemory) => "a limit on memory left no room for the scan",
             Self::Because(ScanOutcome::InsideAllocator) => {
                 "the process exited while a thread was inside realloc"
+            }
+            Self::Because(ScanOutcome::UnknownAllocator) => {
+                "the allocator's free memory cannot be told from the program's; run on glibc's malloc"
             }
             Self::Because(ScanOutcome::Unfinished | ScanOutcome::Done) => {
                 "the process was ended during the scan"

@@ -60,6 +60,8 @@ numbered! {
         InsideAllocator = 8,
         /// The scan has begun. If no record follows, the process was ended meanwhile.
         Unfinished = 9,
+        /// Blocks lie in memory that the allocator was not seen to map, so its freed blocks cannot be told from roots.
+        UnknownAllocator = 10,
     }
 
     /// What holds the first pointer of a chain.

@@ -32,6 +32,7 @@ fn note_exit(code: c_int) {
 /// Notes that the process exits with `code` now, and looks for the blocks that it has lost.
 pub(super) fn leave(code: c_int) {
     note_exit(code);
+    own_process().into_iter().for_each(leaks::wait_for_drivers);
     measure(true);
     own_process().into_iter().for_each(leaks::at_exit);
 }

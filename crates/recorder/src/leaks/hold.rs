@@ -5,6 +5,7 @@
 
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 use core::{mem, ptr};
@@ -19,11 +20,14 @@ use super::thread::ThreadRoots;
 use crate::os::pages::Zeroable;
 use crate::os::{arch, sys};
 use crate::sources::heap;
+use crate::tracker::process::Process;
 use crate::tracker::thread;
 
 /// What the upper half of the signal's value is when it is the scan's.
 const SIGNAL_MARK: usize = 0x6d6c_7363;
 
+/// Room for what the kernel saves of a thread that uses no matrix unit, and for the handler.
+const SIGNAL_FRAME_BYTES: u64 = 8 << 10;
 /// How long each attempt waits for a thread that cannot take the signal. That may need a lock of a thread that is held.
 const PATIENCE_NS: [u64; 3] = [20_000_000, 50_000_000, 200_000_000];
 /// How long a thread is waited for that can take the signal and only lacks a core, or that is inside `realloc`.
@@ -86,7 +90,12 @@ impl<'s> Others<'s> {
 
     /// Holds the other threads, of which there are about `expected`. The caller must have blocked signals, and be the
     /// only one that scans.
-    pub fn hold(scratch: &'s Scratch, expected: usize, is_exiting: bool) -> Result<Self, ScanOutcome> {
+    pub fn hold(
+        scratch: &'s Scratch,
+        process: &Process,
+        expected: usize,
+        is_exiting: bool,
+    ) -> Result<Self, ScanOutcome> {
         let (slots, buffer) =
             (&*scratch.array::<Slot>(2 * expected + 64)?, scratch.array(tasks::BUFFER_BYTES)?);
         // A forked child may have the count of a handler that was running in its parent.
@@ -102,7 +111,7 @@ impl<'s> Others<'s> {
             let mut others = Self { slots, count: 0, unlisted: 0 };
             SLOT_COUNT.store(0, Relaxed);
             SLOTS.store(slots.as_ptr().cast_mut(), SeqCst);
-            while others.signal_new(buffer)? {
+            while others.signal_new(process, buffer)? {
                 others.wait(buffer, patience.peek().copied().unwrap_or(0));
             }
             if others.in_state(state::RESIZING).next().is_some() {
@@ -119,7 +128,7 @@ impl<'s> Others<'s> {
     }
 
     /// Sends the signal to the threads that have no slot yet, and returns whether there were any.
-    fn signal_new(&mut self, buffer: &mut [u8]) -> Result<bool, ScanOutcome> {
+    fn signal_new(&mut self, process: &Process, buffer: &mut [u8]) -> Result<bool, ScanOutcome> {
         let (before, me) = (self.count, sys::thread_id());
         self.unlisted = 0;
         tasks::for_each(buffer, |name, buffer| {
@@ -132,9 +141,10 @@ impl<'s> Others<'s> {
             slot.call.set(SleepingCall::of(name, buffer));
             slot.state.store(if task.is_gone { state::GONE } else { state::AWAITED }, Relaxed);
             SLOT_COUNT.store(self.count + 1, Release);
-            match if task.is_gone { 0 } else { queue_signal(task.tid, self.count) } {
-                0 => {}
-                error if error == -libc::ESRCH as isize => slot.settle(state::GONE),
+            let is_safe = !task.is_gone && has_room(process, slot.call.get().sp);
+            match is_safe.then(|| queue_signal(task.tid, self.count)) {
+                Some(0) => {}
+                Some(error) if error == -libc::ESRCH as isize => slot.settle(state::GONE),
                 _ => slot.settle(state::UNHELD),
             }
             self.count += 1;
@@ -209,6 +219,15 @@ impl Drop for Others<'_> {
         RELEASES.fetch_add(1, Release);
         let _ = futex::wake(&RELEASES, Flags::PRIVATE, i32::MAX as u32);
     }
+}
+
+/// Whether a signal's frame fits below `sp`, as far as that is known. Beyond a stack lies a guard, or another block.
+fn has_room(process: &Process, sp: u64) -> bool {
+    let Some(lowest) = sp.checked_sub(SIGNAL_FRAME_BYTES) else { return true };
+    let is_past_end = |stack: Range<u64>| stack.contains(&sp) && lowest < stack.start;
+    let mapping = process.sources.mappings.range_at(sp);
+    !(process.threads.running_stacks().chain(mapping).any(is_past_end)
+        || process.blocks.last_in(lowest..=sp).is_some())
 }
 
 /// Sends the signal to thread `tid`, for slot `number`. An error comes back negated.

@@ -17,6 +17,7 @@ mod scratch;
 mod tasks;
 mod thread;
 mod turn;
+mod workers;
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -34,11 +35,13 @@ use self::roots::{Libraries, Roots};
 use self::scratch::{List, Scratch};
 use self::thread::ThreadRoots;
 use self::turn::Turn;
+pub use self::workers::wait_for_drivers;
 use crate::elf;
 use crate::os::{arch, seccomp, sys};
 use crate::sources::heap;
 use crate::tracker::live::RowId;
 use crate::tracker::process::Process;
+use crate::tracker::threads::excursion;
 use crate::tracker::{self, environment, thread_state};
 
 /// After any of these, some blocks are unknown, and so are the pointers in them.
@@ -53,8 +56,6 @@ const BLIND_SPOTS: [BlindSpot; 9] = [
     BlindSpot::OddAddress,
     BlindSpot::HeapAbandoned,
 ];
-/// How the files of the sanitizers begin. They map their heaps unseen, so freed blocks could not be told from roots.
-const SANITIZERS: [&str; 5] = ["libasan", "liblsan", "libtsan", "libhwasan", "libclang_rt"];
 /// A scan that needs less memory than this does not ask whether the cgroup has room.
 const NEGLIGIBLE_BYTES: u64 = 256 << 10;
 
@@ -127,6 +128,7 @@ pub fn at_exit(process: &'static Process) {
 pub fn for_each_lost(process: &'static Process, visit: &mut dyn FnMut(u64, u64)) -> Result<u32, ScanOutcome> {
     let (registers, mut extent) = (arch::current_registers(), Extent::default());
     let _turn = Turn::take().ok_or(ScanOutcome::InsideAllocator)?;
+    let _paused = excursion::pause();
     let work = || {
         if needs_scan(process, ScanMode::Always, &mut extent)? {
             let scratch = Scratch::new(process);
@@ -153,7 +155,6 @@ fn needs_scan(process: &Process, mode: ScanMode, extent: &mut Extent) -> Result<
         return Ok(false);
     }
     refuse_if(mode == ScanMode::Auto && seccomp::has_filter(), ScanOutcome::Seccomp)?;
-    refuse_if(roots::is_malloc_in(&SANITIZERS), ScanOutcome::IncompleteHeap)?;
     extent.bytes = process.file.gauge(MemoryKind::Heap).level_bytes.load(Relaxed);
     refuse_if(is_too_large(mode, *extent), ScanOutcome::TooLarge)?;
     let room_bytes = environment::control().map_or(0, |control| control.room_bytes.load(Relaxed));
@@ -168,7 +169,12 @@ fn is_too_large(mode: ScanMode, extent: Extent) -> bool {
 }
 
 /// Holds the other threads, if there are any.
-fn hold_others(scratch: &Scratch, mode: ScanMode, is_exiting: bool) -> Result<Others<'_>, ScanOutcome> {
+fn hold_others<'s>(
+    scratch: &'s Scratch,
+    process: &Process,
+    mode: ScanMode,
+    is_exiting: bool,
+) -> Result<Others<'s>, ScanOutcome> {
     let status = sys::read_file(c"/proc/thread-self/status", scratch.array(tasks::BUFFER_BYTES)?);
     let status = status.ok_or(ScanOutcome::NoProc)?;
     let count = tasks::field(status, "Threads:").and_then(|mut words| words.next()?.parse::<usize>().ok());
@@ -180,7 +186,7 @@ fn hold_others(scratch: &Scratch, mode: ScanMode, is_exiting: bool) -> Result<Ot
         {
             Err(ScanOutcome::Seccomp)
         }
-        count => Others::hold(scratch, count, is_exiting),
+        count => Others::hold(scratch, process, count, is_exiting),
     }
 }
 
@@ -194,7 +200,7 @@ fn scan<'s>(
 ) -> Result<Findings<'s>, ScanOutcome> {
     let (libraries, mut threads) = (Libraries::find(), List::new(scratch, 16)?);
     threads.push(ThreadRoots::calling(registers))?;
-    let others = hold_others(scratch, mode, is_exiting)?;
+    let others = hold_others(scratch, process, mode, is_exiting)?;
     others.held().try_for_each(|thread| threads.push(thread))?;
     let threads = &*threads.finish();
     extent.unheld_threads = others.unheld_count();

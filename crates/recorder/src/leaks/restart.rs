@@ -19,7 +19,8 @@ const UNREPEATABLE: [libc::c_long; 3] = [libc::SYS_close, libc::SYS_connect, lib
 pub struct SleepingCall {
     number: u64,
     arguments: [u64; 6],
-    sp: u64,
+    /// The thread's stack pointer.
+    pub sp: u64,
     pc: u64,
 }
 
@@ -36,8 +37,13 @@ impl SleepingCall {
             let [arguments @ .., sp, pc] = words;
             Some(Self { number, arguments, sp, pc })
         };
+        let known = read();
         // A thread that is awake may be on its way to sleep.
-        read().or_else(|| (rustix::thread::sched_yield(), read()).1).unwrap_or_default()
+        let again = || {
+            rustix::thread::sched_yield();
+            read()
+        };
+        known.or_else(again).unwrap_or_default()
     }
 }
 

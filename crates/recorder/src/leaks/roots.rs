@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use memline_layout::leaks::{RootKind, ScanOutcome};
 
-use super::blocks::Blocks;
+use super::blocks::{Block, Blocks};
 use super::glibc::Malloc;
 use super::graph::Graph;
 use super::reader::{Reader, written_bytes};
@@ -19,7 +19,9 @@ use crate::os::arch;
 use crate::tracker::process::Process;
 
 /// How the files of the allocators begin whose static data and mappings are all the allocator's state.
-const ALLOCATORS: [&str; 4] = ["libjemalloc", "libtcmalloc", "libmimalloc", "libtbbmalloc"];
+const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
+/// glibc, which a replacement may only wrap, can give a block of this size a mapping of its own.
+const MAPPED_FROM_BYTES: u64 = 128 << 10;
 /// Reading a word of `pagemap` costs about as much as scanning this many bytes.
 const BYTES_PER_PAGE_ENTRY: u64 = 32;
 
@@ -55,7 +57,7 @@ impl Libraries {
 }
 
 /// Whether the name of the file that has `malloc` starts in one of these ways.
-pub fn is_malloc_in(starts: &[&str]) -> bool {
+fn is_malloc_in(starts: &[&str]) -> bool {
     elf::Object::containing(Real::Malloc.address() as u64)
         .is_some_and(|object| starts.iter().any(|start| object.file_name().starts_with(start.as_bytes())))
 }
@@ -81,6 +83,9 @@ impl<'s> Roots<'s> {
     ) -> Result<Self, ScanOutcome> {
         let (mut holes, mut late) = (Ranges::new(scratch)?, Ranges::new(scratch)?);
         let malloc = Malloc::find(scratch, reader, libraries.c_data.clone())?;
+        if elf::runtime().replacement(Real::Malloc).is_some() {
+            check_allocator(scratch, process, &malloc, blocks)?;
+        }
         let is_glibcs = !malloc.main_arena.is_empty() && libraries.allocator.is_none();
         holes.add(malloc.main_arena.clone());
         libraries.allocator.inspect(|library| holes.add(library.start..library.end));
@@ -165,6 +170,32 @@ impl<'s> Roots<'s> {
         });
         Ok(())
     }
+}
+
+/// Fails if a small block lies in memory that is not known to be the allocator's.
+fn check_allocator(
+    scratch: &Scratch,
+    process: &Process,
+    malloc: &Malloc,
+    blocks: &Blocks,
+) -> Result<(), ScanOutcome> {
+    let mut known = Ranges::new(scratch)?;
+    malloc.heaps.iter().for_each(|heap| known.add(heap.start..heap.end));
+    process.sources.allocator_ranges.for_each(|range| known.add(range));
+    for ancestor in core::iter::successors(process.ancestor, |ancestor| ancestor.ancestor) {
+        // SAFETY: it is an ancestor.
+        unsafe { ancestor.sources.allocator_ranges.for_each_inherited(|range| known.add(range)) };
+    }
+    let known = known.finish()?.finish();
+    known.sort_unstable_by_key(|range| range.start);
+    let (mut known, mut covered) = (known.iter().peekable(), 0);
+    let is_known = |block: &Block| {
+        while let Some(range) = known.next_if(|range| range.start <= block.start()) {
+            covered = covered.max(range.end);
+        }
+        block.start() < covered || block.size() >= MAPPED_FROM_BYTES
+    };
+    blocks.all.iter().all(is_known).then_some(()).ok_or(ScanOutcome::UnknownAllocator)
 }
 
 /// Adds each thread's whole stack to the `holes`, and what is still in use of it to the `roots`.

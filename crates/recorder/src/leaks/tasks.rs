@@ -25,6 +25,8 @@ pub struct Task {
     pub tid: u32,
     /// Whether it will never run the program's code again.
     pub is_gone: bool,
+    /// Whether it is running, or waiting for a core.
+    pub is_running: bool,
     /// Whether it cannot take the scan's signal now: it blocks that, is stopped, or waits in the kernel uninterruptibly.
     pub is_deaf: bool,
 }
@@ -59,8 +61,9 @@ impl Task {
         let is_blocking =
             u64::from_str_radix(field(status, "SigBlk:")?.next()?, 16).ok()? >> (SIGNAL - 1) & 1 != 0;
         let (has_ended, is_deaf) = (matches!(state, "Z" | "X"), is_blocking || !matches!(state, "R" | "S"));
+        let is_running = state == "R";
         let is_gone = has_ended || (is_deaf && flags(name, buffer)? & NEVER_IN_USER_MODE != 0);
-        Some(Self { name, tid, is_gone, is_deaf })
+        Some(Self { name, tid, is_gone, is_running, is_deaf })
     }
 }
 

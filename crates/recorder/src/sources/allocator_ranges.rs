@@ -33,13 +33,23 @@ impl AllocatorRanges {
     }
 
     /// Gives `visit` each range.
-    pub fn for_each(&self, mut visit: impl FnMut(Range<u64>)) {
-        self.0.with(|ranges| {
-            let mut next = ranges.at_or_above((0, 0));
-            while let Some(((start, _), end)) = next {
-                visit(start..end);
-                next = ranges.at_or_above((end, 0));
-            }
-        });
+    pub fn for_each(&self, visit: impl FnMut(Range<u64>)) {
+        self.0.with(|ranges| visit_all(ranges, visit));
     }
+
+    /// Gives `visit` each range as of the fork that made the calling process, or none if they were being changed then.
+    ///
+    /// # Safety
+    /// These must be the ranges of a forked ancestor.
+    pub unsafe fn for_each_inherited(&self, visit: impl FnMut(Range<u64>)) {
+        // SAFETY: passed on to the caller.
+        if let Some(ranges) = unsafe { self.0.as_inherited() } {
+            visit_all(ranges, visit);
+        }
+    }
+}
+
+fn visit_all(ranges: &Keyed<u64>, visit: impl FnMut(Range<u64>)) {
+    let all = core::iter::successors(ranges.at_or_above((0, 0)), |&(_, end)| ranges.at_or_above((end, 0)));
+    all.map(|((start, _), end)| start..end).for_each(visit);
 }

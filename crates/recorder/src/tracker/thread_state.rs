@@ -160,7 +160,9 @@ impl ThreadStates {
     /// Finds or makes an idle state for the calling thread, which must have blocked signals.
     pub(super) fn take(&self, process: &'static Process) -> Option<ThreadGuard> {
         let me = if sys::process_id() == process.pid { sys::thread_id() } else { UNKNOWN_THREAD };
-        let Some(shared) = self.find(process, me).or_else(|| self.add(process, me)) else {
+        // A new state is built on the stack, and is large beside a small thread's.
+        let add = || process.own_stacks.run(|| self.add(process, me)).ok().flatten();
+        let Some(shared) = self.find(process, me).or_else(add) else {
             process.file.mark(BlindSpot::OutOfMemory);
             return None;
         };

@@ -9,7 +9,8 @@ fn assert_cases(cases: &[(&str, u64, u64)]) {
         for &(case, kept, lost) in cases {
             scratch.sh(&format!("memline run -o profile --overwrite -- ./program {case}")).succeeded();
             let report = scratch.report();
-            let found = ["kept", "lost"].map(|site| ["live_bytes", "lost_bytes"].map(|it| report.sum(site, it)));
+            let found =
+                ["kept", "lost"].map(|site| ["live_bytes", "lost_bytes"].map(|it| report.sum(site, it)));
             assert_eq!(found, [[kept, 0], [lost, lost]], "{case} at {optimisation}");
             let process = super::last_process(&report);
             assert_eq!(process["memory"]["heap"]["lost_bytes"], lost, "{case} at {optimisation}");
@@ -45,6 +46,7 @@ fn the_allocators_memory_and_state_keep_nothing() {
 
 #[test]
 fn all_other_memory_that_the_program_has_written_keeps_blocks() {
-    let cases = ["slack", "raw", "break", "sealed", "guarded", "huge", "environment"].map(|case| (case, 100, 0));
+    let cases =
+        ["slack", "raw", "break", "sealed", "guarded", "huge", "environment"].map(|case| (case, 100, 0));
     assert_cases(&[&cases[..], &[("empty", 8, 0)]].concat());
 }

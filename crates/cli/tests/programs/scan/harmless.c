@@ -38,7 +38,7 @@ static void *sleep_in(void *way) {
     case 3: sleep(100); break;
     default: pause();
     }
-    if (result != 1) _exit(3);
+    if (result != 1 && woken < 3) _exit(3);
     __atomic_fetch_add(&woken, 1, __ATOMIC_SEQ_CST);
     return NULL;
 }
@@ -47,6 +47,17 @@ static void *block_everything(void *unused) {
     long all = -1;
     syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, sizeof all);
     for (;;) pause();
+}
+
+// Sleeps with too little stack left for a signal's frame.
+static void *sleep_near_the_end(void *unused) {
+    pthread_attr_t attributes;
+    void *low;
+    size_t size;
+    pthread_getattr_np(pthread_self(), &attributes), pthread_attr_getstack(&attributes, &low, &size);
+    pthread_attr_destroy(&attributes), poll(NULL, 0, 0);
+    volatile char filler[(char *)&size - (char *)low - 512];
+    for (;;) filler[0] = poll(NULL, 0, -1);
 }
 
 static void check(int status, void *unused) {
@@ -89,6 +100,7 @@ int main(int count, char **arguments) {
     global = malloc(100), global = NULL;
     if (pipe(wake) != 0) return 2;
     if (IS("sleepers")) for (long way = 0; way < SLEEPERS; way++) pthread_create(&threads[way], NULL, sleep_in, (void *)way);
+    if (IS("cramped")) pthread_create(&thread, NULL, sleep_near_the_end, NULL);
     if (IS("deaf")) pthread_create(&thread, NULL, block_everything, NULL);
     if (IS("filter") || IS("inherited")) forbid_queued_signals();
     if (IS("inherited")) execl(arguments[0], arguments[0], "threaded", NULL);

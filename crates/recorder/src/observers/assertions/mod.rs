@@ -235,6 +235,9 @@ fn count_lost(assertion: &'static Assertion, scan: LeakScan) -> Result<(), &'sta
         Err(ScanOutcome::NoProc) => Err("the process cannot read its own files in /proc"),
         Err(ScanOutcome::NoMemory) => Err(tables::NO_MEMORY),
         Err(ScanOutcome::InsideAllocator) => Err("a thread did not leave realloc"),
+        Err(ScanOutcome::UnknownAllocator) => {
+            Err("the allocator's free memory cannot be told from the program's")
+        }
         Err(_) => Err("some blocks of the heap were not seen; `memline run` says why"),
     }
 }

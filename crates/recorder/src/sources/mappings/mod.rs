@@ -60,6 +60,12 @@ impl Mappings {
         range.contains(&address).then_some(mapping.kind)
     }
 
+    /// The unbroken part of a mapping that holds `address`.
+    pub fn range_at(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.pieces.with(|pieces| pieces.at_or_above(address))?.0)
+            .filter(|range| range.contains(&address))
+    }
+
     /// The site of the mapping that holds `address`.
     pub fn site_at(&self, process: &Process, address: u64) -> Option<SiteId> {
         let (range, mapping) = self.pieces.with(|pieces| pieces.at_or_above(address))?;

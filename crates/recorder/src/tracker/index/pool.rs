@@ -22,7 +22,7 @@ const MIN_REGION_BYTES: usize = 512 << 10;
 const POPULATED_FROM_SLABS: usize = 16;
 
 /// The size of each region: an eighth of those before it, so that little is mapped ahead of need.
-const REGION_BYTES: [usize; MAX_REGIONS] = {
+static REGION_BYTES: [usize; MAX_REGIONS] = {
     let (mut sizes, mut total, mut number) = ([0; _], 0usize, 0);
     while number < MAX_REGIONS {
         let wanted = (total / 8 + 1).next_multiple_of(MIN_REGION_BYTES);
@@ -153,7 +153,7 @@ impl Pool {
     /// Gives all pages of a closed pool back, and if nobody can be reading a table `may_unmap` the regions too.
     pub fn release_all(&mut self, may_unmap: bool) {
         debug_assert!(self.is_closed);
-        for (number, region_bytes) in (0..self.regions.len()).zip(REGION_BYTES) {
+        for (number, &region_bytes) in (0..self.regions.len()).zip(&REGION_BYTES) {
             let region = &mut self.regions[number];
             let Some(mapping) = &region.mapping else { continue };
             // SAFETY: a visitor takes a table of zeros for an empty one.
@@ -200,7 +200,7 @@ impl Pool {
     }
 
     fn first_region_with_room(&self) -> Option<usize> {
-        self.regions.iter().zip(REGION_BYTES).position(|(region, bytes)| region.used < bytes / SLAB_BYTES)
+        self.regions.iter().zip(&REGION_BYTES).position(|(region, bytes)| region.used < bytes / SLAB_BYTES)
     }
 
     fn new_slab(&mut self, class: usize) -> Result<SlabId, BlindSpot> {

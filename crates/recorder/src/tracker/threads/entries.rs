@@ -92,6 +92,13 @@ impl Threads {
         })
     }
 
+    /// The stacks of the threads that are running.
+    pub fn running_stacks(&self) -> impl Iterator<Item = Range<u64>> {
+        let running =
+            self.all().filter(|entry| ![THREAD_UNBORN, THREAD_ENDED].contains(&entry.state.load(Acquire)));
+        running.map(|entry| entry.stack_low.load(Relaxed)..entry.stack_high.load(Relaxed))
+    }
+
     /// Every entry, the newest first.
     pub(super) fn all(&self) -> impl Iterator<Item = &'static SharedEntry> {
         // SAFETY: only `new_entry` stores there.

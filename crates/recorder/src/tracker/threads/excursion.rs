@@ -4,7 +4,11 @@
 //! pages are painted instead, so that zeros written there show too: the top one, and the one with the limit. The
 //! verdict is thus exact, and a figure elsewhere may be up to a page too low.
 
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU32};
+
 use rustix::mm::{self, Advice};
+use rustix::thread::Timespec;
 
 use super::{StackBounds, main_stack, marks, own_stack, page_size};
 use crate::elf::Object;
@@ -14,6 +18,54 @@ use crate::tracker::process;
 const PAINT: u64 = 0xa5c3_5a3c_a5c3_5a3c;
 /// The library's own frames at the begin and the end stay within this far below the caller.
 const OWN_BYTES: u64 = 768;
+
+/// Measurements and leak scans wait for each other this many milliseconds at most, since one may depend on the other.
+const MAX_WAIT_MS: u32 = 2000;
+
+/// How many measurements are in progress.
+static OPEN: AtomicU32 = AtomicU32::new(0);
+/// Whether new measurements should wait.
+static IS_PAUSED: AtomicBool = AtomicBool::new(false);
+
+/// Keeps other threads from measuring their stacks until it is dropped.
+pub struct Paused(());
+
+/// Waits for the other threads' measurements, and holds new ones back. A leak scan's signal would count in them.
+pub fn pause() -> Paused {
+    IS_PAUSED.store(true, SeqCst);
+    wait_until(|| OPEN.load(SeqCst) <= super::own().is_measuring_stack.get().into());
+    Paused(())
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        IS_PAUSED.store(false, SeqCst);
+    }
+}
+
+/// Returns whether `is_done` came true in time.
+fn wait_until(is_done: impl Fn() -> bool) -> bool {
+    for _ in 0..MAX_WAIT_MS {
+        if is_done() {
+            return true;
+        }
+        let _ = rustix::thread::nanosleep(&Timespec { tv_sec: 0, tv_nsec: 1_000_000 });
+    }
+    false
+}
+
+/// Counts a new measurement, once there is no pause.
+fn open() {
+    let try_open = || {
+        OPEN.fetch_add(1, SeqCst);
+        let is_paused = IS_PAUSED.load(SeqCst);
+        OPEN.fetch_sub(is_paused.into(), SeqCst);
+        !is_paused
+    };
+    if !wait_until(try_open) {
+        OPEN.fetch_add(1, SeqCst);
+    }
+}
 
 /// A measurement in progress.
 #[derive(Clone, Copy)]
@@ -53,10 +105,12 @@ impl Excursion {
         // The profile's own mark is about to be erased.
         // SAFETY: it is this thread's own entry.
         thread.entry.get().inspect(|entry| unsafe { marks::measure(entry) });
+        open();
         let this = Self { stack, top, caller, boundary: top.saturating_sub(most) };
         let is_clean =
             process::current().is_some_and(|process| process.own_stacks.run(|| this.prepare()) == Ok(true));
         thread.is_measuring_stack.set(is_clean);
+        OPEN.fetch_sub((!is_clean).into(), SeqCst);
         is_clean.then_some(this).ok_or("the stack is locked in memory, or shared")
     }
 
@@ -107,7 +161,9 @@ impl Excursion {
     #[inline(always)]
     pub fn end(self) -> Option<Depth> {
         super::own().is_measuring_stack.set(false);
-        process::current()?.own_stacks.run(|| self.measure()).ok()
+        let depth = process::current().and_then(|process| process.own_stacks.run(|| self.measure()).ok());
+        OPEN.fetch_sub(1, SeqCst);
+        depth
     }
 
     fn measure(&self) -> Depth {
