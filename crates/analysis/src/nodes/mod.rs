@@ -107,9 +107,10 @@ fn joint_peak(figure: Figure, runs: &[&Run], processes: &[(&Process, Option<u64>
 pub(crate) fn cgroup(runs: &[&Run]) -> Option<Cgroup> {
     let mut by_id = BTreeMap::<u64, Cgroup>::new();
     for seen in runs.iter().filter_map(|run| run.machine.cgroup) {
-        let all = by_id.entry(seen.id).or_insert(Cgroup { memline_bytes: None, ..seen });
+        let all = by_id.entry(seen.id).or_insert(Cgroup { memline_bytes: None, releasable_bytes: 0, ..seen });
         all.memline_bytes =
             all.memline_bytes.into_iter().chain(seen.memline_bytes).reduce(u64::saturating_add);
+        all.releasable_bytes = all.releasable_bytes.saturating_add(seen.releasable_bytes);
         all.peak_bytes = all.peak_bytes.max(seen.peak_bytes);
         all.oom_kills = all.oom_kills.max(seen.oom_kills);
         all.pressing_bytes = all.pressing_bytes.max(seen.pressing_bytes);

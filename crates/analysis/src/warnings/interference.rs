@@ -9,9 +9,8 @@ use crate::{Ending, Kind, Process, nodes};
 /// No profile shows how much more a killed program would have needed. memline takes the blame from this part of the
 /// cgroup's limit on.
 const NOTABLE_SHARE_DIVISOR: u64 = 10;
-/// It also does for a share of this size, unless that is less than this part of the limit.
-const NOTABLE_BYTES: u64 = 16 << 20;
-const NEGLIGIBLE_SHARE_DIVISOR: u64 = 50;
+/// It also does if the recorders had failed to give back this part of the limit.
+const RELEASABLE_DIVISOR: u64 = 50;
 
 fn size(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
@@ -35,8 +34,8 @@ pub(super) fn of_kill(process: &Process, runs: &[Run]) -> Option<Cause> {
     let cgroup = nodes::cgroup(&Vec::from_iter(runs.iter().filter(|run| run.host == process.host)))?;
     let (own_bytes, limit_bytes) = (cgroup.memline_bytes?, cgroup.limit_bytes?);
     // A program that was filling more heap than the limit would not have fitted anyway.
-    let is_notable = own_bytes
-        >= NOTABLE_BYTES.clamp(limit_bytes / NEGLIGIBLE_SHARE_DIVISOR, limit_bytes / NOTABLE_SHARE_DIVISOR)
+    let is_notable = (own_bytes >= limit_bytes / NOTABLE_SHARE_DIVISOR
+        || cgroup.releasable_bytes >= limit_bytes / RELEASABLE_DIVISOR)
         && process.totals(Kind::Heap).live_bytes < limit_bytes;
     is_notable.then(|| {
         let (own, limit) = (size(own_bytes), size(limit_bytes));

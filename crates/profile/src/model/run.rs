@@ -155,6 +155,9 @@ pub struct Cgroup {
     /// was last measured before any OOM kill.
     #[prost(uint64, optional, tag = "7")]
     pub memline_bytes: Option<u64>,
+    /// The part of that which the recorders could still have given back.
+    #[prost(uint64, tag = "8")]
+    pub releasable_bytes: u64,
 }
 
 impl Cgroup {

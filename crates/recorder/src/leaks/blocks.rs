@@ -23,7 +23,7 @@ pub const BYTES_PER_BLOCK: u64 = size_of::<Block>() as u64 + 4 + 4 + 8 + 2;
 /// A live block.
 #[derive(Clone, Copy)]
 pub struct Block {
-    /// Its address, and above that whether it can be read in place, and the upper bits of its size.
+    /// Its address, and above that its two flags, and the upper bits of its size.
     packed: u64,
     lower_size: u32,
     /// What the scan has found out about it, or 0.
@@ -35,13 +35,14 @@ unsafe impl Zeroable for Block {}
 
 impl Block {
     const IS_IN_PLACE: u64 = 1 << ADDRESS_BITS;
+    const IS_OPAQUE: u64 = 2 << ADDRESS_BITS;
 
     /// The block at `range`, with no mark. It `is_in_place` if all of it can be read in place.
     #[inline(always)]
     pub fn new(range: Range<u64>, is_in_place: bool) -> Self {
         let size = range.end - range.start;
         let packed =
-            range.start | u64::from(is_in_place) << ADDRESS_BITS | (size >> 32) << (ADDRESS_BITS + 1);
+            range.start | u64::from(is_in_place) << ADDRESS_BITS | (size >> 32) << (ADDRESS_BITS + 2);
         Self { packed, lower_size: size as u32, mark: 0 }
     }
 
@@ -54,13 +55,23 @@ impl Block {
     /// Its size.
     #[inline(always)]
     pub fn size(self) -> u64 {
-        self.packed >> (ADDRESS_BITS + 1) << 32 | u64::from(self.lower_size)
+        self.packed >> (ADDRESS_BITS + 2) << 32 | u64::from(self.lower_size)
     }
 
     /// Its addresses.
     #[inline(always)]
     pub fn range(self) -> Range<u64> {
         self.start()..self.start() + self.size()
+    }
+
+    /// Has its contents passed over.
+    pub fn make_opaque(&mut self) {
+        self.packed = self.packed & !Self::IS_IN_PLACE | Self::IS_OPAQUE;
+    }
+
+    /// Whether its contents are passed over.
+    pub fn is_opaque(self) -> bool {
+        self.packed & Self::IS_OPAQUE != 0
     }
 
     /// Whether all of it can be read in place.

@@ -104,7 +104,7 @@ impl<'s> Graph<'s> {
         if block.is_in_place() {
             // SAFETY: the block can be read in place.
             follow(blocks, queue, unsafe { reader::words_at(block.range()) }, mark, |_| ());
-        } else {
+        } else if !block.is_opaque() {
             reader.read(block.range(), &mut |_, words| follow(blocks, queue, words, mark, |_| ()));
         }
     }

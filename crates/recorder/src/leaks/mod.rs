@@ -37,6 +37,7 @@ use self::thread::ThreadRoots;
 use self::turn::Turn;
 pub use self::workers::wait_for_drivers;
 use crate::elf;
+use crate::observers::census;
 use crate::os::{arch, seccomp, sys};
 use crate::sources::heap;
 use crate::tracker::live::RowId;
@@ -260,6 +261,14 @@ fn list_blocks<'s>(
         all.push(Block::new(range.clone(), reader.is_in_place(range)))?;
         rows.push(HeapValue(value).row())
     })?;
+    // A stream's buffer is often made late, from recycled memory, and is mostly unwritten. Its stale pointers would hide leaks.
+    for buffer in census::standard_buffers() {
+        if let Ok(number) = all.binary_search_by_key(&buffer.start, |block| block.start())
+            && process.block_size(buffer.start) == buffer.end.checked_sub(buffer.start)
+        {
+            all[number].make_opaque();
+        }
+    }
     (extent.blocks, extent.bytes) = (all.len() as u64, bytes);
     Ok((Blocks::new(scratch, all.finish())?, rows.finish()))
 }

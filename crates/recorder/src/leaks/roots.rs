@@ -153,7 +153,11 @@ impl<'s> Roots<'s> {
         if let Some(malloc) = &self.inherited {
             let storage = thread::storage_of(self.threads[0].descriptor);
             malloc.for_each_in_use(scratch, reader, storage, &mut |reader, range| {
-                add_range(graph, reader, range)
+                // The chunk of one of the child's own blocks has nothing else but slack.
+                let next = graph.blocks.all.get(graph.blocks.first_above(range.start));
+                if next.is_none_or(|block| block.start() != range.start) {
+                    add_range(graph, reader, range);
+                }
             })?;
         }
         for thread in self.threads {
@@ -278,15 +282,6 @@ fn next_gap(blocks: &Blocks, number: &mut usize, start: &mut u64, end: u64) -> O
 /// Takes the words of `range` for roots, but for those in blocks.
 fn add_range(graph: &mut Graph, reader: &mut Reader, range: Range<u64>) {
     let (mut number, mut start) = (graph.blocks.first_above(range.start), range.start);
-    // What is left of a chunk behind a forked child's own block is slack.
-    if graph
-        .blocks
-        .all
-        .get(number)
-        .is_some_and(|block| block.start() == start && range.end < block.range().end + 48)
-    {
-        return;
-    }
     while let Some(gap) = next_gap(&graph.blocks, &mut number, &mut start, range.end) {
         reader.read(gap, &mut |first, words| graph.add_roots(words, |index| first + index as u64 * 8));
     }

@@ -4,6 +4,7 @@
 //! all have the same call stacks as their harmless counterparts.
 
 use core::ffi::c_int;
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI64, AtomicU64};
 
@@ -23,6 +24,7 @@ struct Stream {
     flags: c_int,
     read_and_write_pointers: [u64; 6],
     buffer: AtomicU64,
+    buffer_end: AtomicU64,
 }
 
 unsafe extern "C" {
@@ -104,10 +106,15 @@ pub fn environment_strings(process: &Process) -> u64 {
     (0..).map_while(string).filter(|&string| process.block_size(string as u64).is_some()).count() as u64
 }
 
+/// The buffers of the standard streams.
+pub fn standard_buffers() -> [Range<u64>; 3] {
+    let streams = [&_IO_2_1_stdin_, &_IO_2_1_stdout_, &_IO_2_1_stderr_];
+    streams.map(|stream| stream.buffer.load(Relaxed)..stream.buffer_end.load(Relaxed))
+}
+
 /// The heap bytes in the buffers of the standard streams.
 pub fn standard_buffer_bytes(process: &Process) -> u64 {
-    let streams = [&_IO_2_1_stdin_, &_IO_2_1_stdout_, &_IO_2_1_stderr_];
-    streams.iter().filter_map(|stream| process.block_size(stream.buffer.load(Relaxed))).sum()
+    standard_buffers().iter().filter_map(|buffer| process.block_size(buffer.start)).sum()
 }
 
 /// Logs the counts, as the image ends.

@@ -141,6 +141,7 @@ impl CgroupWatch {
             let file_bytes = if self.live.is_in_memory() { share.file_bytes } else { 0 };
             let bytes = (share.recorder_bytes + share.launcher_bytes).saturating_add(file_bytes);
             self.usage.figures.memline_bytes = Some(bytes);
+            self.usage.figures.releasable_bytes = share.releasable_bytes;
         }
     }
 

@@ -73,7 +73,7 @@ fn a_program_that_fits_its_address_space_only_without_the_index_lives() {
 #[test]
 fn a_forked_child_gives_up_its_parents_index_and_keeps_its_own_figures() {
     let scratch = Scratch::with("filler.c");
-    let script = format!("ulimit -v {}; exec ./program blocks 80 child 20", 116 << 10);
+    let script = format!("ulimit -v {}; exec ./program blocks 80 child 36", 128 << 10);
     scratch.sh(&format!("memline run -o profile -- sh -c '{script}'")).succeeded();
     scratch.report().assert_complete();
 }
@@ -150,6 +150,15 @@ fn a_kill_while_memline_held_much_of_the_cgroup_is_not_blamed_on_the_program() {
     assert_eq!(report.0["warnings"][0]["code"], "memline_share");
     // Each site has a row of 64 bytes.
     assert!((64 << 17..60 << 20).contains(&number(&report.0["nodes"][0]["cgroup"]["memline_bytes"])));
+}
+
+#[test]
+fn a_kill_while_an_index_was_still_held_is_not_blamed_on_the_program() {
+    let scratch = Scratch::with("filler.c");
+    // The parent makes no call while it waits, and so keeps its index. The two need 480 MiB.
+    let run = "memline run -o profile -- ./program blocks 80 child 400";
+    assert_ne!(scratch.sh_as_root(&in_cgroup("490M", run)).status, 0);
+    assert_eq!(scratch.report_with("--top 1").0["warnings"][0]["code"], "memline_share");
 }
 
 #[test]

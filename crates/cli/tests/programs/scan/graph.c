@@ -1,5 +1,6 @@
 // Builds a random graph of blocks from a seed, and prints the bytes that are lost and the least and most that can be lost
 // directly. The model keeps each address inverted, so that it holds no pointer. With a second argument a forked child builds it.
+#include <malloc.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,7 +36,7 @@ static int pick_live(int near) {
 
 KEEP void allocate(int block) {
     size_t size = model[block].size = 64 + rand() % (rand() % 40 ? 200 : rand() % 4 ? 20000 : 900000);
-    void *start = rand() % 9 == 0 ? aligned_alloc(256, size) : rand() % 5 == 0 ? realloc(malloc(size / 2), size) : malloc(size);
+    void *start = rand() % 9 == 0 ? memalign(256, size) : rand() % 5 == 0 ? realloc(malloc(size / 2), size) : malloc(size);
     model[block].inverted = ~(uintptr_t)memset(start, 0, size);
     model[block].is_freed = rand() % 6 == 0;
 }
