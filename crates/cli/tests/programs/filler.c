@@ -62,9 +62,12 @@ static void in_child(size_t bytes) {
 // A last block keeps the freed ones resident.
 static void fill_and_empty(size_t bytes) {
     void **list = NULL;
-    for (size_t i = 0; i < bytes / 32; i++) site_blocks(), *(void **)last = list, list = last;
+    for (size_t i = 0; i < bytes / 32; i++) {
+        site_blocks(), *(void **)last = list, list = last;
+        if (i % (MIB / 32) == 0) usleep(10000);
+    }
     site_blocks();
-    usleep(100000);
+    usleep(300000);
     for (void **next; list; list = next) next = *list, free(list);
     usleep(100000);
 }
