@@ -1,4 +1,4 @@
-//! What MPI and the GPU drivers keep for themselves, and what they hand to the program as an object.
+//! What MPI, the GPU drivers and allocators keep for themselves, and what they hand to the program as an object.
 //!
 //! Distributions strip these libraries, so the rules go by the names of files and of exported functions.
 
@@ -11,6 +11,8 @@ pub enum Family {
     Mpi,
     /// A GPU's driver, with its loader and its compiler.
     Driver,
+    /// A replacement for the C library's `malloc`. Only what its constructors and its threads allocate is its own.
+    Allocator,
 }
 
 impl Family {
@@ -19,6 +21,7 @@ impl Family {
         match self {
             Self::Mpi => "MPI's own state",
             Self::Driver => "a GPU driver's own state",
+            Self::Allocator => "an allocator's own state",
         }
     }
 }
@@ -72,15 +75,18 @@ impl Library {
 
 /// Libraries, and how the names of their files start. The first match counts.
 #[rustfmt::skip]
-const LIBRARIES: [(Library, &[&str]); 7] = [
+const LIBRARIES: [(Library, &[&str]); 8] = [
     // `libmpi.so` may be MPICH too, but it may as well be one of the implementations that are derived from it.
     (Library::interface(Family::Mpi, Frees::All), &["libmpich.so"]),
+    // The process manager, and Open MPI's transports.
+    (Library::interface(Family::Mpi, Frees::Unknown), &[
+        "libpmix.so", "pmix_mca_", "mca_pmix_", "mca_bml_", "mca_btl_", "mca_mtl_",
+    ]),
     (Library::interface(Family::Mpi, Frees::Objects), &[
         "libmpi.so", "libmpi_abi.so", "libmpi_cray", "libmpi_gnu", "libmpi_intel", "libmpi_ibm", "libmpi_mpifh.so",
         "libmpi_usempi", "libmpi_cxx.so", "libmpifort", "libmpicxx.so", "libmpichfort.so", "libmpichcxx.so",
         "libopen-pal.so", "libopen-rte.so", "libmca_common_", "libompitrace.so", "mca_",
     ]),
-    (Library::interface(Family::Mpi, Frees::Unknown), &["libpmix.so", "pmix_mca_"]),
     (Library::dependency(Family::Mpi), &[
         "libucp.so", "libuct", "libucs", "libucm", "libucc", "libhcoll.so", "libfabric.so", "libpsm2.so",
         "libpsm_infinipath.so", "libibverbs.so", "librdmacm.so", "libmlx5.so", "libefa.so", "libnl-", "libxpmem.so",
@@ -92,6 +98,7 @@ const LIBRARIES: [(Library, &[&str]); 7] = [
         "libLLVM", "libclang-cpp.so", "libnvidia-", "libhsa", "libamd_comgr.so", "librocprofiler-register.so",
         "libdrm", "libigc.so", "libigdfcl.so", "libigdgmm.so", "libopencl-clang", "libze_",
     ]),
+    (Library::dependency(Family::Allocator), &["libtcmalloc", "libjemalloc", "libmimalloc", "libtbbmalloc"]),
 ];
 
 /// The functions of CUDA's runtime, which `nvcc` links statically.
@@ -139,6 +146,7 @@ impl Call {
             Family::Driver if name == "clCreateContextFromType" => Some(Self::Operation),
             Family::Driver if any_matches(&OPENCL_CREATIONS, name) => Some(Self::Creation),
             Family::Driver => name.starts_with("cl").then_some(Self::Operation),
+            Family::Allocator => None,
         }
     }
 
@@ -162,20 +170,27 @@ impl Call {
     }
 }
 
-/// Functions that make lasting state on first use, also inside a call that makes an object.
-const FIRST_USES: [&str; 7] = [
+/// Functions that make lasting state, also inside a call that makes an object.
+const STATE_MAKERS: [&str; 12] = [
     "^mca_base_framework_open$",
     "^mca_base_framework_register$",
     "_add_procs$",
     "^ompi_proc_",
     "^ompi_mpi_init$",
     "^ompi_mpi_instance_init",
+    "^opal_hash_grow$",
+    // These describe a predefined datatype when it is first used.
+    "^mca_pml_ucx_init_datatype$",
+    "^ompi_datatype_get_pack_description$",
+    // Open MPI 5 loses these, however the program frees its communicators.
+    "^ompi_group_allocate_plist_w_procs$",
+    "^mca_topo_basic_query$",
     "^pocl_check_kernel_dlhandle_cache$",
 ];
 
 /// Whether a library's function `name` keeps all that is allocated inside it.
-pub fn is_first_use(name: &str) -> bool {
-    any_matches(&FIRST_USES, name)
+pub fn makes_state(name: &str) -> bool {
+    any_matches(&STATE_MAKERS, name)
 }
 
 /// The executables that start a job's ranks. Open MPI also starts one for a program that runs without a launcher.

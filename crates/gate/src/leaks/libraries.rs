@@ -1,4 +1,4 @@
-//! Recognises what MPI and the GPU drivers keep until exit.
+//! Recognises what MPI, the GPU drivers and allocators keep until exit.
 //!
 //! A stack is read from its outer end. A library is entered by a call of the program's, by a thread of its own or by its
 //! constructor, and is left again where it calls back into the program. What is allocated inside is the library's,
@@ -24,7 +24,7 @@ enum FrameRole {
         /// What the function does, if it is one of the library's interface.
         call: Option<Call>,
         /// Whether the function makes lasting state.
-        is_first_use: bool,
+        makes_state: bool,
     },
 }
 
@@ -67,7 +67,7 @@ impl Visit {
     }
 }
 
-/// The built-in suppressions for MPI and drivers, for the stacks of one profile.
+/// The built-in suppressions for these libraries, for the stacks of one profile.
 pub(super) struct LibraryRules<'a> {
     stacks: &'a CallTree,
     roles: IdVec<FrameId, FrameRole>,
@@ -77,7 +77,7 @@ pub(super) struct LibraryRules<'a> {
 
 /// What one process has to do with the libraries.
 struct Use {
-    /// The families whose interface it has loaded.
+    /// The families that it has loaded. A dependency does not show that its family is there, but an allocator does.
     loaded: Vec<Family>,
     /// The family that the whole process works for.
     helper_of: Option<Family>,
@@ -94,9 +94,12 @@ impl<'a> LibraryRules<'a> {
             let parent_files =
                 parent.iter().flat_map(|parent| &parent.modules).map(|&id| stacks.module_name(id));
             let executable = process.executable.as_deref().and_then(|path| path.rsplit('/').next());
-            let interfaces = process.modules.iter().filter_map(|&id| library_of(id));
+            let known = process.modules.iter().filter_map(|&id| library_of(id));
             Use {
-                loaded: interfaces.filter(|one| one.is_interface).map(|one| one.family).collect(),
+                loaded: known
+                    .filter(|one| one.is_interface || one.family == Family::Allocator)
+                    .map(|one| one.family)
+                    .collect(),
                 helper_of: executable.and_then(|name| libraries::helper_process(name, parent_files)),
             }
         };
@@ -127,6 +130,10 @@ impl<'a> LibraryRules<'a> {
 fn step(position: Position, role: FrameRole, loaded: &[Family]) -> Position {
     match (position, role) {
         (_, FrameRole::Runtime) => position,
+        // An allocator works for its caller too.
+        (Position::Inside(_), FrameRole::Library { library, .. }) if library.family == Family::Allocator => {
+            position
+        }
         (_, FrameRole::Program) => Position::Program,
         // The library loads a plugin.
         (Position::Inside(visit), FrameRole::Loader) => Position::Inside(Visit {
@@ -142,7 +149,7 @@ fn step(position: Position, role: FrameRole, loaded: &[Family]) -> Position {
             Position::Inside(Visit { may_call_back: false, frees: Frees::Unknown, ..visit })
         }
         (_, FrameRole::Unknown) => Position::Program,
-        (_, FrameRole::Library { library, call, is_first_use }) => {
+        (_, FrameRole::Library { library, call, makes_state }) => {
             let visit = match position {
                 Position::Inside(visit) => visit,
                 // A thread of the program's may have entered the interface by a tail call.
@@ -155,7 +162,7 @@ fn step(position: Position, role: FrameRole, loaded: &[Family]) -> Position {
             Position::Inside(Visit {
                 family: visit.family,
                 call: visit.call.or(call),
-                is_own_state: visit.is_own_state || is_first_use,
+                is_own_state: visit.is_own_state || makes_state,
                 may_call_back: library.is_interface,
                 frees: library.frees,
             })
@@ -169,7 +176,7 @@ fn role(stacks: &CallTree, frame: FrameId, library: Option<Library>) -> FrameRol
     let is_shared = stacks.module_of(frame).is_some_and(|module| !stacks.module(module).is_executable);
     if let Some(library) = library.filter(|_| is_shared).or_else(|| names().find_map(Library::by_function)) {
         let call = names().filter_map(|name| Call::by_function(library.family, name)).last();
-        FrameRole::Library { library, call, is_first_use: names().any(libraries::is_first_use) }
+        FrameRole::Library { library, call, makes_state: names().any(libraries::makes_state) }
     } else if frames.clone().any(|frame| frame.module().starts_with("ld-linux")) {
         FrameRole::Loader
     } else if frames.clone().all(|frame| frame.is_runtime()) {
