@@ -170,7 +170,8 @@ impl Split {
     /// The most that can have been resident between this sample and `now`, if both have the page faults. One fault can
     /// bring in many pages of a large block or a mapping, but the recorder measures those before they are released.
     fn most_after_faults(self, now: &Resident) -> Option<u64> {
-        let new_bytes = now.faults?.checked_sub(self.faults?)?.saturating_mul(now.page_bytes);
+        // A process's own last measurement can be a little older than the last sample.
+        let new_bytes = now.faults?.saturating_sub(self.faults?).saturating_mul(now.page_bytes);
         Some(new_bytes.saturating_add(self.anonymous_bytes).saturating_add(self.backed_bytes))
     }
 

@@ -135,6 +135,11 @@ impl<'s> Blocks<'s> {
         self.all.first().zip(self.all.last()).map_or(0..0, |(first, last)| first.start()..last.range().end)
     }
 
+    /// The addresses that the clusters take up.
+    pub fn covered_bytes(&self) -> u64 {
+        self.clusters.iter().map(|cluster| cluster.bytes).sum()
+    }
+
     /// The number of the last block that starts at or below `address`, if `address` is in a cluster or at its end.
     #[inline(always)]
     pub fn at_or_below(&mut self, address: u64) -> Option<usize> {

@@ -8,6 +8,7 @@ use memline_layout::leaks::{MAX_CHAIN_BLOCKS, ScanOutcome};
 use super::blocks::{Block, Blocks};
 use super::reader::{self, Reader};
 use super::scratch::{List, Scratch};
+use super::unmarked::Unmarked;
 use crate::os::arch;
 
 /// A block's mark is 0 until the block is reached. It is then 1 more than the place in the queue of a block on its chain,
@@ -15,6 +16,8 @@ use crate::os::arch;
 const LOST: u32 = 1 << 31;
 /// A block is asked into the cache this many places before its turn.
 const LOOKAHEAD: usize = 8;
+/// Words are filtered this many at a time, so that the misses of those that pass overlap.
+const BATCH_WORDS: usize = 64;
 
 /// The blocks that have been reached, in that order.
 struct Queue<'s> {
@@ -26,6 +29,7 @@ struct Queue<'s> {
 pub struct Graph<'s> {
     /// The blocks.
     pub blocks: Blocks<'s>,
+    unmarked: Unmarked<'s>,
     queue: Queue<'s>,
     /// What its caller knows each root by that points to one of the first blocks in the queue.
     roots: List<'s, u64>,
@@ -47,27 +51,6 @@ impl Chain {
     }
 }
 
-/// Gives `mark` to each unmarked block that one of `words` points into, and appends the block to `queue`. `found` is then
-/// told which word that was.
-#[inline(always)]
-fn follow(blocks: &mut Blocks, queue: &mut Queue, words: &[u64], mark: u32, mut found: impl FnMut(usize)) {
-    let extent = blocks.extent();
-    for (index, &word) in words.iter().enumerate() {
-        let address = arch::untagged(word);
-        if address.wrapping_sub(extent.start) > extent.end - extent.start {
-            continue;
-        }
-        arch::prefetch_to_read(address);
-        let Some(number) = blocks.at_or_below(address) else { continue };
-        let block = &mut blocks.all[number];
-        if block.mark == 0 && (address - block.start() < block.size() || is_empty_array(*block, address)) {
-            (block.mark, queue.numbers[queue.length]) = (mark, number as u32);
-            queue.length += 1;
-            found(index);
-        }
-    }
-}
-
 /// Whether `address` is what `new T[0]` returns for `block`: the end of a word with the array's length.
 #[inline(always)]
 fn is_empty_array(block: Block, address: u64) -> bool {
@@ -80,32 +63,76 @@ impl<'s> Graph<'s> {
     /// A graph in which nothing has been reached.
     pub fn new(scratch: &'s Scratch, blocks: Blocks<'s>) -> Result<Self, ScanOutcome> {
         let queue = Queue { numbers: scratch.array(blocks.all.len())?, length: 0 };
-        Ok(Self { roots: List::new(scratch, blocks.all.len())?, blocks, queue })
+        Ok(Self {
+            roots: List::new(scratch, blocks.all.len())?,
+            unmarked: Unmarked::new(scratch, &blocks)?,
+            blocks,
+            queue,
+        })
+    }
+
+    /// Gives `mark` to each unmarked block that one of `words` points into, and appends the block to the queue. `found` is
+    /// then told which word that was.
+    #[inline(always)]
+    fn follow(&mut self, words: &[u64], mark: u32, mut found: impl FnMut(&mut Self, usize)) {
+        for (number, batch) in words.chunks(BATCH_WORDS).enumerate() {
+            let passes = |word: &u64| u64::from(self.unmarked.may_have(arch::untagged(*word)));
+            let mut passed = batch.iter().rev().fold(0, |bits, word| bits << 1 | passes(word));
+            while passed != 0 {
+                let index = passed.trailing_zeros() as usize;
+                passed &= passed - 1;
+                if self.mark(arch::untagged(batch[index]), mark) {
+                    found(self, number * BATCH_WORDS + index);
+                }
+            }
+        }
+    }
+
+    /// Gives `mark` to the block that `address` points into and appends that to the queue, unless it has a mark.
+    #[inline(always)]
+    fn mark(&mut self, address: u64, mark: u32) -> bool {
+        arch::prefetch_to_read(address);
+        let Some(number) = self.blocks.at_or_below(address) else { return false };
+        let block = self.blocks.all[number];
+        let is_new =
+            block.mark == 0 && (address - block.start() < block.size() || is_empty_array(block, address));
+        if is_new {
+            self.enqueue(number, mark);
+        }
+        is_new
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, number: usize, mark: u32) {
+        (self.blocks.all[number].mark, self.queue.numbers[self.queue.length]) = (mark, number as u32);
+        self.queue.length += 1;
+        self.unmarked.remove(self.blocks.all[number]);
     }
 
     /// Takes `words` for roots. `name` gives what the root at an index is to be known by.
     pub fn add_roots(&mut self, words: &[u64], name: impl Fn(usize) -> u64) {
-        let (first, roots) = (self.queue.length, &mut self.roots);
-        // There is room for a root for each block.
-        follow(&mut self.blocks, &mut self.queue, words, 1, |index| _ = roots.push(name(index)));
-        for place in first..self.queue.length {
-            self.blocks.all[self.queue.numbers[place] as usize].mark = place as u32 + 1;
-        }
+        self.follow(words, 1, |graph, index| {
+            let length = graph.queue.length;
+            graph.blocks.all[graph.queue.numbers[length - 1] as usize].mark = length as u32;
+            // There is room for a root for each block.
+            let _ = graph.roots.push(name(index));
+        });
     }
 
     /// Follows the pointers in the block at `place` in the queue, and gives the new blocks `mark`.
     #[inline(always)]
     fn visit(&mut self, reader: &mut Reader, place: usize, mark: u32) {
-        let Self { blocks, queue, .. } = self;
-        if place + LOOKAHEAD < queue.length {
-            arch::prefetch_to_read(blocks.all[queue.numbers[place + LOOKAHEAD] as usize].start());
+        let block_at = |place: usize| &self.blocks.all[self.queue.numbers[place] as usize];
+        if place + 2 * LOOKAHEAD < self.queue.length {
+            arch::prefetch_to_read(core::ptr::from_ref(block_at(place + 2 * LOOKAHEAD)) as u64);
+            arch::prefetch_to_read(block_at(place + LOOKAHEAD).start());
         }
-        let block = blocks.all[queue.numbers[place] as usize];
+        let block = *block_at(place);
         if block.is_in_place() {
             // SAFETY: the block can be read in place.
-            follow(blocks, queue, unsafe { reader::words_at(block.range()) }, mark, |_| ());
+            self.follow(unsafe { reader::words_at(block.range()) }, mark, |_, _| ());
         } else if !block.is_opaque() {
-            reader.read(block.range(), &mut |_, words| follow(blocks, queue, words, mark, |_| ()));
+            reader.read(block.range(), &mut |_, words| self.follow(words, mark, |_, _| ()));
         }
     }
 
@@ -156,7 +183,10 @@ impl<'s> Graph<'s> {
                 starts.push(number as u32)?;
             }
         }
-        self.blocks.all.iter_mut().filter(|block| block.mark & LOST != 0).for_each(|block| block.mark = 0);
+        for block in self.blocks.all.iter_mut().filter(|block| block.mark & LOST != 0) {
+            block.mark = 0;
+            self.unmarked.add(*block);
+        }
         starts.iter().rev().for_each(|&number| _ = self.spread(reader, number as usize, reached));
         Ok(())
     }
@@ -168,8 +198,8 @@ impl<'s> Graph<'s> {
             return false;
         }
         let (mark, mut place) = (LOST | number as u32, first);
-        (self.blocks.all[number].mark, self.queue.numbers[first]) = (mark, number as u32);
-        self.queue.length = first + 1;
+        self.queue.length = first;
+        self.enqueue(number, mark);
         while place < self.queue.length {
             self.visit(reader, place, mark);
             place += 1;

@@ -17,6 +17,7 @@ mod scratch;
 mod tasks;
 mod thread;
 mod turn;
+mod unmarked;
 mod workers;
 
 use core::sync::atomic::Ordering::Relaxed;
