@@ -114,6 +114,7 @@ real_functions! {
     Fopen = c"fopen",
     Fopen64 = c"fopen64",
     Prctl = c"prctl",
+    Makecontext = c"makecontext",
     UsableSize = c"malloc_usable_size",
 
     LsanIgnoreObject = c"__lsan_ignore_object",

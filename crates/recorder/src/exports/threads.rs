@@ -1,4 +1,4 @@
-//! The start of a thread, and its joining or detaching.
+//! The start of a thread or a coroutine, and the joining or detaching of a thread.
 
 use core::ffi::{c_int, c_void};
 
@@ -7,6 +7,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::elf::Real;
 use crate::observers::{census, regions};
+use crate::os::arch::{Call, Decision, Then, export_observer};
 use crate::tracker::threads::{self, Routine, StackBounds};
 use crate::tracker::{environment, give_way, process};
 
@@ -96,6 +97,15 @@ fn with_stack_size(mut copy: pthread_attr_t, size: usize) -> Option<pthread_attr
     type SetSize = unsafe extern "C" fn(&mut pthread_attr_t, usize) -> c_int;
     // SAFETY: that is its type, and it only stores the size.
     unsafe { (Real::PthreadAttrSetstacksize.get::<SetSize>()(&mut copy, size) == 0).then_some(copy) }
+}
+
+export_observer!(makecontext => before_makecontext);
+
+unsafe extern "C" fn before_makecontext(&Call { arguments: [context, ..], caller, .. }: &Call) -> Decision {
+    // SAFETY: the program's own argument, whose stack the real function reads too.
+    let stack = unsafe { (*(context as *const libc::ucontext_t)).uc_stack };
+    threads::note_coroutine(stack.ss_sp as u64..stack.ss_sp as u64 + stack.ss_size as u64, caller.sp());
+    Decision(Real::Makecontext.address(), Then::Jump)
 }
 
 macro_rules! export_release {

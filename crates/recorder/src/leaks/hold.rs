@@ -1,24 +1,21 @@
 //! Holds the other threads still, in a signal handler, and learns each one's registers and stack.
-//!
-//! The signal is the one with which glibc makes every thread change its user. No function of glibc's lets a program
-//! block, ignore or catch that signal, and sending it needs no privilege. glibc's own handler ignores one that was queued.
 
 use core::cell::Cell;
-use core::ffi::{c_int, c_void};
-use core::ops::Range;
+use core::ffi::c_int;
+use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
-use core::{mem, ptr};
 
 use memline_layout::leaks::ScanOutcome;
 use rustix::thread::futex::{self, Flags, Timespec};
 
+use super::delivery::{self, Delivery};
 use super::restart::{self, SleepingCall};
 use super::scratch::Scratch;
-use super::tasks::{self, SIGNAL, Task};
+use super::tasks::{self, Task};
 use super::thread::ThreadRoots;
 use crate::os::pages::Zeroable;
-use crate::os::{arch, sys};
+use crate::os::sys;
 use crate::sources::heap;
 use crate::tracker::process::Process;
 use crate::tracker::thread;
@@ -26,8 +23,6 @@ use crate::tracker::thread;
 /// What the upper half of the signal's value is when it is the scan's.
 const SIGNAL_MARK: usize = 0x6d6c_7363;
 
-/// Room for what the kernel saves of a thread that uses no matrix unit, and for the handler.
-const SIGNAL_FRAME_BYTES: u64 = 8 << 10;
 /// How long each attempt waits for a thread that cannot take the signal. That may need a lock of a thread that is held.
 const PATIENCE_NS: [u64; 3] = [20_000_000, 50_000_000, 200_000_000];
 /// How long a thread is waited for that can take the signal and only lacks a core, or that is inside `realloc`.
@@ -71,8 +66,6 @@ static ARRIVALS: AtomicU32 = AtomicU32::new(0);
 static RELEASES: AtomicU32 = AtomicU32::new(0);
 /// Whether the process is about to end.
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
-/// glibc's handler for the signal.
-static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 
 /// The other threads, which go on when this is dropped.
 pub struct Others<'s> {
@@ -102,7 +95,7 @@ impl<'s> Others<'s> {
         if USERS_PROCESS.swap(sys::process_id(), Relaxed) != sys::process_id() {
             USERS.store(0, SeqCst);
         }
-        install_handler();
+        let others_delivery = Delivery::of_program();
         IS_EXITING.store(is_exiting, Relaxed);
         // Those that are inside `realloc` leave it, and no others enter.
         let _paused = heap::pause_resizing();
@@ -111,8 +104,15 @@ impl<'s> Others<'s> {
             let mut others = Self { slots, count: 0, unlisted: 0 };
             SLOT_COUNT.store(0, Relaxed);
             SLOTS.store(slots.as_ptr().cast_mut(), SeqCst);
-            while others.signal_new(process, buffer)? {
-                others.wait(buffer, patience.peek().copied().unwrap_or(0));
+            let mut before = None;
+            while before.replace(others.count) != Some(others.count) {
+                for (delivery, is_last) in [(Delivery::OwnStack, false), (others_delivery, true)] {
+                    delivery.install(on_signal as *const () as usize);
+                    others.signal_new(process, buffer, |sp| {
+                        is_last || delivery::is_on_own_stack(process, sp)
+                    })?;
+                    others.wait(buffer, patience.peek().copied().unwrap_or(0));
+                }
             }
             if others.in_state(state::RESIZING).next().is_some() {
                 if sys::now_ns() > began_ns + MAX_WAIT_NS {
@@ -127,8 +127,13 @@ impl<'s> Others<'s> {
         }
     }
 
-    /// Sends the signal to the threads that have no slot yet, and returns whether there were any.
-    fn signal_new(&mut self, process: &Process, buffer: &mut [u8]) -> Result<bool, ScanOutcome> {
+    /// Sends the signal to the threads that have no slot yet, if their stack pointer, or else 0, `is_wanted`.
+    fn signal_new(
+        &mut self,
+        process: &Process,
+        buffer: &mut [u8],
+        is_wanted: impl Fn(u64) -> bool,
+    ) -> Result<(), ScanOutcome> {
         let (before, me) = (self.count, sys::thread_id());
         self.unlisted = 0;
         tasks::for_each(buffer, |name, buffer| {
@@ -136,20 +141,23 @@ impl<'s> Others<'s> {
                 return;
             }
             let Some(task) = Task::read(name, buffer).filter(|task| task.tid != me) else { return };
+            let call = SleepingCall::of(name, buffer);
+            if !is_wanted(call.sp) {
+                return;
+            }
             let Some(slot) = self.slots.get(self.count) else { return self.unlisted += 1 };
             slot.task.set(task);
-            slot.call.set(SleepingCall::of(name, buffer));
+            slot.call.set(call);
             slot.state.store(if task.is_gone { state::GONE } else { state::AWAITED }, Relaxed);
             SLOT_COUNT.store(self.count + 1, Release);
-            let is_safe = !task.is_gone && has_room(process, slot.call.get().sp);
-            match is_safe.then(|| queue_signal(task.tid, self.count)) {
+            let is_safe = !task.is_gone && delivery::has_room(process, call.sp);
+            match is_safe.then(|| delivery::queue(task.tid, SIGNAL_MARK << 32 | self.count)) {
                 Some(0) => {}
                 Some(error) if error == -libc::ESRCH as isize => slot.settle(state::GONE),
                 _ => slot.settle(state::UNHELD),
             }
             self.count += 1;
-        })?;
-        Ok(self.count != before)
+        })
     }
 
     /// Waits until no thread is awaited. One that cannot take the signal is given up after `patience_ns`.
@@ -221,61 +229,14 @@ impl Drop for Others<'_> {
     }
 }
 
-/// Whether a signal's frame fits below `sp`, as far as that is known. Beyond a stack lies a guard, or another block.
-fn has_room(process: &Process, sp: u64) -> bool {
-    let Some(lowest) = sp.checked_sub(SIGNAL_FRAME_BYTES) else { return true };
-    let is_past_end = |stack: Range<u64>| stack.contains(&sp) && lowest < stack.start;
-    let mapping = process.sources.mappings.range_at(sp);
-    !(process.threads.running_stacks().chain(mapping).any(is_past_end)
-        || process.blocks.last_in(lowest..=sp).is_some())
-}
-
-/// Sends the signal to thread `tid`, for slot `number`. An error comes back negated.
-fn queue_signal(tid: u32, number: usize) -> isize {
-    // The kernel's `siginfo_t`: the signal and an error, the code, the sender and its user, and the value.
-    let (pid, mut info) = (sys::process_id() as usize, [0; 16]);
-    info[..4].copy_from_slice(&[
-        SIGNAL as usize,
-        libc::SI_QUEUE as u32 as usize,
-        pid,
-        SIGNAL_MARK << 32 | number,
-    ]);
-    let arguments = [pid, tid as usize, SIGNAL as usize, &raw const info as usize];
-    // SAFETY: the kernel reads one `siginfo_t`.
-    unsafe { arch::system_call(libc::SYS_rt_tgsigqueueinfo, arguments) }
-}
-
-/// Takes the signal over for good, since a thread that was given up may get it at any later time.
-fn install_handler() {
-    /// From `<asm/signal.h>`.
-    const SA_RESTORER: usize = 0x0400_0000;
-    let handler = on_signal as *const () as usize;
-    let flags = (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as usize | SA_RESTORER;
-    // The kernel's `struct sigaction`: the handler, the flags, the code to return to, and the mask.
-    let (new, mut old) =
-        ([handler, flags, arch::return_from_signal as *const () as usize, usize::MAX], [0; 4]);
-    // SAFETY: the kernel reads one action and writes another, and the handler stays loaded.
-    unsafe {
-        arch::system_call(libc::SYS_rt_sigaction, [SIGNAL as usize, 0, &raw mut old as usize, 8]);
-        if old[0] != handler {
-            GLIBC_HANDLER.store(old[0], Release);
-            arch::system_call(libc::SYS_rt_sigaction, [SIGNAL as usize, &raw const new as usize, 0, 8]);
-        }
-    }
-}
-
 unsafe extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     // SAFETY: the value is a word of the structure, whatever the code is.
     let value = unsafe { info.si_value() }.sival_ptr as usize;
     if info.si_code == libc::SI_QUEUE && value >> 32 == SIGNAL_MARK {
         return stand_still(value % (1 << 32), context);
     }
-    let handler = GLIBC_HANDLER.load(Acquire);
-    if handler != libc::SIG_DFL && handler != libc::SIG_IGN {
-        type Handler = unsafe extern "C" fn(c_int, &libc::siginfo_t, *mut c_void);
-        // SAFETY: glibc's handler, which takes these three.
-        unsafe { mem::transmute::<usize, Handler>(handler)(signal, info, ptr::from_mut(context).cast()) };
-    }
+    // SAFETY: these are the kernel's arguments.
+    unsafe { delivery::pass_to_glibc(signal, info, context) }
 }
 
 /// Fills in slot `number` if that still awaits the calling thread, and waits for the release.

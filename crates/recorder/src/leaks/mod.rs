@@ -6,6 +6,7 @@
 
 mod blocks;
 mod default_suppressions;
+mod delivery;
 mod glibc;
 mod graph;
 mod hold;

@@ -6,13 +6,25 @@
 use rustix::thread::Timespec;
 
 use super::tasks;
-use crate::os::arch;
+use crate::os::{arch, sys};
 
 /// How long an exiting process's thread is kept from a result that it should not see. The process ends far sooner, unless
 /// it needs that thread to.
 const EXIT_DELAY: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 /// The calls that must not be made twice, or that cannot be.
 const UNREPEATABLE: [libc::c_long; 3] = [libc::SYS_close, libc::SYS_connect, libc::SYS_restart_syscall];
+
+/// The calls that a signal can end when they have moved only some of their bytes.
+const TRANSFERS: [libc::c_long; 8] = [
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendfile,
+    libc::SYS_splice,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+];
 
 /// The system call that a thread was asleep in. It is all zeros if that is not known.
 #[derive(Clone, Copy, Default)]
@@ -50,26 +62,26 @@ impl SleepingCall {
 /// Has the thread with `context` make its `call` again, if the scan's signal has made that fail.
 pub fn resume(context: &mut libc::ucontext_t, call: SleepingCall, is_exiting: bool) {
     let found = arch::SystemCall::in_context(context);
-    if found.result != -libc::EINTR as u64 || has_other_signal(context) {
-        return;
-    }
     // On aarch64 the result has taken the first argument's place.
     let is_same = (found.sp, found.pc) == (call.sp, call.pc) && found.arguments[1..] == call.arguments[1..];
-    if is_same && !UNREPEATABLE.contains(&(call.number as _)) {
+    let has_failed = found.result == -libc::EINTR as u64;
+    let may_be_short = is_same && TRANSFERS.contains(&(call.number as _));
+    if !(has_failed || may_be_short) || has_other_signal(context) {
+        return;
+    }
+    if has_failed && is_same && !UNREPEATABLE.contains(&(call.number as _)) {
         arch::SystemCall::repeat(context, call.number, call.arguments[0]);
     } else if is_exiting {
+        // The scan may have to hold the thread once more.
+        sys::unblock(tasks::SIGNAL);
         let _ = rustix::thread::nanosleep(&EXIT_DELAY);
     }
 }
 
 /// Whether a signal with a handler has come meanwhile, which would have interrupted the call in any case.
 fn has_other_signal(context: &libc::ucontext_t) -> bool {
-    let is_caught = |signal: usize| {
-        // The kernel's `struct sigaction` begins with the handler.
-        let mut action = [0; 4];
-        // SAFETY: the kernel writes one action.
-        unsafe { arch::system_call(libc::SYS_rt_sigaction, [signal, 0, &raw mut action as usize, 8]) };
-        signal != tasks::SIGNAL as usize && ![libc::SIG_DFL, libc::SIG_IGN].contains(&action[0])
+    let is_caught = |signal| {
+        signal != tasks::SIGNAL && ![libc::SIG_DFL, libc::SIG_IGN].contains(&sys::signal_action(signal)[0])
     };
     let mut pending = 0u64;
     // SAFETY: the kernel writes one word, and the mask in a signal's frame begins with one.

@@ -234,6 +234,7 @@ fn add_stacks(
         let area = reader.area_with(thread.live_from + arch::RED_ZONE_BYTES);
         let is_guarded = |start: u64| reader.area_with(start - 1).is_some_and(|guard| !guard.is_readable);
         let stack = match area {
+            _ if thread.may_be_nested => 0..0,
             Some(area) if area.is_main_stack => area.range(),
             _ if thread.stack.contains(thread.live_from) => thread.stack.start..thread.stack.end,
             // glibc puts the descriptor at the top of a stack that it maps, and a guard below.

@@ -22,6 +22,8 @@ pub struct ThreadRoots {
     pub registers: [u64; 32],
     /// The lowest address that its frames may be using.
     pub live_from: u64,
+    /// Whether it may be on a stack that lies inside its own, with suspended frames below.
+    pub may_be_nested: bool,
     /// Its own stack, or nothing if that is not known. The thread may be on another.
     pub stack: AddressRange,
     /// Its alternate signal stack, or nothing.
@@ -32,18 +34,20 @@ pub struct ThreadRoots {
     pub descriptor: u64,
 }
 
-// SAFETY: integers.
+// SAFETY: integers, and a `bool`.
 unsafe impl Zeroable for ThreadRoots {}
 
 impl ThreadRoots {
     fn new(registers: [u64; 32], live_from: u64, signal_stack: libc::stack_t, vectors: Range<u64>) -> Self {
         let start = signal_stack.ss_sp as u64;
+        let signal_stack = AddressRange::from(start..start + signal_stack.ss_size as u64);
         Self {
             tid: sys::thread_id(),
             registers,
             live_from,
             stack: threads::own_stack_range().into(),
-            signal_stack: (start..start + signal_stack.ss_size as u64).into(),
+            may_be_nested: signal_stack.contains(live_from) || threads::may_be_in_inner_stack(live_from),
+            signal_stack,
             vectors: vectors.into(),
             // SAFETY: it only reads the thread pointer.
             descriptor: unsafe { libc::pthread_self() },

@@ -140,6 +140,16 @@ pub fn is_locked(start: u64) -> bool {
     }
 }
 
+/// The kernel's `struct sigaction` for `signal`: the handler, the flags, the code to return to, and the mask.
+pub fn signal_action(signal: libc::c_int) -> [usize; 4] {
+    let mut action = [0; 4];
+    // SAFETY: the kernel writes one action.
+    unsafe {
+        system_call(libc::SYS_rt_sigaction, [signal as usize, 0, &raw mut action as usize, SIGNAL_SET_BYTES])
+    };
+    action
+}
+
 /// Lets `signal` reach the calling thread.
 pub fn unblock(signal: libc::c_int) {
     let set = 1u64 << (signal - 1);

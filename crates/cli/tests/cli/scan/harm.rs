@@ -19,6 +19,11 @@ fn sleeping_threads_go_on_sleeping_and_wake_as_they_would_have() {
 }
 
 #[test]
+fn a_thread_is_not_held_on_a_stale_signal_stack_and_sees_no_short_write() {
+    assert_eq!([scan("forgetful"), scan("writer")], [(); 2].map(|()| json!(["done", 0, 100])));
+}
+
+#[test]
 fn no_page_becomes_resident_and_none_faults() {
     assert_eq!(scan("sparse"), json!(["done", 0, 100]));
 }

@@ -30,6 +30,8 @@ fn a_living_thread_keeps_blocks_in_registers_frames_and_storage_but_not_below_it
         ("exit", 100, 100),
         ("_exit", 100, 100),
         ("coroutine", 100, 0),
+        ("inner", 100, 0),
+        ("handler", 100, 0),
         ("suspended", 50, 0),
     ]);
 }

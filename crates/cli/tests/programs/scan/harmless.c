@@ -60,8 +60,21 @@ static void *sleep_near_the_end(void *unused) {
     for (;;) filler[0] = poll(NULL, 0, -1);
 }
 
+// Its alternate stack is gone, which does no harm until a signal is handled there.
+static void *forget_signal_stack(void *spins) {
+    void *stack = mmap(NULL, 1 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = 1 << 20}, NULL);
+    for (;;) if (!spins) pause();
+}
+
+static void *write_too_much(void *unused) {
+    static char zeros[1 << 20];
+    _exit(write(wake[1], zeros, sizeof zeros) == sizeof zeros ? 2 : 3);
+}
+
 static void check(int status, void *unused) {
     if (errno != EDOM) _exit(3);
+    usleep(50000);
     for (int i = 0; i < 3 && sparse[i]; i++) {
         static unsigned char pages[SPARSE_BYTES / 4096];
         size_t page = getpagesize();
@@ -101,6 +114,8 @@ int main(int count, char **arguments) {
     if (pipe(wake) != 0) return 2;
     if (IS("sleepers")) for (long way = 0; way < SLEEPERS; way++) pthread_create(&threads[way], NULL, sleep_in, (void *)way);
     if (IS("cramped")) pthread_create(&thread, NULL, sleep_near_the_end, NULL);
+    if (IS("forgetful")) for (long spins = 0; spins < 2; spins++) pthread_create(&thread, NULL, forget_signal_stack, (void *)spins);
+    if (IS("writer")) pthread_create(&thread, NULL, write_too_much, NULL);
     if (IS("deaf")) pthread_create(&thread, NULL, block_everything, NULL);
     if (IS("filter") || IS("inherited")) forbid_queued_signals();
     if (IS("inherited")) execl(arguments[0], arguments[0], "threaded", NULL);

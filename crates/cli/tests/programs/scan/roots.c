@@ -87,11 +87,27 @@ static ucontext_t outer, inner;
 static void coroutine(void) { void *volatile block = kept(50); swapcontext(&inner, &outer); (void)block; }
 static void exit_in_coroutine(void) { void *volatile block = kept(50); exit(!block); }
 
-static void run_coroutine(void (*routine)(void)) {
+static void exit_in_handler(int signal) { exit_in_coroutine(); }
+
+KEEP void raise_on(void *stack) {
+    void *volatile block = kept(50);
+    sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = 256 << 10}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = exit_in_handler, .sa_flags = SA_ONSTACK}, NULL);
+    raise(SIGUSR1), (void)block;
+}
+
+KEEP void run_coroutine(void (*routine)(void), void *stack) {
+    void *volatile block = kept(50);
     getcontext(&inner);
-    inner.uc_stack = (stack_t){.ss_sp = calloc(1, 256 << 10), .ss_size = 256 << 10};
+    inner.uc_stack = (stack_t){.ss_sp = stack ? stack : calloc(1, 256 << 10), .ss_size = 256 << 10};
     makecontext(&inner, routine, 0);
     swapcontext(&outer, &inner);
+    free(block);
+}
+
+KEEP void on_inner_stack(int is_handler) {
+    char stack[256 << 10];
+    is_handler ? raise_on(stack) : run_coroutine(exit_in_coroutine, stack);
 }
 
 KEEP void leave_by(void (*function)(int)) { void *volatile block = kept(100); function(!block); (void)block; }
@@ -115,8 +131,9 @@ KEEP void in_case(char **arguments) {
     if (IS("resizing")) for (int i = 0; i < 4; i++) start(resize, NULL);
     if (IS("exit")) litter(), leave_by(exit);
     if (IS("_exit")) litter(), leave_by(_exit);
-    if (IS("coroutine")) { void *volatile block = kept(50); run_coroutine(exit_in_coroutine); (void)block; }
-    if (IS("suspended")) run_coroutine(coroutine);
+    if (IS("coroutine")) run_coroutine(exit_in_coroutine, NULL);
+    if (IS("inner") || IS("handler")) on_inner_stack(IS("handler"));
+    if (IS("suspended")) run_coroutine(coroutine, NULL);
     if (IS("freed")) free_holders();
     if (IS("forked")) {
         void *volatile *table = global = calloc(8, sizeof *table);

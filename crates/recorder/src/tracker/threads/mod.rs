@@ -23,7 +23,7 @@ pub use self::entries::Threads;
 use self::entries::entries_from;
 use self::names::{store_name_from_outside, store_own_name};
 use crate::AllObservers;
-use crate::elf::Real;
+use crate::elf::{AddressRange, Real};
 use crate::os::pages::Zeroable;
 use crate::os::{arch, sys, zeroed_thread_local};
 use crate::tracker::Observers;
@@ -47,6 +47,8 @@ struct OwnThread {
     stack: Cell<StackBounds>,
     /// How far above the stack's low end the deepest call so far was.
     headroom_bytes: Cell<u64>,
+    /// The addresses that take in every coroutine's stack that may be a variable of one of the thread's frames.
+    inner_stacks: Cell<AddressRange>,
     /// The thread's `pthread_t`, once it is about to end.
     ended_as: Cell<u64>,
     /// Whether an assertion is measuring the stack.
@@ -66,6 +68,22 @@ pub fn own_stack_range() -> Range<u64> {
     const MAX_BYTES: u64 = 1 << 30;
     let StackBounds { low, high, .. } = own().stack.get();
     low.max(high.saturating_sub(MAX_BYTES))..high
+}
+
+/// Notes that a frame with the stack pointer `sp` has given `stack` to a coroutine.
+pub fn note_coroutine(stack: Range<u64>, sp: u64) {
+    /// No frame is taken to lie further above the stack pointer than this.
+    const MAX_DEPTH_BYTES: u64 = 256 << 20;
+    let AddressRange { start, end } = own().inner_stacks.get();
+    if stack.start.wrapping_sub(sp) < MAX_DEPTH_BYTES {
+        let start = if start == end { stack.start } else { start.min(stack.start) };
+        own().inner_stacks.set((start..end.max(stack.end)).into());
+    }
+}
+
+/// Whether `sp` may be in a coroutine's stack that lies inside the calling thread's own.
+pub fn may_be_in_inner_stack(sp: u64) -> bool {
+    own().inner_stacks.get().contains(sp)
 }
 
 /// The size of a page, in the type of a stack's addresses.
