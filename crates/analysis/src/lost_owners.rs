@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
+use memline_profile::Column;
 use rustc_hash::FxHashMap;
 
 use crate::{Analysis, LostBlocks, Site, StackId, Totals};
@@ -29,21 +30,20 @@ impl LostOwner {
         lost: impl IntoIterator<Item = &'a LostBlocks>,
         owner_of: impl Fn(StackId) -> Key,
     ) -> Vec<Self> {
-        let (mut owners, mut by_stack) = (FxHashMap::<Key, Self>::default(), FxHashMap::default());
+        let (mut owners, mut by_stack) = (FxHashMap::<Key, Self>::default(), Column::default());
         let mut indirect = FxHashMap::<_, (Site, Totals)>::default();
         for lost in lost {
             let holder =
                 lost.held_by.map_or_else(|| lost.site(), |stack| Site::bare(lost.site().kind, stack));
-            let (key, stack_bytes) =
-                by_stack.entry(holder.stack).or_insert_with(|| (owner_of(holder.stack), 0u64));
-            *stack_bytes = stack_bytes.saturating_add(lost.bytes);
-            let owner = owners.entry(*key).or_insert_with(|| Self {
+            by_stack.update(holder.stack.index(), |bytes| bytes.saturating_add(lost.bytes));
+            let (key, stack_bytes) = (owner_of(holder.stack), by_stack.get(holder.stack.index()));
+            let owner = owners.entry(key).or_insert_with(|| Self {
                 direct: Site { totals: Totals::default(), ..holder },
                 main_bytes: 0,
                 indirect: Vec::new(),
             });
-            if *stack_bytes > owner.main_bytes {
-                owner.main_bytes = *stack_bytes;
+            if stack_bytes > owner.main_bytes {
+                owner.main_bytes = stack_bytes;
                 owner.direct.stack = holder.stack;
             }
             if lost.held_by.is_none() {
@@ -54,7 +54,7 @@ impl LostOwner {
                 continue;
             }
             let (largest, sum) =
-                indirect.entry((*key, owner_of(lost.stack))).or_insert((lost.site(), Totals::default()));
+                indirect.entry((key, owner_of(lost.stack))).or_insert((lost.site(), Totals::default()));
             *sum += lost.totals();
             if lost.bytes > largest.totals.lost_bytes {
                 *largest = lost.site();
