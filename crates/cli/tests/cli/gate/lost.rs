@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_doubts, check, check_budget, culprit, write};
+use super::{assert_doubts, built, check, check_budget, culprit, write};
 use crate::jobs::{OPEN_MPI, launch};
 use crate::lost::keepers;
 use crate::support::{Scratch, list, source};
@@ -41,6 +41,23 @@ fn a_failure_puts_what_hangs_from_a_lost_block_beneath_it() {
     assert_eq!(scopes.map(|scope| figure(&scratch, scope)), [3000, 3024, 0, 4024]);
     let excused = check_budget(&scratch, "heap.lost = 3024\n[leaks]\nsuppress = ['lose_buffer']");
     assert_eq!(json!([excused["verdict"], excused["suppressed"][0]["bytes"]]), json!(["within", 1000]));
+}
+
+#[test]
+fn a_region_answers_for_what_was_allocated_in_it() {
+    let scratch = built("gcc", "lost_in_region.c");
+    scratch.profile("./program").succeeded();
+    assert_eq!([figure(&scratch, "region = 'step'"), figure(&scratch, "")], [100, 111]);
+}
+
+#[test]
+fn a_thread_that_was_not_stopped_makes_the_figure_an_upper_bound() {
+    let scratch = built("gcc", "lost_in_region.c");
+    scratch.profile("./program deaf").said(0, "only an upper bound: the scan could not stop 1 thread");
+    assert_doubts(&check(&scratch, "profile --max heap.lost=0"), "unheld_threads", "upper bound");
+    assert_eq!(check(&scratch, "profile --max heap.lost=111")["verdict"], "within");
+    let saved = scratch.sh("memline baseline profile && cat memline.baseline").succeeded().stdout;
+    assert!(!saved.contains("heap.lost"), "{saved}");
 }
 
 #[test]
