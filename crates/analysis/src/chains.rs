@@ -8,7 +8,7 @@ use memline_profile::{IdVec, ModuleId, Names, RootKind, Variable};
 use rustc_hash::FxHashMap;
 
 use crate::text::{file_name, text};
-use crate::{Analysis, CallTree, OwnerFinder, Site, StackId};
+use crate::{CallTree, StackId};
 
 /// A chain in [`Chains`]. Sites share its links, and differ in where their root is and how far away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,16 +116,6 @@ pub struct Chain<'a> {
     pub omitted_blocks: u32,
 }
 
-impl Chain<'_> {
-    /// Up to `most` steps on the way, each a stack and how many blocks in a row have its owner; and how many blocks follow.
-    pub fn steps(&self, owners: &OwnerFinder, most: usize) -> (Vec<(StackId, u32)>, u32) {
-        let runs = self.through.chunk_by(|&one, &next| owners.line(one) == owners.line(next));
-        let steps = Vec::from_iter(runs.take(most).map(|run| (run[0], run.len() as u32)));
-        let unshown = self.through.len() as u32 - steps.iter().map(|&(_, blocks)| blocks).sum::<u32>();
-        (steps, self.omitted_blocks.saturating_add(unshown))
-    }
-}
-
 /// A root, or a block that hangs from an earlier link.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Link {
@@ -175,7 +165,7 @@ impl Chains {
         }
     }
 
-    fn get(&self, ChainRef { last_link, length, address }: ChainRef) -> Chain<'_> {
+    pub(crate) fn get(&self, ChainRef { last_link, length, address }: ChainRef) -> Chain<'_> {
         let (mut place, mut through) = (last_link, Vec::new());
         let root = loop {
             match &self.links[place.get() as usize - 1] {
@@ -195,12 +185,5 @@ impl Chains {
         };
         through.reverse();
         Chain { root, omitted_blocks: length.saturating_sub(through.len() as u32), through }
-    }
-}
-
-impl Analysis {
-    /// Who keeps the blocks of `site` that are still reachable, if [`Query::chains`](crate::Query::chains) asked.
-    pub fn chain_of(&self, site: &Site) -> Option<Chain<'_>> {
-        site.chain.filter(|_| site.totals.reachable_bytes != 0).map(|chain| self.chains.get(chain))
     }
 }

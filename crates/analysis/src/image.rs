@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use memline_compat::heap_trace::{TraceLog, TraceTotals};
 use memline_profile::{Image, SiteTable, Step, Timeline, TracedMemory};
 
-use crate::merger::finished_scan;
 use crate::sampling::sampling_of;
+use crate::scan::finished_scan;
 use crate::text::text;
 use crate::{Kind, LeakScan, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, devices};
 

@@ -33,6 +33,7 @@ mod regions;
 mod resident;
 mod rss;
 mod sampling;
+mod scan;
 mod sites;
 mod text;
 mod victims;
@@ -47,7 +48,7 @@ pub use growth::Growth;
 pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
 pub use kills::{Cause, Kill};
-pub use leaks::{LeakScan, LostBlocks, LostBySite, Unscanned};
+pub use leaks::LostBySite;
 pub use lost_owners::LostOwner;
 pub use memline_profile::{
     Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, IdVec, ImageKey, Kind, Ledger, ModuleId, Region,
@@ -65,4 +66,5 @@ pub use region_paths::{RegionPath, RegionPaths};
 pub use regions::{MergedRegion, RegionMemory};
 pub use rss::{PeakEvidence, Rss};
 pub use sampling::Sampling;
+pub use scan::{LeakScan, LostBlocks, Unscanned};
 pub use sites::{Site, Sites};

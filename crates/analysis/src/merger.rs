@@ -8,7 +8,6 @@ use memline_profile::{Contents, DeviceNumber, IdVec, Image, ModuleId, Moment, Re
 use rustc_hash::FxHashMap;
 
 use self::scanned::Scanned;
-pub(crate) use self::scanned::finished_scan;
 use crate::findings::Findings;
 use crate::frames::{StackFinisher, StackMerger, Translator};
 use crate::growth::Trends;

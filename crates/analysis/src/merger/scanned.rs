@@ -2,22 +2,14 @@
 
 use std::iter::Peekable;
 
-use memline_profile::{
-    Column, IdVec, Image, LeakScan, ModuleId, RegionPathId, RootKind, ScanOutcome, SiteId, Totals,
-};
+use memline_profile::{Column, IdVec, Image, LeakScan, ModuleId, RegionPathId, RootKind, SiteId, Totals};
 use rustc_hash::FxHashMap;
 
 use crate::chains::Link;
 use crate::frames::Translator;
+use crate::scan::finished_scan;
 use crate::text::text;
 use crate::{ChainRef, Chains, LostBlocks, RegionPath, RootThread, StackId};
-
-/// The scan of `image`, if it was done.
-pub(crate) fn finished_scan(image: &Image) -> Option<&LeakScan> {
-    let is_done =
-        |scan: &&LeakScan| scan.outcome == Some(ScanOutcome::Done as u32) && image.sample_bytes == 0;
-    image.leak_scan.as_ref().filter(is_done)
-}
 
 /// A finished scan, with the merged stacks of the sites that it refers to.
 pub(super) struct Scanned<'a> {
