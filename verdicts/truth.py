@@ -45,6 +45,10 @@ class Process:
     # What was live after each allocation.
     moments: list[list[Block]] = field(default_factory=lambda: [[]])
 
+    def unreachable(self) -> list[Block]:
+        """A forked child exits inside its starter, into which any of its functions may be inlined."""
+        return [] if self.parent else self.live
+
     def allocate(self, block: Block) -> Block:
         self.blocks.append(block)
         self.live.append(block)
@@ -120,6 +124,10 @@ class Truth:
     def leaked(self, keep: Filter) -> int:
         return self.highest(lambda process: total(process.live, "heap", keep))
 
+    def lost(self, keep: Filter) -> tuple[int, int]:
+        """No variable outlasts its function, but a frame that calls `exit` may still have a block's address."""
+        return self.highest(lambda process: total(process.unreachable(), "heap", keep)), self.leaked(keep)
+
     def heap_blocks(self) -> list[Block]:
         return [block for process in self.processes for block in process.blocks if block.kind == "heap"]
 
@@ -159,6 +167,7 @@ class Truth:
         # tcmalloc and oneTBB keep some blocks of their own.
         kept_bytes = self.slack_bytes * (self.program.allocator not in ("glibc", "pool"))
         yield Figure(scope, "heap.leaked", self.leaked(keep), self.leaked(keep) + kept_bytes)
+        yield Figure(scope, "heap.lost", *self.lost(keep))
 
     def of_processes(self) -> Iterator[Figure]:
         def with_ancestors(process: Process | None) -> int:

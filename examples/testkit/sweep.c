@@ -6,6 +6,7 @@
 //
 // To see a failure, add -corrupt, which spoils one element, or -leak, which loses one buffer.
 #include <mpi.h>
+#include <stdlib.h>
 
 #include "dtpools.h"
 #include "mtest_common.h"
@@ -84,6 +85,22 @@ static void gather(DTP_pool_s pool, Buffer from, mtest_mem_type_e memory) {
     require(DTP_obj_free(plain));
 }
 
+// Ends the window's epoch. Before version 5, Open MPI can leak the datatype that MPI_Get receives into, unless that is predefined.
+static void get(Buffer origin, int from, DTP_obj_s layout, MPI_Win window) {
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+    int bytes, position = 0;
+    MPI_Pack_size(SHAPE(layout), MPI_COMM_WORLD, &bytes);
+    void *packed = malloc(bytes);
+    MPI_Get(packed, bytes, MPI_PACKED, from, layout.DTP_buf_offset, SHAPE(layout), window);
+    MPI_Win_fence(0, window);
+    MPI_Unpack(packed, bytes, &position, MESSAGE(origin), MPI_COMM_WORLD);
+    free(packed);
+#else
+    MPI_Get(MESSAGE(origin), from, layout.DTP_buf_offset, SHAPE(layout), window);
+    MPI_Win_fence(0, window);
+#endif
+}
+
 // Every rank has drawn the same layouts, so it knows its target's.
 static void put_and_get(Buffer origin, Buffer target) {
     int left = (rank + ranks - 1) % ranks, right = (rank + 1) % ranks;
@@ -94,8 +111,7 @@ static void put_and_get(Buffer origin, Buffer target) {
     MPI_Put(MESSAGE(origin), right, target.layout.DTP_buf_offset, SHAPE(target.layout), window);
     MPI_Win_fence(0, window);
     wipe(origin);
-    MPI_Get(MESSAGE(origin), right, target.layout.DTP_buf_offset, SHAPE(target.layout), window);
-    MPI_Win_fence(0, window);
+    get(origin, right, target.layout, window);
     MPI_Win_free(&window);
     check("MPI_Put", target, 0, left);
     check("MPI_Get", origin, 0, rank);

@@ -4,6 +4,8 @@
 pub const LOCALES: &str = "locales and character sets";
 /// What Rust's standard library keeps.
 pub const RUST: &str = "the Rust runtime";
+/// The most that Rust's standard library keeps at one site, apart from what each thread has: the buffer of `stdin`.
+pub const RUST_SITE_MAX_BYTES: u64 = 8192;
 /// What the C library keeps, if it has no better description.
 pub const C_STATE: &str = "the C library's own state";
 /// What streams keep.

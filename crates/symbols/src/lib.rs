@@ -6,6 +6,7 @@
 #![deny(unsafe_code)]
 
 mod allocators;
+mod compiler;
 mod debuginfod;
 pub mod demangle;
 mod dwarf;
@@ -22,6 +23,7 @@ mod symbols;
 mod thunk;
 
 pub use allocators::*;
+pub use compiler::has_rust;
 pub use elf::{FileStamp, OpenError};
 pub use identity::ModuleIdentity;
 pub use locator::Locator;

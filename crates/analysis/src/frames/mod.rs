@@ -78,6 +78,7 @@ pub(crate) struct NamedModule {
     pub(crate) detail: Detail,
     pub(crate) notes: Vec<String>,
     lacks_code: bool,
+    has_rust: bool,
     has_frames: bool,
 }
 
@@ -88,6 +89,7 @@ impl NamedModule {
             detail: names.map_or(Detail::NotLookedUp, ModuleNames::detail),
             notes: names.map(|names| names.notes.clone()).unwrap_or_default(),
             lacks_code: names.is_some_and(|names| names.lacks_code),
+            has_rust: names.is_some_and(|names| names.has_rust),
             has_frames: false,
         }
     }
@@ -206,6 +208,11 @@ impl CallTree {
     /// The name of the file of the module with `id`.
     pub fn module_name(&self, id: ModuleId) -> &str {
         file_name(&self.modules[id].path)
+    }
+
+    /// Whether the module with `id` has Rust's standard library, and no names for that library's functions.
+    pub fn is_stripped_rust(&self, id: ModuleId) -> bool {
+        self.modules[id].has_rust && self.modules[id].detail < Detail::Functions
     }
 
     /// The module of `frame`, unless that is interpreted.

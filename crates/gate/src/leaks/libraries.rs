@@ -57,11 +57,13 @@ impl Visit {
         Self { family, call: None, is_own_state, may_call_back: false, frees: Frees::Unknown }
     }
 
-    /// Whether what it allocates is the library's. A call that has no name may have made an object.
+    /// Whether what it allocates is the library's.
     fn keeps(self) -> bool {
+        // A call through a pointer loses its name to a tail call. MPI's start-up has other names to go by, and PoCL's has none.
+        let unnamed = if self.family == Family::Mpi { Call::Creation } else { Call::Operation };
         match self.frees {
             Frees::All => false,
-            Frees::Objects => self.is_own_state || self.call.is_some_and(|call| call != Call::Creation),
+            Frees::Objects => self.is_own_state || self.call.unwrap_or(unnamed) != Call::Creation,
             Frees::Unknown => true,
         }
     }

@@ -51,14 +51,19 @@ pub(crate) struct AppliedSuppressions {
     pub(crate) unused: Vec<String>,
     /// The `FILE:LINE` of the user's patterns that covered no lost block.
     pub(crate) unused_for_lost: Vec<String>,
+    has_builtin: bool,
     matches: Matches,
     programs_matches: ProgramsMatches,
 }
 
 impl AppliedSuppressions {
-    /// Why a pattern of the user's may cover `site`, though its stack does not prove that.
-    pub(crate) fn possible_suppression(&self, site: &Site) -> Option<Presence> {
-        Some(self.matches.presence(site.stack)).filter(|&presence| presence != Presence::Absent)
+    /// Why a suppression may cover what is left at `site`, though its stack does not prove that.
+    pub(crate) fn possible_suppression(&self, site: &Site, stacks: &CallTree) -> Option<Presence> {
+        let by_rule =
+            || (self.has_builtin && runtimes::may_be_rusts(stacks, site)).then_some(Presence::MaybeInlined);
+        Some(self.matches.presence(site.stack))
+            .filter(|&presence| presence != Presence::Absent)
+            .or_else(by_rule)
     }
 
     /// Why a pattern may cover blocks that `process` has `lost`, though neither their stack nor their holder's proves that.
@@ -143,6 +148,7 @@ impl Suppressions {
             unused_for_lost: self.unused(suppressed_lost.iter()),
             suppressed,
             suppressed_lost,
+            has_builtin: !self.without_builtin,
             matches,
             programs_matches,
         }

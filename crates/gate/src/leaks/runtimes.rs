@@ -4,7 +4,7 @@
 //! constructor or a parallel loop allocates stays the program's. A block counts as kept only if a rule names it:
 //! `strdup` and `fopen` allocate inside the C library too, and hand the block over.
 
-use memline_analysis::{CallTree, FrameId, IdVec, NamedFrame, StackId};
+use memline_analysis::{CallTree, FrameId, IdVec, Kind, NamedFrame, Site, StackId};
 use memline_runtimes::builtin_suppressions::{
     self, C_STATE, Extent, LOCALES, OPENMP_MODULES, RUST, Rule, matches,
 };
@@ -84,6 +84,16 @@ fn role(frames: &[NamedFrame]) -> FrameRole {
     } else {
         FrameRole::Neutral
     }
+}
+
+/// Whether what is left at `site` may be kept by Rust's standard library, in a file that has no names to tell that by.
+pub(super) fn may_be_rusts(stacks: &CallTree, site: &Site) -> bool {
+    let modules = stacks.frame_ids(site.stack).filter_map(|frame| stacks.module_of(frame));
+    let mut outside_runtimes =
+        modules.filter(|&module| !memline_runtimes::is_runtime_module(stacks.module_name(module)));
+    site.kind == Kind::Heap
+        && site.totals.live_bytes <= builtin_suppressions::RUST_SITE_MAX_BYTES
+        && outside_runtimes.next().is_some_and(|module| stacks.is_stripped_rust(module))
 }
 
 /// The built-in suppressions for the runtimes, for the stacks of one profile.

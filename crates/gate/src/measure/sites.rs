@@ -106,7 +106,9 @@ impl<'s> SiteFilter<'s> {
                     figure = figure.saturating_add(amount);
                     let suppression = match lost {
                         Some(lost) => subject.leaks.possible_lost_suppression(process, lost),
-                        None => subject.leaks.possible_suppression(site).filter(|_| aspect == Aspect::Leaked),
+                        None => (aspect == Aspect::Leaked)
+                            .then(|| subject.leaks.possible_suppression(site, &self.analysis.stacks))
+                            .flatten(),
                     };
                     // Any suppression may cover a block whose stack was not taken, a built-in one too.
                     if aspect.is_leak() && self.analysis.stacks.end(site.stack) == StackEnd::NotTaken {

@@ -61,6 +61,9 @@ pub struct ModuleNames {
     /// The variables in which a leak scan's chains begin, by the addresses at which they start.
     #[prost(btree_map = "uint64, message", tag = "10")]
     pub variables: BTreeMap<u64, Variable>,
+    /// Whether rustc compiled some of it, so that it has Rust's standard library.
+    #[prost(bool, tag = "11")]
+    pub has_rust: bool,
 }
 
 /// A global or static variable.
@@ -207,6 +210,7 @@ impl ModuleNames {
         for (svma, variable) in other.variables {
             self.variables.entry(svma).or_insert(variable);
         }
+        self.has_rust |= other.has_rust;
         self.pointer_jumps.extend(other.pointer_jumps);
         self.pointer_jumps.sort_unstable();
         self.pointer_jumps.dedup();

@@ -48,6 +48,8 @@ struct PackedModule {
     lacks_code: bool,
     #[prost(message, repeated, tag = "10")]
     variables: Vec<PackedEntry>,
+    #[prost(bool, tag = "11")]
+    has_rust: bool,
 }
 
 /// An entry of one of the maps of [`ModuleNames`].
@@ -114,6 +116,7 @@ impl<'a> Symbolizer<'a> {
                 allocator_definitions: packed.allocator_definitions,
                 pointer_jumps: packed.pointer_jumps,
                 lacks_code: packed.lacks_code,
+                has_rust: packed.has_rust,
             };
             self.absorb(Names { modules: vec![names] });
         }
@@ -175,6 +178,7 @@ impl<'a> Symbolizer<'a> {
                 module: module.clone(),
                 allocator_imports: allocators.imported,
                 allocator_definitions: allocators.defined,
+                has_rust: memline_symbols::has_rust(&identity(module)),
                 ..ModuleNames::default()
             })
         })

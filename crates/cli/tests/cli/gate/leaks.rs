@@ -74,6 +74,19 @@ fn rust_leaks_only_what_it_loses() {
 }
 
 #[test]
+fn what_rusts_runtime_may_keep_in_a_stripped_program_is_in_doubt() {
+    let scratch = Scratch::new();
+    let source =
+        "fn main() { std::env::args().nth(1).map(|_| std::hint::black_box(vec![1u8; 9000]).leak()); }";
+    write(&scratch, "program.rs", source);
+    scratch.sh("rustc -O -C strip=symbols program.rs").succeeded();
+    assert_eq!(leaks(&scratch, "", "")["cause"]["code"], "no_debug_info");
+    assert_eq!(check(&scratch, "profile --max heap.lost=0")["verdict"], "within");
+    assert_eq!(check(&scratch, "profile --baseline profile")["verdict"], "within");
+    assert_eq!(leaks(&scratch, "", "leak")["verdict"], "over");
+}
+
+#[test]
 fn leak_sanitizers_files_match_functions_files_and_modules_and_are_accounted_for() {
     let scratch = figures("");
     let budget = "heap.leaked = 0\n[leaks]\nsuppression_files = ['lsan.supp']";
