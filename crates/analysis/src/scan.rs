@@ -22,7 +22,7 @@ pub struct LeakScan {
     pub blocks: u64,
     /// The bytes of blocks and roots that were to be read, or 0 if they were not counted.
     pub bytes: u64,
-    /// The other threads that could not be held still. If there were any, what is lost is only an upper bound.
+    /// The other threads that could not be held still. If there were any, what is lost is uncertain.
     pub unheld_threads: u32,
     /// How long it took.
     pub duration_ns: u64,
@@ -129,7 +129,7 @@ impl Unscanned {
                 "some heap calls were not seen, so pointers may have been missed"
             }
             Self::Because(ScanOutcome::NoProc) => {
-                "the process could not read /proc/self: it had no /proc or no free descriptor, or was undumpable"
+                "the process could not read /proc/self: it had no /proc or no free descriptor, had changed its user, or was undumpable"
             }
             Self::Because(ScanOutcome::NoMemory) => "a limit on memory left no room for the scan",
             Self::Because(ScanOutcome::InsideAllocator) => {

@@ -128,12 +128,12 @@ impl Doubt {
         Some(Self::new(if is_sampled { Reason::Sampled } else { Reason::NotScanned }, message))
     }
 
-    /// The doubt that `process` may have lost less than its scan found, if some of its threads were not held still.
+    /// The doubt that `process` may have lost more or less than its scan found, if some of its threads were not held still.
     pub(crate) fn about_unheld_threads(process: &Process) -> Option<Self> {
         (process.unheld_threads() != 0).then(|| {
             let (count, title) = (process.unheld_threads(), title(process));
             let message = format!(
-                "the leak scan could not stop {count} of the threads of {title}, so its figure is only an upper bound; \
+                "the leak scan could not stop {count} of the threads of {title}, so its figure is uncertain; \
                  end those threads before the exit"
             );
             Self::new(Reason::UnheldThreads, message)

@@ -147,17 +147,12 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-/// Whether `process` may have lost less than its scan found.
-fn is_upper_bound(process: &Process) -> bool {
-    process.unheld_threads() != 0 && !process.lost.is_empty()
-}
-
 fn highest(subject: &Subject, processes: &[&Process], readings: &[Reading], metric: Metric) -> Option<u64> {
     let mut figures = readings.iter().map(|reading| reading.figure);
     match metric {
         // Without names, no suppression has been applied.
         _ if metric.is_leak() && subject.lacks_names() => None,
-        Metric::LOST if processes.iter().any(|process| is_upper_bound(process)) => None,
+        Metric::LOST if processes.iter().any(|process| process.unheld_threads() != 0) => None,
         Metric::Memory(kind, Aspect::Leaked) => {
             figures.try_fold(left_by_dismissed(processes, kind), |most, figure| Some(figure?.max(most)))
         }
@@ -203,7 +198,7 @@ impl<'a> Program<'a> {
             })
             .collect();
         named.sort_by_key(|&(_, order, _)| order);
-        let lacks_scan = |process: &&Process| process.scan_gap().is_some() || is_upper_bound(process);
+        let lacks_scan = |process: &&Process| process.scan_gap().is_some() || process.unheld_threads() != 0;
         let mut program = Self { is_unscanned: processes.iter().any(lacks_scan), ..Self::default() };
         named.into_iter().for_each(|(key, _, line)| program.owners.entry(key).or_default().push(line));
         program

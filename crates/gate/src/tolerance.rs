@@ -38,6 +38,8 @@ pub(crate) enum ToleranceError {
 impl Tolerance {
     /// The tolerance where none is set.
     pub const DEFAULT: Self = Self::Millionths(MILLION / 20);
+    /// The tolerance of `heap.lost` while no more is left at exit. Which blocks stale pointers keep varies between runs.
+    pub(crate) const STALE_POINTERS: Self = Self::Millionths(MILLION / 4);
 
     /// Reads `5%`, or a size with its unit. A bare number could be either, unless it is 0 or `metric` is a count.
     pub(crate) fn parse(text: &str, metric: Option<Metric>) -> Result<Self, ToleranceError> {

@@ -75,7 +75,7 @@ pub struct Settings {
     pub sample_bytes: Option<u64>,
     /// Whether to look for lost blocks at a normal exit.
     pub leak_scan: ScanMode,
-    /// The seccomp filters that `memline run` itself is under. Any further one is the program's.
+    /// How many seccomp filters `memline run` itself is under, if those allow a leak scan. Any further one is the program's.
     pub seccomp_filters: u64,
 }
 

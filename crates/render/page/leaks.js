@@ -16,9 +16,7 @@ export function scanDoubts(processes) {
   const unscanned = processes.filter(
     ({ leak_scan, dismissed }) => !dismissed && !["done", "exec", "not_seen"].includes(leak_scan.state),
   );
-  const unheld = processes.find(
-    (process) => process.leak_scan.unheld_threads && process.memory.heap?.lost_blocks,
-  );
+  const unheld = processes.find((process) => process.leak_scan.unheld_threads);
   const others = unscanned.length > 1 ? ` and ${unscanned.length - 1} more` : "";
   const whose = (/** @type {Process} */ process) =>
     processes.length > 1 ? ` of ${processLabel(process)}` : "";
@@ -26,7 +24,7 @@ export function scanDoubts(processes) {
     ...unscanned.slice(0, 1).map((first) => `no scan${whose(first)}${others}: ${first.leak_scan.message}`),
     ...(unheld
       ? [
-          `what is lost is only an upper bound: the scan could not stop ${counted(unheld.leak_scan.unheld_threads ?? 0, "thread")}${whose(unheld)}`,
+          `what is lost is uncertain: the scan could not stop ${counted(unheld.leak_scan.unheld_threads ?? 0, "thread")}${whose(unheld)}`,
         ]
       : []),
   ];

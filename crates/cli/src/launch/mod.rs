@@ -3,6 +3,8 @@
 mod launcher;
 pub mod library;
 mod program;
+#[allow(unsafe_code)]
+pub mod seccomp;
 mod supervisor;
 pub mod witness;
 

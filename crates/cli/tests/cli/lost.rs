@@ -51,6 +51,12 @@ fn the_json_has_what_is_lost_and_a_chain_from_each_kind_of_root() {
 }
 
 #[test]
+fn a_stray_pointer_to_one_cell_is_not_blamed_for_the_list() {
+    let report = keepers("stray").report();
+    assert_eq!(root(&report, "make_cell")["symbol"], "many");
+}
+
+#[test]
 fn a_stored_scan_of_format_version_1_reads_as_it_did() {
     let scratch = Scratch::with_sample("version-1-lost");
     assert_is_of_the_keepers(&scratch.report());

@@ -10,7 +10,7 @@ use crate::diff::{self, Comparison};
 use crate::measure::Concern;
 use crate::processes::never_exits;
 use crate::snapshot::Program;
-use crate::{Budget, Doubt, Limit, MachineCode, Metric, Reason, Scope, Snapshot, Subject, Tolerance};
+use crate::{Aspect, Budget, Doubt, Limit, MachineCode, Metric, Reason, Scope, Snapshot, Subject, Tolerance};
 
 const REMEDY: &str = "`memline baseline PROFILE` saves a new one";
 
@@ -157,6 +157,20 @@ impl ProgramPair<'_> {
         }
     }
 
+    fn check_at_most(&self, code: &mut MachineCode, metric: Metric, most: u64) -> Check {
+        let limit = Limit { metric, scope: self.scope.clone(), most, origin: "baseline".into() };
+        super::check_limit(self.subject, code, limit)
+    }
+
+    /// Whether the heap that is left at exit has risen by at most `bytes`.
+    fn leaves_no_more(&self, code: &mut MachineCode, bytes: u64) -> bool {
+        let leaked = Metric::Memory(Kind::Heap, Aspect::Leaked);
+        let before = self.old.figures.get(&leaked).copied().flatten();
+        before.is_some_and(|before| {
+            self.check_at_most(code, leaked, before.saturating_add(bytes)).verdict == Verdict::Within
+        })
+    }
+
     /// `first_doubt` is what is already known to be wrong with the baseline.
     fn check_metric(
         &self,
@@ -181,9 +195,11 @@ impl ProgramPair<'_> {
             _ if is_partial && !self.are_metrics_named => return MetricOutcome::CoveredByRss,
             _ => return MetricOutcome::Absent,
         };
-        let limit =
-            Limit { metric, scope: scope.clone(), most: tolerance.limit(figure), origin: "baseline".into() };
-        let mut check = Check { baseline: Some(figure), ..super::check_limit(self.subject, code, limit) };
+        let mut most = tolerance.limit(figure);
+        if metric == Metric::LOST && !self.are_metrics_named && self.leaves_no_more(code, most - figure) {
+            most = most.max(Tolerance::STALE_POINTERS.limit(figure));
+        }
+        let mut check = Check { baseline: Some(figure), ..self.check_at_most(code, metric, most) };
         // Where both runs hide the same part, growth in the rest still fails, and RSS answers for the whole.
         let concern = Concern::new(metric, scope);
         let mut caveats = processes.iter().flat_map(|process| concern.caveats(process));

@@ -89,8 +89,8 @@ impl<'s> Concern<'s> {
             if let Some(doubt) = Doubt::about_scan(process) {
                 return unknown(doubt);
             }
-            let unheld = Doubt::about_unheld_threads(process).filter(|_| reading.least != 0);
-            reading = reading.or_lower(unheld);
+            let unheld = || Doubt::about_unheld_threads(process);
+            reading = reading.or_lower(unheld()).or_higher(unheld());
         }
         // With blocks missing, the true peak may have come at another moment, when the scope held less.
         let is_part_of_peak = matches!(self.metric, Metric::Memory(_, Aspect::AtPeak))

@@ -1,7 +1,6 @@
 //! Follows pointers from the roots through the blocks, and sorts what is left into directly and indirectly lost.
 //!
-//! The search is breadth first from all roots at once, so the first block that it reaches of each site ends a shortest
-//! chain.
+//! The search is breadth first from all roots at once, so it reaches each block by a shortest chain.
 
 use memline_layout::leaks::{MAX_CHAIN_BLOCKS, ScanOutcome};
 
@@ -33,6 +32,10 @@ pub struct Graph<'s> {
     queue: Queue<'s>,
     /// What its caller knows each root by that points to one of the first blocks in the queue.
     roots: List<'s, u64>,
+    /// How many blocks the roots lead to.
+    reached_count: usize,
+    /// A bit for each place in the queue from which the chains are one block longer.
+    level_starts: &'s mut [u64],
 }
 
 /// A shortest chain of pointers to a block.
@@ -66,6 +69,8 @@ impl<'s> Graph<'s> {
         Ok(Self {
             roots: List::new(scratch, blocks.all.len())?,
             unmarked: Unmarked::new(scratch, &blocks)?,
+            reached_count: 0,
+            level_starts: scratch.array(blocks.all.len().div_ceil(64))?,
             blocks,
             queue,
         })
@@ -136,28 +141,47 @@ impl<'s> Graph<'s> {
         }
     }
 
-    /// Reaches all that the roots lead to. `reached` is given each block's number, its place in the queue, and how many
-    /// blocks lie between it and its root.
-    pub fn reach(&mut self, reader: &mut Reader, mut reached: impl FnMut(usize, usize, u32)) {
+    /// Reaches all that the roots lead to.
+    pub fn reach(&mut self, reader: &mut Reader) {
         let (mut place, mut level_end, mut length) = (0, self.queue.length, 0);
         while place < self.queue.length {
             if place == level_end {
                 (level_end, length) = (self.queue.length, length + 1);
+                self.level_starts[place / 64] |= 1 << (place % 64);
             }
             let number = self.queue.numbers[place] as usize;
-            reached(number, place, length);
             // A long chain is only remembered by its start, so that naming one takes a few steps.
-            let mark = if (length as usize) < MAX_CHAIN_BLOCKS {
-                place as u32 + 1
-            } else {
-                self.blocks.all[number].mark
-            };
+            let mark =
+                if length < MAX_CHAIN_BLOCKS { place as u32 + 1 } else { self.blocks.all[number].mark };
             self.visit(reader, place, mark);
             place += 1;
         }
+        self.reached_count = place;
     }
 
-    /// The number of the block at `place` in the queue, and its chain, given the `length` that [`Graph::reach`] told.
+    /// Whether a root leads to block `number`. Only after [`Graph::sort_lost`].
+    pub fn is_reached(&self, number: usize) -> bool {
+        self.blocks.all[number].mark & LOST == 0
+    }
+
+    /// For each block that a root leads to: its place in the queue, its number, and how many blocks lie between it and its root.
+    pub fn reached(&self) -> impl Iterator<Item = (usize, usize, u32)> {
+        let mut length = 0;
+        self.queue.numbers[..self.reached_count].iter().enumerate().map(move |(place, &number)| {
+            length += (self.level_starts[place / 64] >> (place % 64)) as u32 & 1;
+            (place, number as usize, length)
+        })
+    }
+
+    /// The number of the root that leads to the block at `place` in the queue.
+    pub fn root_of(&self, mut place: usize) -> usize {
+        while place >= self.roots.len() {
+            place = self.blocks.all[self.queue.numbers[place] as usize].mark as usize - 1;
+        }
+        place
+    }
+
+    /// The number of the block at `place` in the queue, and its chain, given the `length` that [`Graph::reached`] told.
     pub fn chain(&self, mut place: usize, length: u32) -> (usize, Chain) {
         let (last, mut through) = (self.queue.numbers[place] as usize, [0; _]);
         for slot in through.iter_mut().take(length as usize).rev() {

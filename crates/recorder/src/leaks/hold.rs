@@ -10,6 +10,7 @@ use memline_layout::leaks::ScanOutcome;
 use rustix::thread::futex::{self, Flags, Timespec};
 
 use super::delivery::{self, Delivery};
+use super::release::{self, Ticket};
 use super::restart::{self, SleepingCall};
 use super::scratch::Scratch;
 use super::tasks::{self, Task};
@@ -62,23 +63,25 @@ static USERS: AtomicU32 = AtomicU32::new(0);
 static USERS_PROCESS: AtomicU32 = AtomicU32::new(0);
 /// The number of arrivals, which the scanning thread sleeps on.
 static ARRIVALS: AtomicU32 = AtomicU32::new(0);
-/// The number of releases, which held threads sleep on.
-static RELEASES: AtomicU32 = AtomicU32::new(0);
 /// Whether the process is about to end.
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
-/// The other threads, which go on when this is dropped.
+/// The other threads, which are [released](release) when this is dropped.
 pub struct Others<'s> {
     slots: &'s [Slot],
     count: usize,
     /// The threads for which there was no slot.
     unlisted: u32,
+    /// The calling thread's name in `/proc`.
+    own_name: u32,
+    /// That name, once the threads are to be held until the process ends.
+    exiting: Option<u32>,
 }
 
 impl<'s> Others<'s> {
     /// No threads, for a process that has no other.
     pub fn none() -> Self {
-        Self { slots: &[], count: 0, unlisted: 0 }
+        Self { slots: &[], count: 0, unlisted: 0, own_name: 0, exiting: None }
     }
 
     /// Holds the other threads, of which there are about `expected`. The caller must have blocked signals, and be the
@@ -101,7 +104,7 @@ impl<'s> Others<'s> {
         let _paused = heap::pause_resizing();
         let (began_ns, mut patience) = (sys::now_ns(), PATIENCE_NS.into_iter().peekable());
         loop {
-            let mut others = Self { slots, count: 0, unlisted: 0 };
+            let mut others = Self { slots, count: 0, unlisted: 0, own_name: 0, exiting: None };
             SLOT_COUNT.store(0, Relaxed);
             SLOTS.store(slots.as_ptr().cast_mut(), SeqCst);
             let mut before = None;
@@ -119,6 +122,7 @@ impl<'s> Others<'s> {
                     return Err(ScanOutcome::InsideAllocator);
                 }
             } else if others.unheld_count() == 0 || patience.next().and(patience.peek()).is_none() {
+                others.exiting = Some(others.own_name).filter(|&name| is_exiting && name != 0);
                 return Ok(others);
             }
             drop(others);
@@ -140,7 +144,10 @@ impl<'s> Others<'s> {
             if self.slots[..before].iter().any(|slot| slot.task.get().name == name) {
                 return;
             }
-            let Some(task) = Task::read(name, buffer).filter(|task| task.tid != me) else { return };
+            let Some(task) = Task::read(name, buffer) else { return };
+            if task.tid == me {
+                return self.own_name = name;
+            }
             let call = SleepingCall::of(name, buffer);
             if !is_wanted(call.sp) {
                 return;
@@ -224,8 +231,7 @@ impl Drop for Others<'_> {
         while USERS.load(SeqCst) != 0 {
             rustix::thread::sched_yield();
         }
-        RELEASES.fetch_add(1, Release);
-        let _ = futex::wake(&RELEASES, Flags::PRIVATE, i32::MAX as u32);
+        self.exiting.map_or_else(release::now, release::when_needed);
     }
 }
 
@@ -243,7 +249,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &
 fn stand_still(number: usize, context: &mut libc::ucontext_t) {
     let (mut call, mut is_held) = (SleepingCall::default(), false);
     USERS.fetch_add(1, SeqCst);
-    let (slots, releases) = (SLOTS.load(SeqCst), RELEASES.load(SeqCst));
+    let (slots, ticket) = (SLOTS.load(SeqCst), Ticket::new());
     // SAFETY: the slots stay while they have a user, and those that are counted have been filled in.
     let slot =
         (!slots.is_null() && number < SLOT_COUNT.load(Acquire)).then(|| unsafe { &*slots.add(number) });
@@ -257,8 +263,8 @@ fn stand_still(number: usize, context: &mut libc::ucontext_t) {
         let _ = futex::wake(&ARRIVALS, Flags::PRIVATE, 1);
     }
     USERS.fetch_sub(1, SeqCst);
-    while is_held && RELEASES.load(Acquire) == releases {
-        let _ = futex::wait(&RELEASES, Flags::PRIVATE, releases, None);
+    if is_held {
+        ticket.wait();
     }
     restart::resume(context, call, IS_EXITING.load(Relaxed));
 }

@@ -3,9 +3,10 @@
 use memline_layout::leaks::{MAX_CHAIN_BLOCKS, RootKind};
 use memline_layout::{Record, SiteId};
 
-use super::Findings;
 use super::roots::RootName;
+use super::scratch::Scratch;
 use super::thread::{self, ThreadRoots};
+use super::{Findings, chains};
 use crate::elf::Object;
 use crate::tracker::keyed::Keyed;
 use crate::tracker::process::Process;
@@ -36,9 +37,10 @@ pub fn lost(process: &Process, findings: &Findings) -> bool {
 }
 
 /// Logs a shortest chain for each site that has a reachable block. Only for the recorder's own stack.
-pub fn chains(process: &Process, findings: &Findings) {
-    for &[place, length] in findings.first_reached {
-        let (last, chain) = findings.graph.chain(place as usize, length);
+pub fn chains(scratch: &Scratch, process: &Process, findings: &Findings) {
+    // Without memory for the chains, what is lost is still known.
+    let _ = chains::for_each_end(scratch, process, findings, |place, length| {
+        let (last, chain) = findings.graph.chain(place, length);
         let mut sites = [[0; 4]; MAX_CHAIN_BLOCKS];
         for (site, &number) in sites.iter_mut().zip(chain.through()) {
             *site = findings.site_of(process, number as usize).0.to_ne_bytes();
@@ -52,7 +54,7 @@ pub fn chains(process: &Process, findings: &Findings) {
             length,
             through: sites[..chain.through().len()].as_flattened(),
         });
-    }
+    });
 }
 
 /// The kind of `root`, and its owner and address as [`Record::Chain`] has them.

@@ -5,6 +5,7 @@
 //! and changes none of the program's memory.
 
 mod blocks;
+mod chains;
 mod default_suppressions;
 mod delivery;
 mod glibc;
@@ -12,6 +13,7 @@ mod graph;
 mod hold;
 mod log;
 mod reader;
+mod release;
 mod restart;
 mod roots;
 mod scratch;
@@ -25,7 +27,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::index::HeapValue;
 use memline_layout::leaks::{AUTO_MAX_BLOCKS, AUTO_MAX_BYTES, ScanMode, ScanOutcome};
-use memline_layout::{BlindSpot, MemoryKind, Record, Row, SiteId};
+use memline_layout::{BlindSpot, MemoryKind, Record, SiteId};
 use memline_process::status;
 use memline_unwind::Registers;
 
@@ -77,8 +79,6 @@ struct Findings<'s> {
     rows: &'s [u32],
     /// Whether the blocks in the graph take in their slack.
     has_slack: bool,
-    /// For the first block that was reached of each site: its place in the queue, and the length of its chain.
-    first_reached: &'s [[u32; 2]],
     threads: &'s [ThreadRoots],
 }
 
@@ -114,7 +114,7 @@ pub fn at_exit(process: &'static Process) {
             log(ScanOutcome::Unfinished, extent);
             let scratch = Scratch::new(process);
             let findings = scan(&scratch, process, (mode, true), registers, &mut extent)?;
-            log::chains(process, &findings);
+            log::chains(&scratch, process, &findings);
             return Ok(log::lost(process, &findings));
         }
         Ok(false)
@@ -171,26 +171,17 @@ fn is_too_large(mode: ScanMode, extent: Extent) -> bool {
     mode == ScanMode::Auto && (extent.blocks > AUTO_MAX_BLOCKS || extent.bytes > AUTO_MAX_BYTES)
 }
 
-/// Holds the other threads, if there are any.
-fn hold_others<'s>(
-    scratch: &'s Scratch,
-    process: &Process,
-    mode: ScanMode,
-    is_exiting: bool,
-) -> Result<Others<'s>, ScanOutcome> {
+/// How many threads the process has, unless `mode` forbids a scan under its seccomp filters.
+fn count_threads(scratch: &Scratch, mode: ScanMode) -> Result<usize, ScanOutcome> {
     let status = sys::read_file(c"/proc/thread-self/status", scratch.array(tasks::BUFFER_BYTES)?);
     let status = status.ok_or(ScanOutcome::NoProc)?;
-    let count = tasks::field(status, "Threads:").and_then(|mut words| words.next()?.parse::<usize>().ok());
-    match count.ok_or(ScanOutcome::NoProc)? {
-        ..=1 => Ok(Others::none()),
-        // Holding takes calls that the loader has not made, so a filter from before an exec counts too.
-        _ if mode == ScanMode::Auto
-            && status::seccomp_filters(status) > environment::settings().seccomp_filters =>
-        {
-            Err(ScanOutcome::Seccomp)
-        }
-        count => Others::hold(scratch, process, count, is_exiting),
+    // A filter from before an exec counts too, since the scan makes calls that the loader has not made.
+    if mode == ScanMode::Auto && status::seccomp_filters(status) > environment::settings().seccomp_filters {
+        return Err(ScanOutcome::Seccomp);
     }
+    tasks::field(status, "Threads:")
+        .and_then(|mut words| words.next()?.parse().ok())
+        .ok_or(ScanOutcome::NoProc)
 }
 
 /// Scans `process`. A frame of the calling thread's that is still live has `registers`.
@@ -202,8 +193,9 @@ fn scan<'s>(
     extent: &mut Extent,
 ) -> Result<Findings<'s>, ScanOutcome> {
     let (libraries, mut threads) = (Libraries::find(), List::new(scratch, 16)?);
+    let count = count_threads(scratch, mode)?;
     threads.push(ThreadRoots::calling(registers))?;
-    let others = hold_others(scratch, process, mode, is_exiting)?;
+    let others = if count > 1 { Others::hold(scratch, process, count, is_exiting)? } else { Others::none() };
     others.held().try_for_each(|thread| threads.push(thread))?;
     let threads = &*threads.finish();
     extent.unheld_threads = others.unheld_count();
@@ -220,23 +212,9 @@ fn scan<'s>(
 
     let mut graph = Graph::new(scratch, blocks)?;
     roots.add_to(scratch, &mut graph, &mut reader)?;
-    // No site has a higher number than its first row.
-    let words = (process.file.used_bytes() as usize / Row::BYTES).div_ceil(64);
-    let (seen_rows, seen_sites) = (scratch.array::<u64>(words)?, scratch.array::<u64>(words)?);
-    let is_new = |seen: &mut [u64], number: u32| {
-        let bit = 1 << (number % 64);
-        seen.get_mut(number as usize / 64)
-            .is_some_and(|word| core::mem::replace(word, *word | bit) & bit == 0)
-    };
-    let mut first_reached = List::new(scratch, rows.len().min(words * 64))?;
-    graph.reach(&mut reader, |number, place, length| {
-        if is_new(seen_rows, rows[number]) && is_new(seen_sites, site_of_row(process, rows[number]).0) {
-            // There is room for every row.
-            let _ = first_reached.push([place as u32, length]);
-        }
-    });
+    graph.reach(&mut reader);
     graph.sort_lost(scratch, &mut reader)?;
-    Ok(Findings { graph, rows, has_slack, first_reached: first_reached.finish(), threads })
+    Ok(Findings { graph, rows, has_slack, threads })
 }
 
 /// The live blocks, with their slack if the program `has_slack` in use, and the row of each.

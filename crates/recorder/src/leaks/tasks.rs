@@ -67,10 +67,20 @@ impl Task {
     }
 }
 
-/// The kernel's flags for the thread called `name`. They are the seventh field after its name, which may hold anything.
-fn flags(name: u32, buffer: &mut [u8]) -> Option<u64> {
+/// Field number `index` after the name in the `stat` of the thread called `name`. That name may hold anything.
+fn stat_field(name: u32, index: usize, buffer: &mut [u8]) -> Option<&str> {
     let fields = read_file(name, "stat", buffer)?.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(fields).ok()?.split_ascii_whitespace().nth(6)?.parse().ok()
+    str::from_utf8(fields).ok()?.split_ascii_whitespace().nth(index)
+}
+
+/// The kernel's flags for the thread called `name`.
+fn flags(name: u32, buffer: &mut [u8]) -> Option<u64> {
+    stat_field(name, 6, buffer)?.parse().ok()
+}
+
+/// Whether the thread called `name` is in a sleep that a signal could end.
+pub fn is_asleep(name: u32) -> bool {
+    stat_field(name, 0, &mut [0; 64]) == Some("S")
 }
 
 /// Gives `visit` the name of each thread, and `buffer`.

@@ -65,14 +65,7 @@ impl ThreadRoots {
     /// The calling thread, as it was when the program called the recorder or `exit`. A frame of the recorder's, which is
     /// still live, has `registers`. The frames in between are left out, since their unused slots have stale pointers.
     pub fn calling(mut registers: Registers) -> Self {
-        let is_own = |pc: u64| elf::runtime().recorder.contains(pc);
         let is_exit = |pc: u64| pc.wrapping_sub(Real::Exit.address() as u64) < MAX_EXIT_BYTES;
-        let leave_own = |mut registers: Registers| {
-            while let Some(outer) = is_own(registers.pc()).then(|| stacks::caller_of(registers)).flatten() {
-                registers = outer;
-            }
-            registers
-        };
         registers = leave_own(registers);
         // `exit` runs its handlers from one further function.
         let exit = stacks::caller_of(registers).filter(|outer| is_exit(outer.pc()));
@@ -84,13 +77,23 @@ impl ThreadRoots {
     }
 }
 
+/// The first frame outside the recorder, from the one with `registers` outward.
+fn leave_own(mut registers: Registers) -> Registers {
+    let is_own = |pc: u64| elf::runtime().recorder.contains(pc);
+    while let Some(outer) = is_own(registers.pc()).then(|| stacks::caller_of(registers)).flatten() {
+        registers = outer;
+    }
+    registers
+}
+
 /// The static thread-local storage and the descriptor of the thread with the `pthread_t` `descriptor`.
 pub fn storage_of(descriptor: u64) -> Range<u64> {
     let (mut bytes, mut alignment) = (0, 0);
     // SAFETY: that is its type. It only stores two sizes that the loader has settled.
     unsafe {
-        let get = Real::StaticStorageInfo.get::<Option<unsafe extern "C" fn(&mut u64, &mut u64)>>();
-        get.map(|get| get(&mut bytes, &mut alignment));
+        if let Some(get) = Real::StaticStorageInfo.get::<Option<unsafe extern "C" fn(&mut u64, &mut u64)>>() {
+            get(&mut bytes, &mut alignment);
+        }
     }
     arch::thread_storage(descriptor, descriptor_bytes(), bytes)
 }

@@ -30,11 +30,10 @@ pub(super) fn write_total(page: &mut Page, analysis: &Analysis) {
         let whose = if is_any_scanned { naming(analysis, "for", process) + &others } else { String::new() };
         overview::remark(page, label, &format!("not known{whose}: {}", cause.explanation()));
     }
-    let is_bound = |process: &&Process| process.unheld_threads() != 0 && !process.lost.is_empty();
-    if let Some(process) = processes.iter().find(is_bound) {
+    if let Some(process) = processes.iter().find(|process| process.unheld_threads() != 0) {
         let (threads, whose) =
             (counted(process.unheld_threads().into(), "thread"), naming(analysis, "of", process));
-        overview::remark(page, "", &format!("only an upper bound: the scan could not stop {threads}{whose}"));
+        overview::remark(page, "", &format!("uncertain: the scan could not stop {threads}{whose}"));
     }
 }
 

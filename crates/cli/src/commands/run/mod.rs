@@ -192,9 +192,7 @@ fn begin<'a>(
             stack_bytes: arguments.thread_stack,
             sample_bytes: arguments.sample_bytes,
             leak_scan,
-            seccomp_filters: memline_process::status::seccomp_filters(
-                &std::fs::read("/proc/self/status").unwrap_or_default(),
-            ),
+            seccomp_filters: launch::seccomp::harmless_filters(),
         },
     )?;
     match destination::take(arguments, &run, membership.as_ref()) {

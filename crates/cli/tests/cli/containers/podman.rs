@@ -109,3 +109,16 @@ fn a_process_that_dies_with_the_container_is_reported_as_unfinished() {
     contain(&scratch, ROOT, "memline run -o profile -- sh -c 'sleep 100 &'").succeeded();
     scratch.report().assert_misses("unfinished_run");
 }
+
+#[test]
+fn the_leak_scan_holds_threads_without_any_capability() {
+    let scratch = crate::lost::keepers("");
+    let command = "sh -c 'memline run -o inside -- ./program; memline report inside --format json > report'";
+    contain(&scratch, &format!("{OTHER_USER} --cap-drop all"), command).succeeded();
+    let report = report_in(&scratch, "report");
+    let process = &report.processes()[0];
+    assert_eq!(
+        [&process["leak_scan"]["unheld_threads"], &process["memory"]["heap"]["lost_bytes"]],
+        [0, 4024]
+    );
+}

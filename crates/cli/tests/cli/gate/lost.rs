@@ -51,11 +51,16 @@ fn a_region_answers_for_what_was_allocated_in_it() {
 }
 
 #[test]
-fn a_thread_that_was_not_stopped_makes_the_figure_an_upper_bound() {
+fn a_thread_that_was_not_stopped_makes_the_figure_uncertain_either_way() {
     let scratch = built("gcc", "lost_in_region.c");
-    scratch.profile("./program deaf").said(0, "only an upper bound: the scan could not stop 1 thread");
-    assert_doubts(&check(&scratch, "profile --max heap.lost=0"), "unheld_threads", "upper bound");
-    assert_eq!(check(&scratch, "profile --max heap.lost=111")["verdict"], "within");
+    scratch.profile("./program deaf").said(0, "uncertain: the scan could not stop 1 thread");
+    for limit in [0, 111] {
+        assert_doubts(
+            &check(&scratch, &format!("profile --max heap.lost={limit}")),
+            "unheld_threads",
+            "uncertain",
+        );
+    }
     let saved = scratch.sh("memline baseline profile && cat memline.baseline").succeeded().stdout;
     assert!(!saved.contains("heap.lost"), "{saved}");
 }
@@ -192,6 +197,19 @@ fn a_small_loss_fails_a_baseline_and_leads_a_diff() {
         list(&half_known["programs"]).iter().all(|program| list(&program["owners"]).is_empty()),
         "{half_known:#}"
     );
+}
+
+#[test]
+fn a_baseline_allows_for_stale_pointers_only_while_no_more_is_left() {
+    let scratch = keepers("");
+    scratch
+        .sh("memline run -o forget -- ./program forget && memline run -o clean -- ./program clean")
+        .succeeded();
+    // 300 bytes are 7 % of 4,024.
+    assert_eq!(check(&scratch, "forget --baseline profile")["verdict"], "within");
+    assert_eq!(check(&scratch, "forget --baseline clean")["verdict"], "over");
+    write(&scratch, "memline.toml", "[baseline]\nmetrics = ['heap.lost']");
+    assert_eq!(check(&scratch, "forget --baseline profile")["verdict"], "over");
 }
 
 #[test]

@@ -24,6 +24,11 @@ fn a_thread_is_not_held_on_a_stale_signal_stack_and_sees_no_short_write() {
 }
 
 #[test]
+fn threads_stay_held_after_the_destructors_unless_the_exit_needs_them() {
+    assert_eq!([scan("ticker"), scan("locker")], [(); 2].map(|()| json!(["done", 0, 100])));
+}
+
+#[test]
 fn no_page_becomes_resident_and_none_faults() {
     assert_eq!(scan("sparse"), json!(["done", 0, 100]));
 }
@@ -36,6 +41,13 @@ fn a_thread_that_cannot_be_held_is_told_of() {
 #[test]
 fn auto_risks_no_call_under_the_programs_seccomp_filter() {
     assert_eq!([scan("filter"), scan("inherited")], [(); 2].map(|()| json!(["seccomp", 0, null])));
+}
+
+#[test]
+fn a_filter_around_memline_that_would_kill_stops_auto() {
+    let scratch = compiled("harmless.c", &["-O1"]);
+    scratch.sh("./program wrap memline run -o profile -- ./program threaded").succeeded();
+    assert_eq!(last_process(&scratch.report())["leak_scan"]["state"], "seccomp");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 //   clean   loses nothing              more    also loses a name of 15 bytes
 //   many    also keeps 600,000 blocks  abort   ends with a signal
 //   family  also has a child that loses 77 bytes, and one that loses as much and becomes /bin/true
-//   empty   allocates nothing
+//   empty   allocates nothing          stray   also keeps a list, and a pointer to its last cell
+//   forget  loses the local block of 300 bytes, which it otherwise keeps
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <semaphore.h>
@@ -20,7 +21,7 @@ struct {
     long hits;
     Pointer table;
 } cache;
-static Pointer many;
+static Pointer many, last_cell;
 static __thread Pointer local;
 static sem_t is_holding;
 
@@ -97,12 +98,15 @@ int main(int count, char **words) {
     fill_cache();
     fill_pool();
     local = make_local(NULL);
+    if (!strcmp(mode, "forget")) local = NULL;
     if (strcmp(mode, "clean")) {
         lose_tree();
         for (volatile int buffer = 0; buffer < 2; buffer++) lose_buffer(NULL);
     }
     if (!strcmp(mode, "more")) lose_name(NULL);
     for (int cell = 0; !strcmp(mode, "many") && cell < 600000; cell++) many = make_cell(many);
+    if (!strcmp(mode, "stray")) many = last_cell = make_cell(NULL);
+    for (int cell = 0; last_cell && cell < 100; cell++) many = make_cell(many);
     if (!strcmp(mode, "family")) have_child(0), have_child(1);
     if (!strcmp(mode, "abort")) abort();
     wipe_stack();

@@ -15,6 +15,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #define IS(name) !strcmp(arguments[1], name)
@@ -24,6 +25,8 @@ enum { SPARSE_BYTES = 64 << 20, SLEEPERS = 5 };
 static char *volatile sparse[3];
 static void *volatile global;
 static int wake[2], woken;
+static volatile int is_destroyed;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_t threads[SLEEPERS];
 
 static void *sleep_in(void *way) {
@@ -72,9 +75,22 @@ static void *write_too_much(void *unused) {
     _exit(write(wake[1], zeros, sizeof zeros) == sizeof zeros ? 2 : 3);
 }
 
+// Uses what is about to be destroyed, at a time that comes during the scan.
+static void *tick(void *unused) {
+    while (!is_destroyed) usleep(1000);
+    usleep(100000);
+    _exit(3);
+}
+
+// Has a lock that the end of the process needs.
+static void *keep_locking(void *unused) {
+    for (;;) pthread_mutex_lock(&lock), usleep(1000), pthread_mutex_unlock(&lock), usleep(1);
+}
+
 static void check(int status, void *unused) {
     if (errno != EDOM) _exit(3);
-    usleep(50000);
+    if (is_destroyed) for (clock_t began = clock(); clock() - began < CLOCKS_PER_SEC / 10;) {}
+    else pthread_mutex_lock(&lock), usleep(50000);
     for (int i = 0; i < 3 && sparse[i]; i++) {
         static unsigned char pages[SPARSE_BYTES / 4096];
         size_t page = getpagesize();
@@ -116,8 +132,11 @@ int main(int count, char **arguments) {
     if (IS("cramped")) pthread_create(&thread, NULL, sleep_near_the_end, NULL);
     if (IS("forgetful")) for (long spins = 0; spins < 2; spins++) pthread_create(&thread, NULL, forget_signal_stack, (void *)spins);
     if (IS("writer")) pthread_create(&thread, NULL, write_too_much, NULL);
+    if (IS("ticker")) pthread_create(&thread, NULL, tick, NULL);
+    if (IS("locker")) pthread_create(&thread, NULL, keep_locking, NULL);
     if (IS("deaf")) pthread_create(&thread, NULL, block_everything, NULL);
-    if (IS("filter") || IS("inherited")) forbid_queued_signals();
+    if (IS("filter") || IS("inherited") || IS("wrap")) forbid_queued_signals();
+    if (IS("wrap")) execvp(arguments[2], arguments + 2);
     if (IS("inherited")) execl(arguments[0], arguments[0], "threaded", NULL);
     if (IS("filter") || IS("threaded")) pthread_create(&thread, NULL, sleep_in, (void *)4);
     if (IS("sparse")) {
@@ -134,5 +153,6 @@ int main(int count, char **arguments) {
     if (IS("descriptors")) setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, 0});
     if (IS("many")) for (long i = atol(arguments[2]); i > 0; i--) { void **node = malloc(8); *node = global; global = node; }
     usleep(200000);
+    is_destroyed = IS("ticker");
     errno = EDOM;
 }

@@ -230,8 +230,7 @@ fn count_lost(assertion: &'static Assertion, scan: LeakScan) -> Result<(), &'sta
     }
     match scan(assertion.process, &mut |address, bytes| tables::count_lost(assertion, address, bytes)) {
         Ok(0) => Ok(()),
-        Ok(_) if assertion.tally.get().figure(Metric::LostBytes) == 0 => Ok(()),
-        Ok(_) => Err("a thread could not be held still, and may have the pointers that were not found"),
+        Ok(_) => Err("a thread could not be held still, so its pointers are not known"),
         Err(ScanOutcome::NoProc) => Err("the process cannot read its own files in /proc"),
         Err(ScanOutcome::NoMemory) => Err(tables::NO_MEMORY),
         Err(ScanOutcome::InsideAllocator) => Err("a thread did not leave realloc"),
