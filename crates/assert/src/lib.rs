@@ -168,9 +168,14 @@ impl Limit {
     }
 }
 
-/// This is first asked before any assertion on the heap has begun, so none counts the block.
+/// This is first asked before any assertion on the heap has begun, so none counts the block. Its size is a rare one: a stale
+/// pointer to the block would keep the next one at that address from being lost.
 static ALLOCATOR_IS_SEEN: LazyLock<bool> = LazyLock::new(|| {
-    Limit::at_most(Metric::Allocations, u64::MAX).run(|| drop(black_box(Box::new(1_u8)))).1.figure != 0
+    Limit::at_most(Metric::Allocations, u64::MAX)
+        .run(|| drop(black_box(Vec::<u8>::with_capacity(1031))))
+        .1
+        .figure
+        != 0
 });
 
 /// Runs `code`, and panics if the calling thread allocates from the heap in it.

@@ -86,6 +86,10 @@ fn limit(subject: &Subject, code: &mut MachineCode, metric: Metric, scope: &Scop
     if let Metric::Memory(kind, Aspect::Leaked) = metric {
         figure = figure.max(left_by_dismissed(&select(subject, scope).ok()?, kind));
     }
+    // A worker that its program ended may exit first in the next run, and lose what it had.
+    if metric == Metric::LOST && select(subject, scope).ok()?.iter().any(|process| process.is_dismissed) {
+        return None;
+    }
     let bound = readings.iter().filter_map(|reading| reading.most).max().unwrap_or(0).max(figure);
     let is_estimate =
         subject.analysis.sampling.is_some() && matches!(metric, Metric::Memory(Kind::Heap, Aspect::Leaked));

@@ -152,7 +152,12 @@ fn highest(subject: &Subject, processes: &[&Process], readings: &[Reading], metr
     match metric {
         // Without names, no suppression has been applied.
         _ if metric.is_leak() && subject.lacks_names() => None,
-        Metric::LOST if processes.iter().any(|process| process.unheld_threads() != 0) => None,
+        // A worker that its program ended may exit first in the next run, and lose what it had.
+        Metric::LOST
+            if processes.iter().any(|process| process.unheld_threads() != 0 || process.is_dismissed) =>
+        {
+            None
+        }
         Metric::Memory(kind, Aspect::Leaked) => {
             figures.try_fold(left_by_dismissed(processes, kind), |most, figure| Some(figure?.max(most)))
         }
