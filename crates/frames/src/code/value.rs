@@ -25,6 +25,8 @@ pub(crate) enum Value {
     Beyond(u64),
     /// One of the 64-bit words of the table at this address.
     Element(u64),
+    /// The address of a table, plus one of its 64-bit words.
+    BeyondByElement(u64),
 }
 
 impl Value {
@@ -46,8 +48,20 @@ impl Value {
 
     pub fn plus(self, other: Self, image: &Image) -> Self {
         let is_data = |address| image.role_at(address) == Some(SectionRole::Data);
+        let is_got = |address| image.role_at(address) == Some(SectionRole::Slots);
         match (self, other) {
             (Self::Stack(depth), Self::Number(bytes)) => Self::stack(depth.checked_sub(bytes as i64)),
+            // The large code model finds the GOT by an offset from the code, and all else by offsets from the GOT.
+            (Self::Number(left), Self::Number(right))
+                if [left, right, left.wrapping_add(right)].into_iter().any(is_got) =>
+            {
+                Self::Number(left.wrapping_add(right))
+            }
+            (Self::Number(base), Self::Element(table)) | (Self::Element(table), Self::Number(base))
+                if base == table =>
+            {
+                Self::BeyondByElement(table)
+            }
             (_, Self::Number(0)) => self,
             (Self::Stack(_), _) | (_, Self::Stack(_)) => Self::Unknown,
             (_, Self::Number(table)) if is_data(table) => Self::Beyond(table),

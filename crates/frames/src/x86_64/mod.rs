@@ -1,6 +1,7 @@
 //! Everything that depends on x86-64's instructions and its System V calling convention.
 
 mod decode;
+mod far_addresses;
 mod reader;
 mod red_zone;
 mod registers;

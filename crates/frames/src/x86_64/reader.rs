@@ -9,7 +9,7 @@ use crate::code::{Flow, LostStack, Offsets, Reader, Registers, Table, Value};
 use crate::image::Image;
 use crate::pieces::{Piece, PieceKind};
 
-const CALLER_SAVED: [Register; 9] = {
+pub(super) const CALLER_SAVED: [Register; 9] = {
     use Register::*;
     [RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11]
 };
@@ -114,9 +114,9 @@ impl<'c> Reader<'c, X86_64> for Interpreter<'c> {
 fn table(target: Value) -> Option<Table> {
     match target {
         Value::Element(start) => Some(Table::Pointers(start)),
-        Value::Beyond(start) => Some(Table::Offsets(Offsets {
+        Value::Beyond(start) | Value::BeyondByElement(start) => Some(Table::Offsets(Offsets {
             start,
-            entry_bytes: 4,
+            entry_bytes: if target == Value::Beyond(start) { 4 } else { 8 },
             is_signed: true,
             shift: 0,
             base: start,

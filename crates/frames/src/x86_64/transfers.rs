@@ -2,6 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
+use super::far_addresses::FarAddresses;
 use crate::code::{Destination, Transfer};
 
 pub(super) fn transfers(bytes: &[u8], address: u64, note: &mut dyn FnMut(u64, Transfer)) {
@@ -9,13 +10,30 @@ pub(super) fn transfers(bytes: &[u8], address: u64, note: &mut dyn FnMut(u64, Tr
     let mut instruction = Instruction::default();
     // A `switch` adds an offset from its table to a base, and jumps to the sum. This is the register that holds one.
     let mut sum = Register::None;
+    let mut far = FarAddresses::new(bytes, address);
     while decoder.can_decode() {
         decoder.decode_out(&mut instruction);
+        let is_transfer = matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Jmp);
+        let built = is_transfer.then(|| far.destination(&instruction)).flatten();
+        let destination = || built.unwrap_or_else(|| destination(&instruction));
+        if let Some(address) = far.step(&instruction) {
+            note(instruction.next_ip().wrapping_sub(1), Transfer::Address(address));
+        }
         let transfer = match (instruction.mnemonic(), instruction.op0_kind(), instruction.op1_kind()) {
-            (Mnemonic::Call, ..) => Transfer::Call(destination(&instruction)),
-            (Mnemonic::Jmp, OpKind::Register, _) if instruction.op0_register() == sum => continue,
-            (Mnemonic::Jmp, ..) | (_, OpKind::NearBranch64, _) => Transfer::Jump(destination(&instruction)),
+            (Mnemonic::Call, ..) => Transfer::Call(destination()),
+            (Mnemonic::Jmp, OpKind::Register, _) if instruction.op0_register() == sum && built.is_none() => {
+                continue;
+            }
+            (Mnemonic::Jmp, ..) | (_, OpKind::NearBranch64, _) => Transfer::Jump(destination()),
             (Mnemonic::Add, OpKind::Register, OpKind::Register) => {
+                sum = instruction.op0_register();
+                continue;
+            }
+            // GCC's large code model has offsets of 64 bits, and adds one to their table's address.
+            (Mnemonic::Add, OpKind::Register, OpKind::Memory)
+                if instruction.memory_base() == instruction.op0_register()
+                    && instruction.memory_index_scale() == 8 =>
+            {
                 sum = instruction.op0_register();
                 continue;
             }

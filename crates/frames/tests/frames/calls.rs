@@ -1,4 +1,4 @@
-//! Where calls and jumps lead, in aarch64 code on whatever the host is.
+//! Where calls and jumps lead. aarch64 code is read on whatever the host is.
 
 use memline_frames::{Callee, Calls};
 
@@ -30,4 +30,19 @@ fn tail_calls_are_told_from_calls_and_switches() {
     assert_eq!(calls.callee_at(call + 3), Callee::Import("imported".into()));
     assert_eq!(calls.jumping_to(&Callee::Local(address("local"))), [address("to_local")]);
     assert_eq!(["local", "callback"].map(|name| calls.is_address_taken(address(name))), [false, true]);
+}
+
+#[test]
+fn the_large_code_models_tail_calls_are_followed() {
+    for compiler in ["gcc", "gcc -fno-plt", "clang"] {
+        let shop = Workshop::new();
+        shop.sh(&format!(r#"{compiler} -O2 -mcmodel=large -fPIC -shared "$S/jumps.c" -o lib.so"#));
+        let address = |name: &str| hex(&shop.sh(&format!("nm lib.so | sed -n 's/ [tT] {name}$//p'")));
+        let mut calls = Calls::open(&shop.path("lib.so")).unwrap();
+        let mut first_exit = |name| calls.exits(address(name)).jumps.first().map(|jump| jump.to.clone());
+        assert_eq!(first_exit("to_local"), Some(Callee::Local(address("local"))), "{compiler}");
+        assert_eq!(first_exit("to_pointer"), Some(Callee::Pointer), "{compiler}");
+        assert_eq!([first_exit("switches"), first_exit("calls")], [None, None], "{compiler}");
+        assert!(calls.is_address_taken(address("callback")), "{compiler}");
+    }
 }

@@ -13,7 +13,8 @@ enum Link {
     Static,
 }
 
-/// `unknowable` are the entries in which this build passes a code or stack address through memory.
+/// `unknowable` are the entries in which this build passes a code or stack address through memory, or has one
+/// call for several targets.
 #[track_caller]
 fn assert_bounds_real_use(compiler: &str, link: Link, unknowable: &[&str]) {
     let workshop = Workshop::new();
@@ -71,6 +72,10 @@ builds! {
     bounds_calls_through_a_second_plt: "gcc -O2 -fcf-protection -Wl,-z,ibtplt", Shared;
     bounds_fixed_address_code: "gcc -O2 -fno-pie -no-pie", Stripped;
     bounds_unoptimised_fixed_address_code: "gcc -O0 -fno-pie -no-pie", Shared;
+    bounds_the_large_code_model: "gcc -O2 -mcmodel=large -fuse-ld=lld", Shared, except "ifunc";
+    bounds_the_large_code_model_unoptimised: "gcc -O0 -mcmodel=large -fno-plt -fuse-ld=lld", Shared, except "ifunc";
+    bounds_the_large_code_model_at_fixed_addresses: "gcc -O2 -mcmodel=large -fno-pie -no-pie", Stripped;
+    bounds_clangs_large_code_model: "clang -O2 -mcmodel=large -fuse-ld=lld", Shared, except "cold_case";
     bounds_a_static_executable: "gcc -Os", Static;
     bounds_code_without_unwind_rules: "gcc -O2 -fno-asynchronous-unwind-tables", Shared, except "realigned";
     bounds_bare_instructions: "gcc -O2 -fno-asynchronous-unwind-tables", Stripped, except "realigned";
