@@ -8,7 +8,9 @@ pub(crate) use memline_runtimes::is_runtime_module;
 use rustc_hash::FxHashMap;
 
 use crate::text::file_name;
-use crate::{Analysis, Api, CallTree, Cost, FrameId, IdVec, Kind, NamedFrame, Site, StackId, Totals};
+use crate::{
+    Analysis, Api, CallTree, Cost, FrameId, IdVec, Kind, Language, NamedFrame, Site, StackId, Totals,
+};
 
 /// A wrapper is only taken for one if at most this many of the program's frames lie inside it.
 const MAX_FRAMES_INSIDE_WRAPPER: usize = 2;
@@ -38,6 +40,7 @@ fn origin(frame: &NamedFrame) -> Origin {
     if is_runtime_module(frame.module())
         || source_has(&memline_runtimes::SOURCES)
         || function.is_some_and(memline_runtimes::is_runtime_function)
+        || frame.language == Language::Generated && function.is_none_or(memline_runtimes::is_generated_stub)
     {
         Origin::Runtime
     } else if function.is_none() {

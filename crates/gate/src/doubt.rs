@@ -23,6 +23,8 @@ pub enum Reason {
     NoMatch,
     /// Some stacks have lost their outer frames, among which the scope's code may have been.
     CutStacks,
+    /// Some stacks were followed by frame pointers or through generated code, so their outer frames are not certain.
+    UncertainFrames,
     /// A function may have left some stacks by a tail call.
     TailCalls,
     /// A function shares its machine code with an identical one.
@@ -81,6 +83,7 @@ impl Doubt {
             Reason::NotSeen => "not_seen",
             Reason::NoMatch => "no_match",
             Reason::CutStacks => "cut_stacks",
+            Reason::UncertainFrames => "uncertain_frames",
             Reason::TailCalls => "tail_calls",
             Reason::FoldedFunctions => "folded_functions",
             Reason::NoDebugInfo => "no_debug_info",

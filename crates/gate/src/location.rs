@@ -1,6 +1,6 @@
 //! Names the code that a figure is blamed on.
 
-use memline_analysis::NamedFrame;
+use memline_analysis::{Language, NamedFrame};
 
 /// A function, and where it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +35,7 @@ impl Location {
 pub(crate) fn stable_name(frame: &NamedFrame) -> String {
     match frame.bare_function() {
         Some(name) => name.to_owned(),
+        None if frame.language == Language::Generated => "(generated code)".into(),
         None => match frame.module().split_once(".so") {
             Some((stem, _)) => format!("({stem}.so)"),
             None => "(the executable)".into(),

@@ -24,6 +24,7 @@ mod preload_blocker;
 mod record;
 mod regions;
 mod site;
+mod unwinding;
 
 pub use blind_spot::BlindSpot;
 pub use devices::*;
@@ -36,3 +37,4 @@ pub use preload_blocker::PreloadBlocker;
 pub use record::*;
 pub use regions::*;
 pub use site::*;
+pub use unwinding::Unwinding;

@@ -9,7 +9,7 @@
 
 use crate::{
     AllocatorId, AllocatorInfo, Backing, FrameId, MemoryKind, ModuleId, NodeId, Outcome, PreloadBlocker,
-    SiteId, SiteKey,
+    SiteId, SiteKey, Unwinding,
 };
 
 /// The bytes at this place in a log are not a record.
@@ -203,6 +203,16 @@ impl Field<'_> for SiteKey {
     }
 }
 
+impl Field<'_> for Unwinding {
+    fn put(&self, sink: &mut impl FnMut(&[u8])) {
+        (*self as u8).put(sink);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        Some(Self::from_number(u8::take(bytes)?.into()))
+    }
+}
+
 impl Field<'_> for Option<PreloadBlocker> {
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
         self.map_or(0, |blocker| blocker as u8).put(sink);
@@ -307,6 +317,20 @@ records! {
         module: ModuleId,
         /// An address inside the call instruction, as the ELF file states it.
         svma: u64,
+        /// What leads to its caller.
+        unwinding: Unwinding,
+    }
+    /// A frame in code that the program has generated. It takes the next [`FrameId`].
+    40 GeneratedFrame {
+        /// An address inside the call instruction.
+        address: u64,
+        /// What leads to its caller.
+        unwinding: Unwinding,
+    }
+    /// Where `memline run` finds perf's map file, if the process has other mounts and that is not the usual path.
+    41 PerfMap {
+        /// The file, or a copy that was made as the image ended.
+        outer_path: &'a [u8],
     }
     /// A site. Two threads that meet a new site at the same moment may each give it an id.
     4 Site {

@@ -45,7 +45,9 @@ impl CallEdges {
             if stacks.innermost(caller).is_none_or(is_known) || !self.is_shown[callee] {
                 continue;
             }
-            let mut callers = stacks.frame_ids(caller).filter(|&frame| self.is_shown[frame]);
+            // No call leads across generated code.
+            let in_files = stacks.frame_ids(caller).take_while(|&frame| stacks.address(frame).is_some());
+            let mut callers = in_files.filter(|&frame| self.is_shown[frame]);
             if let Some(caller) = callers.next().filter(|&caller| self.seen.insert((caller, callee))) {
                 edges.push(CallEdge { outer: callers.next(), caller, callee: Some(callee) });
             }

@@ -27,6 +27,7 @@ pub use contents::{Contents, Gap};
 pub use error::Error;
 pub use identity::identity;
 pub use live::{Head, LiveDirectory, LiveName, LiveView, Neighbours, pid_namespace};
+pub use memline_layout::Unwinding;
 pub use memline_layout::{Api, BlindSpot, MAX_STACK_DEPTH, Misuse, PreloadBlocker};
 pub use memline_unwind::StackEnd;
 pub use model::*;

@@ -25,6 +25,28 @@ const MODULES: [&str; 13] = [
 ];
 /// How the paths of a distribution's programs and libraries start.
 const INSTALLED: [&str; 4] = ["/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib"];
+/// How perf's map files begin the names of the code that HotSpot and V8 generate for themselves.
+const STUB_STARTS: [&str; 4] = ["Interpreter", "I2C/C2I ", "Builtin:", "BytecodeHandler:"];
+/// How the names of HotSpot's other stubs end.
+const STUB_ENDS: [&str; 8] = [
+    " stub",
+    "_Java",
+    "Blob",
+    " throw_exception",
+    "_method_stub",
+    "_miss_stub",
+    "_virtual_call",
+    "_static_call",
+];
+
+/// Whether generated code with this `name` is a runtime's own, and no function of the program's.
+pub fn is_generated_stub(name: &str) -> bool {
+    // The name of a Java method ends with its parameters, and may begin with any class.
+    !name.ends_with(')')
+        && (STUB_STARTS.iter().any(|start| name.starts_with(start))
+            || STUB_ENDS.iter().any(|end| name.ends_with(end)))
+        || name.starts_with("StubRoutines (")
+}
 
 /// Whether the file called `name` is part of a language's runtime.
 pub fn is_runtime_module(name: &str) -> bool {
@@ -50,7 +72,23 @@ pub fn is_runtime_function(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::is_runtime_function;
+    use super::{is_generated_stub, is_runtime_function};
+
+    #[test]
+    fn a_runtimes_stubs_are_told_from_the_programs_functions() {
+        for name in [
+            "Interpreter",
+            "StubRoutines (1)",
+            "_new_array_Java",
+            "new_instance Runtime1 stub",
+            "Builtin:Call",
+        ] {
+            assert!(is_generated_stub(name), "{name}");
+        }
+        for name in ["Interpreter Main.make(int)", "JS:*readBlob /a.js:3:16", "py::load:/a.py", "kernel"] {
+            assert!(!is_generated_stub(name), "{name}");
+        }
+    }
 
     #[test]
     fn only_rusts_crates_are_the_runtimes_among_the_namespaces_of_their_names() {

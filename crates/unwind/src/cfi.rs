@@ -6,10 +6,10 @@ use core::marker::PhantomData;
 
 use gimli::{
     BaseAddresses, EhFrame, EhFrameHdr, FrameDescriptionEntry, NativeEndian, ParsedEhFrameHdr, RegisterRule,
-    UnwindContext, UnwindSection,
+    UnwindSection,
 };
 
-use crate::row::{Bytes, Inline, Row};
+use crate::row::{self, Bytes, Row};
 use crate::{FrameRule, Memory, RegisterSet, StackEnd};
 
 /// The call-frame information of one module.
@@ -67,6 +67,11 @@ impl<'a, R: FrameRule> CallFrameInfo<'a, R> {
         step.unwrap_or_else(Step::Ended)
     }
 
+    /// Whether a function begins at `address`.
+    pub fn starts_function(&self, address: u64) -> bool {
+        self.entry(address).is_some_and(|entry| entry.initial_address() == address)
+    }
+
     fn entry(&self, address: u64) -> Option<FrameDescriptionEntry<Bytes<'a>>> {
         self.index
             .table()?
@@ -77,22 +82,7 @@ impl<'a, R: FrameRule> CallFrameInfo<'a, R> {
     /// Uses the row for `pc - 1`: after a call that never returns, `pc` is in the next function.
     fn with_row<T>(&self, pc: u64, use_row: impl FnOnce(&Row) -> T) -> Result<T, StackEnd> {
         let address = pc.wrapping_sub(1);
-        let Some(entry) = self.entry(address) else {
-            // No call pushed a function's first address. `makecontext` puts one at a coroutine's base.
-            let planted = self.entry(pc).is_some();
-            return Err(if planted { StackEnd::Complete } else { StackEnd::NoUnwindInfo });
-        };
-        let mut context = UnwindContext::<usize, Inline>::new_in();
-        let rules = entry
-            .unwind_info_for_address(&self.entries, &self.bases, &mut context, address)
-            .map_err(|_| StackEnd::NoUnwindInfo)?;
-        let (encoding, is_signal_frame) = (entry.cie().encoding(), entry.is_signal_trampoline());
-        Ok(use_row(&Row {
-            rules,
-            entries: &self.entries,
-            encoding,
-            return_column: entry.cie().return_address_register(),
-            is_signal_frame,
-        }))
+        let with_entry = |entry| row::with_row(&self.entries, &self.bases, &entry, address, use_row);
+        self.entry(address).and_then(with_entry).ok_or(StackEnd::NoUnwindInfo)
     }
 }

@@ -6,25 +6,37 @@
 //! The few frames that no rule describes, such as a signal's, are stepped with every register by
 //! [`CallFrameInfo::step`]. Nothing here allocates, and all memory is read through [`Memory`].
 //!
+//! Code without `.eh_frame` gets its rule from a [`DebugFrame`], from its [`ReturnSite`], or else is left
+//! [by its frame pointer](FrameRule::by_frame_pointer).
+//!
 //! Both architectures compile on any host. [`Rule`] and [`Registers`] are the host's.
 
 #![no_std]
 
 pub mod aarch64;
 mod cfi;
+mod debug_frame;
+mod frame_pointer;
 mod machine;
+mod origin;
 pub mod predictor;
 mod registers;
+mod return_site;
 mod row;
+mod unwind_regs;
 mod walker;
 pub mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::{Registers, Rule};
 pub use cfi::{CallFrameInfo, Step};
-pub use machine::{FrameRule, UnwindRegs, Unwound};
+pub use debug_frame::DebugFrame;
+pub use machine::{FrameRule, Unwound};
+pub use origin::Origin;
 pub use registers::RegisterSet;
+pub use return_site::{ReturnSite, SiteReader};
 pub use row::Row;
+pub use unwind_regs::UnwindRegs;
 pub use walker::{
     Frame, Fresh, NeedsAllRegisters, Read, UnwindEntry, UnwindTable, Walker, extend_fingerprint,
 };
@@ -42,6 +54,12 @@ pub trait Memory {
     /// [`Memory::read`] must have accepted the address before, and it must still be readable.
     unsafe fn reread(&self, address: u64) -> u64;
 
+    /// The two words that the frame pointer of `frame` points to, if they are on its stack. They are aligned, and not
+    /// below its stack pointer. They count as accepted by [`Memory::read`].
+    fn read_frame_record(&mut self, frame: UnwindRegs) -> Option<[u64; 2]> {
+        Some([self.read(frame.fp)?, self.read(frame.fp + 8)?])
+    }
+
     /// The address in a saved link register, whose upper bits an aarch64 processor may have used to sign it.
     fn without_signature(&self, link: u64) -> u64 {
         link
@@ -54,9 +72,9 @@ pub trait Memory {
 pub enum StackEnd {
     /// The stack reached the entry point of the thread or coroutine.
     Complete = 0,
-    /// The outermost frame's code has no call-frame information.
+    /// The outermost frame's code has no call-frame information, and its frame pointer leads to no caller.
     NoUnwindInfo = 1,
-    /// The next caller is in no ELF file.
+    /// The stack could not be followed through code that is in no ELF file.
     GeneratedCode = 2,
     /// The limit on depth was reached.
     TooDeep = 3,

@@ -1,25 +1,7 @@
 //! What the walker asks of an architecture.
 
 use crate::row::Row;
-use crate::{Memory, RegisterSet, StackEnd};
-
-/// The registers of a frame that is waiting for a call to return, as far as a [`FrameRule`] needs them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct UnwindRegs {
-    /// The stack pointer once the call has returned.
-    pub sp: u64,
-    /// The value of `rbp` or `x29`, whether or not it is used as a frame pointer.
-    pub fp: u64,
-}
-
-impl UnwindRegs {
-    /// Where the innermost frame's return address is. On x86-64 the call put it there, and on aarch64 the hook's stub.
-    #[inline]
-    pub fn return_address_slot(self) -> u64 {
-        self.sp.wrapping_sub(8)
-    }
-}
+use crate::{Memory, RegisterSet, StackEnd, UnwindRegs};
 
 /// The result of applying a [`FrameRule`].
 #[derive(Debug, PartialEq, Eq)]
@@ -52,6 +34,13 @@ pub trait FrameRule: Copy {
 
     /// Why this frame is the last of its stack, if it is.
     fn end(self) -> Option<StackEnd>;
+
+    /// The rule of a frame whose caller only its frame pointer can lead to. Its return address gets an
+    /// [`Origin`](crate::Origin) with this `end`.
+    fn by_frame_pointer(end: StackEnd) -> Self;
+
+    /// This rule, for a frame that was reached by a frame pointer, if that tells enough to go on.
+    fn after_frame_pointer(self) -> Option<Self>;
 
     /// The rule that says the same as `row`, if there is one.
     fn reduce(row: &Row) -> Option<Self>;

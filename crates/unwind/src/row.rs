@@ -1,9 +1,9 @@
 //! One row of the table that call-frame information (CFI) describes, and the evaluation of its rules.
 
 use gimli::{
-    CfaRule, EhFrame, Encoding, EndianSlice, Evaluation, EvaluationResult, EvaluationStorage, Location,
-    NativeEndian, OperationIter, Piece, Register, RegisterRule, UnwindContextStorage, UnwindExpression,
-    UnwindTableRow, Value,
+    BaseAddresses, CfaRule, Encoding, EndianSlice, Evaluation, EvaluationResult, EvaluationStorage,
+    Expression, FrameDescriptionEntry, Location, NativeEndian, OperationIter, Piece, Register, RegisterRule,
+    Section, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, Value,
 };
 
 use crate::{Memory, RegisterSet};
@@ -30,14 +30,37 @@ impl<'a> EvaluationStorage<Bytes<'a>> for Inline {
 
 /// What the call-frame information says at one address.
 pub struct Row<'a> {
-    pub(crate) rules: &'a UnwindTableRow<usize, Inline>,
-    pub(crate) entries: &'a EhFrame<Bytes<'a>>,
-    pub(crate) encoding: Encoding,
-    pub(crate) return_column: Register,
+    rules: &'a UnwindTableRow<usize, Inline>,
+    /// The section that holds its expressions.
+    section: &'a [u8],
+    encoding: Encoding,
+    return_column: Register,
     pub(crate) is_signal_frame: bool,
 }
 
+/// Gives `use_row` the row that `entry` of `section` has for `address`, if it has one.
+pub(crate) fn with_row<'a, T>(
+    section: &(impl UnwindSection<Bytes<'a>> + Section<Bytes<'a>>),
+    bases: &BaseAddresses,
+    entry: &FrameDescriptionEntry<Bytes<'a>>,
+    address: u64,
+    use_row: impl FnOnce(&Row) -> T,
+) -> Option<T> {
+    let mut context = UnwindContext::<usize, Inline>::new_in();
+    Some(use_row(&Row {
+        rules: entry.unwind_info_for_address(section, bases, &mut context, address).ok()?,
+        section: section.reader().slice(),
+        encoding: entry.cie().encoding(),
+        return_column: entry.cie().return_address_register(),
+        is_signal_frame: entry.is_signal_trampoline(),
+    }))
+}
+
 impl<'a> Row<'a> {
+    fn expression(&self, UnwindExpression { offset, length }: UnwindExpression<usize>) -> Option<Bytes<'a>> {
+        Some(Bytes::new(self.section.get(offset..)?.get(..length)?, NativeEndian))
+    }
+
     pub(crate) fn cfa(&self) -> &CfaRule<usize> {
         self.rules.cfa()
     }
@@ -51,7 +74,7 @@ impl<'a> Row<'a> {
     }
 
     pub(crate) fn operations(&self, expression: UnwindExpression<usize>) -> Option<Operations<'a>> {
-        Some(expression.get(self.entries).ok()?.operations(self.encoding))
+        Some(Expression(self.expression(expression)?).operations(self.encoding))
     }
 
     pub(crate) fn caller_of<S: RegisterSet>(&self, frame: &S, memory: &mut impl Memory) -> Option<S> {
@@ -95,8 +118,7 @@ impl<'a> Row<'a> {
         frame: &impl RegisterSet,
         memory: &mut impl Memory,
     ) -> Option<u64> {
-        let mut evaluation =
-            Evaluation::<_, Inline>::new_in(expression.get(self.entries).ok()?.0, self.encoding);
+        let mut evaluation = Evaluation::<_, Inline>::new_in(self.expression(expression)?, self.encoding);
         evaluation.set_max_iterations(MAX_OPERATIONS);
         if let Some(cfa) = cfa {
             evaluation.set_initial_value(cfa);

@@ -19,7 +19,7 @@ pub struct UnwindEntry<R = Rule> {
 
 /// The unwind information of all the program's code.
 pub trait UnwindTable<R = Rule> {
-    /// Describes the code that a call returns to at `pc`.
+    /// Describes the code that a call returns to at `pc`, which may have an [`Origin`](crate::Origin).
     fn entry(&mut self, pc: u64) -> UnwindEntry<R>;
 }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use memline_unwind::predictor::{Edge, Predictor, Start, Step};
 use memline_unwind::x86_64::Rule;
-use memline_unwind::{FrameRule, Memory, StackEnd, UnwindRegs};
+use memline_unwind::{FrameRule, Memory, Origin, StackEnd, UnwindRegs};
 use proptest::prelude::*;
 
 type UnwindEntry = memline_unwind::UnwindEntry<Rule>;
@@ -14,6 +14,10 @@ type Walker = memline_unwind::Walker<'static, Rule>;
 const TOP: u64 = 1 << 20;
 const DEPTH: usize = 24;
 const ENTRY: u64 = 1000;
+/// A function that has no call-frame information, and keeps a frame pointer.
+const UNDESCRIBED: u64 = 10;
+/// One that has no information either, and has a variable in `rbp`. It ends a stack.
+const STRAY: u64 = 9;
 
 fn walker() -> Walker {
     fn room<T: Clone + Default>() -> &'static mut [T] {
@@ -27,7 +31,10 @@ struct Functions;
 
 impl memline_unwind::UnwindTable<Rule> for Functions {
     fn entry(&mut self, pc: u64) -> UnwindEntry {
+        let (origin, pc) = Origin::split(pc);
         let rule = match pc % 4 {
+            _ if pc == 0 && origin != Origin::Exact => Rule::last(StackEnd::NoUnwindInfo),
+            _ if pc == UNDESCRIBED || pc == STRAY => Rule::by_frame_pointer(StackEnd::NoUnwindInfo),
             _ if pc == ENTRY => Rule::last(StackEnd::Complete),
             0 => Rule::from_sp(32, 0),
             1 => Rule::from_sp(32, -16),
@@ -68,6 +75,18 @@ impl Machine {
         unsafe { walker.capture(registers, pc, table, self) }.unwrap()
     }
 
+    /// The stack that an unwinder must find, outermost first, and why it ends.
+    fn stack(&self) -> (Vec<u64>, StackEnd) {
+        let (mut stack, mut end) =
+            (Vec::from_iter(self.frames.iter().map(|&(function, _)| function)), StackEnd::Complete);
+        if let Some(stray) = stack.iter().rposition(|&function| function == STRAY) {
+            stack.splice(..stray, [0]);
+            end = StackEnd::NoUnwindInfo;
+        }
+        let dropped = stack.len().saturating_sub(DEPTH);
+        (stack.split_off(dropped), if dropped == 0 { end } else { StackEnd::TooDeep })
+    }
+
     fn new() -> Self {
         Self {
             words: BTreeMap::from([(TOP - 8, ENTRY)]),
@@ -101,6 +120,10 @@ impl Machine {
     }
 }
 
+fn function() -> impl Strategy<Value = u64> {
+    prop_oneof![20 => 4..9u64, 8 => Just(UNDESCRIBED), 1 => Just(STRAY)]
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000, rng_seed: proptest::test_runner::RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
@@ -109,7 +132,7 @@ proptest! {
     /// Few functions and few frame sizes make different stacks meet at the same addresses all the time.
     #[test]
     fn every_capture_gives_the_true_stack_and_equal_stacks_equal_fingerprints(
-        moves in prop::collection::vec((0..5usize, prop::collection::vec((4..10u64, 0..3u64), 0..6)), 1..60)
+        moves in prop::collection::vec((0..5usize, prop::collection::vec((function(), 0..3u64), 0..6)), 1..60)
     ) {
         let (mut machine, mut walker) = (Machine::new(), walker());
         let (mut by_stack, mut by_fingerprint) = (BTreeMap::new(), BTreeMap::new());
@@ -118,10 +141,8 @@ proptest! {
             calls.into_iter().for_each(|(function, extra)| machine.call(function, extra * 32));
             let fingerprint = machine.capture(&mut walker, &mut Functions);
 
-            let dropped = machine.frames.len().saturating_sub(DEPTH);
-            let end = if dropped == 0 { StackEnd::Complete } else { StackEnd::TooDeep };
-            let stack: Vec<_> = machine.frames[dropped..].iter().map(|&(function, _)| function).collect();
-            prop_assert_eq!(&walker.frames().map(|(pc, _)| pc).collect::<Vec<_>>(), &stack);
+            let (stack, end) = machine.stack();
+            prop_assert_eq!(&walker.frames().map(|(pc, _)| Origin::split(pc).1).collect::<Vec<_>>(), &stack);
             prop_assert_eq!(walker.end(), end);
             prop_assert_eq!(*by_stack.entry((stack.clone(), end as u8)).or_insert(fingerprint), fingerprint);
             prop_assert_eq!(&*by_fingerprint.entry(fingerprint).or_insert(stack.clone()), &stack);
@@ -131,7 +152,7 @@ proptest! {
     /// The tables are small, so that they fill up and are cleared now and then.
     #[test]
     fn a_prediction_is_the_true_stack_and_a_remembered_stack_is_predicted(
-        moves in prop::collection::vec((0..7usize, prop::collection::vec((4..9u64, 0..2u64), 0..4), 0..2u64), 1..200)
+        moves in prop::collection::vec((0..7usize, prop::collection::vec((function(), 0..2u64), 0..4), 0..2u64), 1..200)
     ) {
         let (mut machine, mut walker) = (Machine::new(), walker());
         let mut predictor = Predictor::new(vec![Edge::default(); 128], vec![Step::default(); 512]);
@@ -141,9 +162,10 @@ proptest! {
             calls.into_iter().for_each(|(function, extra)| machine.call(function, extra * 32));
             let &(pc, registers) = machine.frames.last().unwrap();
             let start = Start { registers, pc, context: context << 50 };
-            let stack = (context, machine.frames.iter().map(|&(function, _)| function).collect::<Vec<_>>());
-            // The same calls with the same frame sizes are the same stack, whatever variables are in `rbp`.
-            let shape = (stack.clone(), machine.frames.iter().map(|(_, registers)| registers.sp).collect::<Vec<_>>());
+            let stack = (context, machine.stack());
+            // The same calls with the same frame sizes are the same stack, whatever variables are in `rbp` that no rule reads.
+            let read = |&(function, registers): &(u64, UnwindRegs)| (registers.sp, (function == STRAY).then_some(registers.fp));
+            let shape = (stack.clone(), machine.frames.iter().map(read).collect::<Vec<_>>());
             // SAFETY: the machine checks every read.
             if let Some(number) = unsafe { predictor.predict(start, &machine) } {
                 prop_assert_eq!(&stacks[number.get() as usize - 1], &stack);
@@ -175,10 +197,10 @@ fn a_stack_that_joins_the_last_one_looks_up_only_its_new_frames() {
         }
     }
     let (mut machine, mut walker, mut codes) = (Machine::new(), walker(), Counting(Vec::new()));
-    (4..14).for_each(|function| machine.call(function, 0));
+    (11..21).for_each(|function| machine.call(function, 0));
     machine.capture(&mut walker, &mut Functions);
     machine.frames.pop();
-    [20, 21].into_iter().for_each(|function| machine.call(function, 0));
+    [30, 31].into_iter().for_each(|function| machine.call(function, 0));
     machine.capture(&mut walker, &mut codes);
-    assert_eq!(codes.0, [21, 20]);
+    assert_eq!(codes.0, [31, 30]);
 }

@@ -19,7 +19,9 @@ impl StackFinisher {
         let mut tree = CallTree::new(stacks, names);
         let restored = tree.restore(names);
         tree.drop_inlined_allocators();
-        let is_allocator = tree.infos.map(|info| info.function().is_some_and(is_allocator));
+        // A frame that puts its callers in doubt stays, to say so.
+        let is_allocator =
+            tree.infos.map(|info| info.function().is_some_and(is_allocator) && !info.has_uncertain_caller());
         Self { splicer: Splicer::new(&tree), tree, restored, is_allocator }
     }
 

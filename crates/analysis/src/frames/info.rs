@@ -1,8 +1,8 @@
 //! The names at one recorded frame, and how far they can be trusted.
 
-use memline_profile::{CalledAs, InlineFrames, InterpretedFrame, SourceFrame};
+use memline_profile::{CalledAs, GeneratedFrame, InlineFrames, InterpretedFrame, SourceFrame, Unwinding};
 
-use super::NamedFrame;
+use super::{Language, NamedFrame};
 
 /// What is known of one recorded frame.
 #[derive(Clone)]
@@ -15,7 +15,10 @@ pub(super) struct FrameInfo {
     pub lacks_inlined_calls: bool,
     pub allocator: Option<String>,
     pub is_tail_call: bool,
-    pub is_interpreted: bool,
+    pub language: Language,
+    /// What leads from it to its caller.
+    pub unwinding: Unwinding,
+    pub keeps_frame_pointer: bool,
 }
 
 /// Whether the frames that are shown are the ones that ran.
@@ -32,7 +35,7 @@ pub(super) enum Identity {
 impl FrameInfo {
     /// The info of a native frame at which `names` were found.
     pub fn native(names: Option<&InlineFrames>) -> Self {
-        let InlineFrames { mut frames, folded, lacks_inlined_calls, allocator } =
+        let InlineFrames { mut frames, folded, lacks_inlined_calls, allocator, keeps_frame_pointer } =
             names.cloned().unwrap_or_default();
         frames.resize(frames.len().max(1), SourceFrame::default());
         Self {
@@ -42,13 +45,37 @@ impl FrameInfo {
             lacks_inlined_calls,
             allocator,
             is_tail_call: false,
-            is_interpreted: false,
+            language: Language::Native,
+            unwinding: Unwinding::EhFrame,
+            keeps_frame_pointer,
         }
     }
 
     pub fn interpreted(InterpretedFrame { function, file, line, .. }: &InterpretedFrame) -> Self {
         let source = SourceFrame { file: Some(file.clone()), line: *line, ..function_only(function.clone()) };
-        Self { frames: vec![source], is_interpreted: true, ..Self::native(None) }
+        Self { frames: vec![source], language: Language::Python, ..Self::native(None) }
+    }
+
+    pub fn generated(frame: &GeneratedFrame) -> Self {
+        let source = SourceFrame { function: frame.function.clone(), ..SourceFrame::default() };
+        Self { frames: vec![source], language: Language::Generated, ..Self::native(None) }
+    }
+
+    /// This frame, as one from which `unwinding` leads to the caller.
+    pub fn left_by(self, unwinding: Unwinding) -> Self {
+        Self { unwinding, ..self }
+    }
+
+    pub fn is_interpreted(&self) -> bool {
+        self.language == Language::Python
+    }
+
+    /// Whether the frames outside this one may lack some that were active, or have some that had returned.
+    ///
+    /// Generated code is gone before it can be examined, and a runtime may rewrite it at any time.
+    pub fn has_uncertain_caller(&self) -> bool {
+        self.language == Language::Generated
+            || self.unwinding == Unwinding::FramePointer && !self.keeps_frame_pointer
     }
 
     /// The function that is not inlined.
@@ -89,7 +116,8 @@ impl FrameInfo {
             function: source.function.as_deref(),
             file: source.file.as_deref(),
             line: source.line,
-            interpreted: self.is_interpreted,
+            language: self.language,
+            found_by: Unwinding::EhFrame,
             module_path,
             offset,
             inlined,

@@ -1,7 +1,8 @@
 //! Merges the call trees of many images into one.
 
 use memline_profile::{
-    Frame, FrameId, IdVec, InterpretedFrame, Module, ModuleId, Node, NodeId, SiteKey, Stacks,
+    Frame, FrameId, GeneratedFrame, IdVec, InterpretedFrame, Module, ModuleId, Node, NodeId, SiteKey, Stacks,
+    Unwinding,
 };
 use rustc_hash::FxHashMap;
 
@@ -17,7 +18,8 @@ const MAX_LISTED_CALLEES: usize = 8;
 pub(crate) struct StackMerger {
     stacks: Stacks,
     modules: FxHashMap<Module, ModuleId>,
-    native_frames: FxHashMap<(ModuleId, u64), FrameId>,
+    native_frames: FxHashMap<(ModuleId, u64, Unwinding), FrameId>,
+    generated_frames: FxHashMap<(GeneratedFrame, Unwinding), FrameId>,
     interpreted_frames: FxHashMap<InterpretedFrame, FrameId>,
     /// Most nodes have a few callees, which were added close together. A hash of millions would miss the cache each time.
     callee_lists: IdVec<NodeId, CalleeList>,
@@ -46,13 +48,17 @@ impl StackMerger {
     }
 
     /// The id of `frame`, whose module has its merged id, unless it is one of memline's own.
-    fn frame(&mut self, frame: Frame) -> Option<FrameId> {
-        let add = |stacks: &mut Stacks| stacks.add_frame(frame);
+    fn frame(&mut self, frame: Frame, unwinding: Unwinding) -> Option<FrameId> {
+        let add = |stacks: &mut Stacks| stacks.add_frame_with(frame, unwinding);
         Some(match frame {
             Frame::Native { module, .. } if self.stacks.module(module).is_recorder => return None,
             Frame::Native { module, svma } => {
-                *self.native_frames.entry((module, svma)).or_insert_with(|| add(&mut self.stacks))
+                *self.native_frames.entry((module, svma, unwinding)).or_insert_with(|| add(&mut self.stacks))
             }
+            Frame::Generated(frame) => *self
+                .generated_frames
+                .entry((frame.clone(), unwinding))
+                .or_insert_with(|| add(&mut self.stacks)),
             Frame::Interpreted(frame) => {
                 *self.interpreted_frames.entry(frame.clone()).or_insert_with(|| add(&mut self.stacks))
             }
@@ -138,10 +144,11 @@ impl<'a> Translator<'a> {
     /// The merged node that has the image's `frame` inside the merged node `caller`.
     fn extend(&mut self, caller: NodeId, frame: FrameId) -> NodeId {
         let merged = *self.frames[frame].get_or_insert_with(|| {
-            self.into.frame(match self.from.frame(frame) {
+            let translated = match self.from.frame(frame) {
                 Frame::Native { module, svma } => Frame::Native { module: self.modules[module], svma },
-                interpreted => interpreted,
-            })
+                without_module => without_module,
+            };
+            self.into.frame(translated, self.from.unwinding(frame))
         });
         merged.map_or(caller, |frame| self.into.callee(caller, frame))
     }

@@ -9,6 +9,7 @@ mod splicing;
 
 use memline_profile::{
     Detail, Frame, FrameId, IdVec, Module, ModuleId, ModuleNames, Names, Node, NodeId, StackEnd, Stacks,
+    Unwinding,
 };
 use memline_symbols::spelling;
 use rustc_hash::FxHashMap;
@@ -35,6 +36,21 @@ impl StackId {
     }
 }
 
+/// What stands for the path of the module of generated code.
+const GENERATED_MODULE: &str = "[generated]";
+
+/// The sort of code that a frame is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Language {
+    /// Machine code in an ELF file.
+    #[default]
+    Native,
+    /// A function that Python's interpreter runs. It has no ELF file, and no offset.
+    Python,
+    /// Machine code that the program generated. It has no ELF file, and its offset is its address in the process.
+    Generated,
+}
+
 /// One call in a stack, with its names. A recorded [`Frame`] has one for its function, and one for each inlined call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NamedFrame<'a> {
@@ -44,8 +60,10 @@ pub struct NamedFrame<'a> {
     pub file: Option<&'a str>,
     /// The line.
     pub line: Option<u32>,
-    /// Whether an interpreter ran the function. It then has no ELF file, and no offset.
-    pub interpreted: bool,
+    /// The sort of code.
+    pub language: Language,
+    /// What led here from the frame before. Only [`CallTree::frames`] knows of any but the usual way.
+    pub found_by: Unwinding,
     /// The path of the ELF file.
     pub module_path: &'a str,
     /// An address inside the call instruction, as the ELF file states it.
@@ -117,11 +135,15 @@ impl CallTree {
         let by_module: FxHashMap<&Module, &ModuleNames> =
             names.modules.iter().map(|names| (&names.module, names)).collect();
         let known = stacks.map_modules(|module| by_module.get(module).copied());
-        let infos = stacks.map_frames(|id| match stacks.frame(id) {
-            Frame::Native { module, svma } => {
-                FrameInfo::native(known[module].and_then(|names| names.addresses.get(&svma)))
-            }
-            Frame::Interpreted(frame) => FrameInfo::interpreted(frame),
+        let infos = stacks.map_frames(|id| {
+            let info = match stacks.frame(id) {
+                Frame::Native { module, svma } => {
+                    FrameInfo::native(known[module].and_then(|names| names.addresses.get(&svma)))
+                }
+                Frame::Interpreted(frame) => FrameInfo::interpreted(frame),
+                Frame::Generated(frame) => FrameInfo::generated(frame),
+            };
+            info.left_by(stacks.unwinding(id))
         });
         let modules =
             known.enumerated().map(|(id, &names)| NamedModule::new(stacks.module(id), names)).collect();
@@ -150,7 +172,28 @@ impl CallTree {
 
     /// The calls of `stack`, from the innermost outward.
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = NamedFrame<'_>> {
-        self.frame_ids(stack).flat_map(|frame| self.frames_at(frame))
+        let mut next = Unwinding::EhFrame;
+        self.frame_ids(stack).flat_map(move |frame| {
+            let info = &self.infos[frame];
+            let was_unwound = !info.is_tail_call && !info.is_interpreted();
+            let found_by =
+                if was_unwound { std::mem::replace(&mut next, info.unwinding) } else { Unwinding::EhFrame };
+            self.frames_at(frame).map(move |frame| NamedFrame { found_by, ..frame })
+        })
+    }
+
+    /// The recorded frames of `stack` from the innermost outward, as far as each is certain to have called the one before.
+    pub fn certain_frame_ids(&self, stack: StackId) -> impl Iterator<Item = FrameId> + Clone {
+        let mut is_certain = true;
+        self.frame_ids(stack).take_while(move |&frame| {
+            std::mem::replace(&mut is_certain, !self.infos[frame].has_uncertain_caller())
+        })
+    }
+
+    /// Whether `stack` is complete, and all of its frames are certain.
+    pub fn is_certain(&self, stack: StackId) -> bool {
+        self.end(stack) == StackEnd::Complete
+            && !self.frame_ids(stack).any(|frame| self.infos[frame].has_uncertain_caller())
     }
 
     /// The recorded frames of `stack`, from the innermost outward.
@@ -197,7 +240,11 @@ impl CallTree {
 
     /// The path of the module of `frame` and its address there. An interpreted frame has an empty path.
     fn location(&self, frame: FrameId) -> (&str, u64) {
-        self.stacks.address(frame).map_or(("", 0), |(module, svma)| (&self.modules[module].path, svma))
+        match self.stacks.frame(frame) {
+            Frame::Native { module, svma } => (&self.modules[module].path, svma),
+            Frame::Interpreted(_) => ("", 0),
+            Frame::Generated(frame) => (GENERATED_MODULE, frame.address),
+        }
     }
 
     /// The module with `id`, as in [`Process::modules`](crate::Process::modules).
@@ -215,7 +262,7 @@ impl CallTree {
         self.modules[id].has_rust && self.modules[id].detail < Detail::Functions
     }
 
-    /// The module of `frame`, unless that is interpreted.
+    /// The module of `frame`, if that is in an ELF file.
     pub fn module_of(&self, frame: FrameId) -> Option<ModuleId> {
         self.stacks.address(frame).map(|(module, _)| module)
     }

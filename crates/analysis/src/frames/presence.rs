@@ -24,12 +24,23 @@ pub enum Presence {
     MaybeInlined,
     /// It may have made a tail call in a file whose machine code could not be read.
     MaybeInUnreadCode,
+    /// A frame pointer may have skipped it, or generated code may hide it.
+    MaybeSkipped,
     /// It shares its machine code with another function, and the stack may be either's.
     MaybeFolded,
     /// It may have left the stack by a tail call.
     MaybeTailCalled,
+    /// It is beyond a frame pointer that may have led to frames which had returned.
+    MaybeStale,
     /// It was active.
     Present,
+}
+
+impl Presence {
+    /// What is left of this presence in frames that are not certain to be the callers of the next.
+    fn doubted(self) -> Self {
+        self.clamp(Self::MaybeSkipped, Self::MaybeStale)
+    }
 }
 
 /// What a search is for.
@@ -154,14 +165,17 @@ impl<'a> Finder<'a> {
         by_edge.retain(|_, presence| *presence != Presence::Absent);
         // What may lie between `callee` and the innermost native frame of `stack`.
         let inside = |stack, callee| {
-            let caller = tree.stacks.frame_ids(stack).find(|&frame| !tree.infos[frame].is_interpreted);
+            let caller = tree.stacks.frame_ids(stack).find(|&frame| !tree.infos[frame].is_interpreted());
             caller.and_then(|caller| by_edge.get(&(caller, callee)).copied()).unwrap_or(Presence::Absent)
         };
 
         let mut by_stack = IdVec::from(vec![Presence::Absent; tree.all().len()]);
         for (node, frame, caller) in tree.stacks.calls() {
+            let outside = by_stack[StackId::of(caller)].max(inside(caller, Some(frame)));
+            let is_doubted =
+                tree.infos[frame].has_uncertain_caller() && tree.stacks.innermost(caller).is_some();
             by_stack[StackId::of(node)] =
-                by_stack[StackId::of(caller)].max(by_frame[frame]).max(inside(caller, Some(frame)));
+                by_frame[frame].max(if is_doubted { outside.doubted() } else { outside });
         }
         for (node, ..) in tree.stacks.calls() {
             by_stack[StackId::of(node)] = by_stack[StackId::of(node)].max(inside(node, None));

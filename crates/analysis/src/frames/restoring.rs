@@ -112,7 +112,7 @@ impl<'a> Restorer<'a> {
         ends
     }
 
-    /// The key of the module of `frame` and its address there, unless it is interpreted.
+    /// The key of the module of `frame` and its address there, if it is in an ELF file.
     fn address(&self, frame: FrameId) -> Option<(u64, u64)> {
         self.tree.stacks.address(frame).map(|(module, svma)| (self.keys[module], svma))
     }
@@ -120,10 +120,11 @@ impl<'a> Restorer<'a> {
     /// The frames that follow `caller`, which has become `shown`, up to what becomes of `callee`.
     fn chain(&mut self, caller: FrameId, shown: FrameId, callee: Option<FrameId>) -> Vec<FrameId> {
         let link = self.address(caller).and_then(|(module, svma)| {
-            self.by_key
-                .get(&module)?
-                .links
-                .get(&Link::key(svma, callee.and_then(|frame| self.address(frame))))
+            let next = match callee {
+                Some(frame) => Some(self.address(frame)?),
+                None => None,
+            };
+            self.by_key.get(&module)?.links.get(&Link::key(svma, next))
         });
         let Some(link) = link else { return Vec::from_iter(callee) };
 

@@ -91,7 +91,7 @@ fn interpreted_frames_go_inside_the_evaluation_loop_that_ran_them() {
         ]
     );
     let score = analysis.stacks.frames(analysis.sites.iter().next().unwrap().stack).nth(1).unwrap();
-    assert_eq!((score.interpreted, score.file, score.line), (true, Some("job.py"), Some(8)));
+    assert_eq!((score.language, score.file, score.line), (crate::Language::Python, Some("job.py"), Some(8)));
 }
 
 #[test]

@@ -66,9 +66,10 @@ impl Evidence {
     fn about_cut_stacks(&self) -> Option<Notice> {
         let reason = |end| match end {
             StackEnd::Complete => None,
-            StackEnd::NoUnwindInfo => {
-                Some("at code with no unwind tables (build it with -fasynchronous-unwind-tables)".into())
-            }
+            StackEnd::NoUnwindInfo => Some(
+                "at code with no unwind tables or frame pointer (build it with -fasynchronous-unwind-tables)"
+                    .into(),
+            ),
             StackEnd::GeneratedCode => Some("at generated code".into()),
             StackEnd::TooDeep => Some(format!("at the limit of {MAX_STACK_DEPTH} frames")),
             StackEnd::BadFrame => Some("at a frame whose unwind tables are wrong".into()),

@@ -163,3 +163,41 @@ fn hot_stacks_of_ended_threads_are_not_those_of_their_successors() {
     // Seven paths below each of two start routines.
     check_hot("threads", 7 * 2);
 }
+
+/// A build of `programs/hot_stacks.c` with no `.eh_frame` has the stacks that the oracle finds in the same code with one.
+#[track_caller]
+fn check_hot_without_eh_frame(flags: &str, paths: &str) {
+    let (scratch, program) = (with_oracle(&[]), source("programs/hot_stacks.c"));
+    let build = format!("gcc -O2 {flags} {} -o program -pthread ./oracle.so -ldl", program.display());
+    scratch.sh(&format!("{build} && ./program '{paths}'")).succeeded();
+    let oracles = oracles_stacks(&scratch);
+    scratch
+        .sh(&format!(
+            "echo 'void *note_stack() {{ return 0; }} void forget_unloaded_code() {{}}' | gcc -xc - -shared -o oracle.so &&
+            {build} -fno-asynchronous-unwind-tables -fno-unwind-tables"
+        ))
+        .succeeded();
+    scratch.profile(&format!("./program '{paths}'")).succeeded();
+    let mut recorded = recorded_stacks(&scratch, "program");
+    recorded.retain(|stack, _| !stack.starts_with("libc.so") && !stack.starts_with("ld-linux"));
+    assert_equal(&recorded, &oracles);
+    assert_eq!(oracles.len(), paths.split(' ').count());
+}
+
+#[test]
+fn hot_stacks_are_followed_by_frame_pointers() {
+    // On aarch64 they do not lead out of a signal handler or to a coroutine's base.
+    let more = if cfg!(target_arch = "x86_64") { " as bsa aS a=s Ca Db Co=" } else { "" };
+    check_hot_without_eh_frame(
+        "-fno-omit-frame-pointer -DKEEPS_FRAME_POINTERS",
+        &format!("a b aaab aaba ma am oa av vv a= b= a=c b=c ag bg ar70 br70{more}"),
+    );
+}
+
+#[test]
+fn hot_stacks_are_followed_by_debug_frame() {
+    check_hot_without_eh_frame(
+        "-g -fomit-frame-pointer",
+        "a b aaab aaba ma am oa av vv af a= b= a=f b=f ag bg ar70 br70 as bsa aS a=s at Ca Db Co=",
+    );
+}

@@ -2,6 +2,7 @@
 //
 // A path is a string with a letter for each hop, a function that makes one kind of frame and calls the next. The last
 // frame calls malloc and then unwind_oracle.c from one instruction, so that both see the very same stack.
+// -DKEEPS_FRAME_POINTERS goes with -fno-omit-frame-pointer.
 // With -DPLUGIN=N it is a library with a frame of N bytes.
 #define _GNU_SOURCE
 #include <alloca.h>
@@ -84,7 +85,7 @@ KEEP static void realigned(const char *rest) {
 
 // It uses the frame pointer's register for a variable, and so saves its caller's.
 KEEP static void uses_frame_register(const char *rest) {
-#ifdef __x86_64__
+#if defined __x86_64__ && !defined KEEPS_FRAME_POINTERS
     register uintptr_t noise __asm__("rbp") = random_below(4);
     __asm__ volatile("" : "+r"(noise));
     FOLLOW(rest);

@@ -42,6 +42,11 @@ impl Processor for Aarch64 {
         transfers::transfers(bytes, address, note);
     }
 
+    /// A frame record may lie anywhere in its frame, so even one that is kept leaves the caller's stack pointer open.
+    fn keeps_frame_pointer(_: &[u8], _: u64, _: u64) -> bool {
+        false
+    }
+
     fn padding(image: &Image, address: u64) -> Option<u64> {
         outline::padding(image, address)
     }

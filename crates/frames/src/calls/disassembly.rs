@@ -18,6 +18,7 @@ type Note<'n> = &'n mut dyn FnMut(u64, Transfer);
 struct Machine {
     convention: &'static Convention,
     transfers: fn(&[u8], u64, Note),
+    keeps_frame_pointer: fn(&[u8], u64, u64) -> bool,
     slot_of_stub: fn(&Image, u64) -> Option<u64>,
 }
 
@@ -31,7 +32,12 @@ impl Machine {
     }
 
     fn new<P: Processor>() -> Self {
-        Self { convention: P::CONVENTION, transfers: P::transfers, slot_of_stub: P::slot_of_stub }
+        Self {
+            convention: P::CONVENTION,
+            transfers: P::transfers,
+            keeps_frame_pointer: P::keeps_frame_pointer,
+            slot_of_stub: P::slot_of_stub,
+        }
     }
 }
 
@@ -54,10 +60,17 @@ impl<'a> Disassembly<'a> {
         Some(Self { extents: Extents::read(file, &image), image, exports, machine })
     }
 
-    pub fn transfers(&self, extent: Extent, note: Note) {
+    fn bytes_of(&self, extent: Extent) -> &[u8] {
         let bytes = self.image.bytes_from(extent.start);
-        let length = (bytes.len() as u64).min(extent.end - extent.start) as usize;
-        (self.machine.transfers)(&bytes[..length], extent.start, note);
+        &bytes[..(bytes.len() as u64).min(extent.end - extent.start) as usize]
+    }
+
+    pub fn transfers(&self, extent: Extent, note: Note) {
+        (self.machine.transfers)(self.bytes_of(extent), extent.start, note);
+    }
+
+    pub fn keeps_frame_pointer(&self, extent: Extent, call: u64) -> bool {
+        (self.machine.keeps_frame_pointer)(self.bytes_of(extent), extent.start, call)
     }
 
     pub fn callee(&self, destination: Destination) -> Callee {

@@ -98,6 +98,12 @@ impl Calls {
         found.map_or(Callee::Pointer, |index| code.callee(calls[index].1))
     }
 
+    /// Whether the frame pointer certainly leads to the function's caller, during the call whose last byte is at `svma`.
+    pub fn keeps_frame_pointer(&self, svma: u64) -> bool {
+        let code = self.code();
+        code.extents.at(svma).is_some_and(|extent| code.keeps_frame_pointer(extent, svma))
+    }
+
     /// The function that is entered at `entry`.
     pub fn exits(&mut self, entry: u64) -> Arc<Exits> {
         let code = self.loaded.borrow_dependent();

@@ -20,6 +20,10 @@ pub(crate) trait Processor: Copy {
     /// Notes the calls, jumps and taken addresses in `bytes`, which lie at `address`, each with its last byte's address.
     fn transfers(bytes: &[u8], address: u64, note: &mut dyn FnMut(u64, Transfer));
 
+    /// Whether the frame pointer certainly leads to the caller of the function with these `bytes`, which lie at `entry`,
+    /// during the call whose last byte is at `call`.
+    fn keeps_frame_pointer(bytes: &[u8], entry: u64, call: u64) -> bool;
+
     /// The length of the filler at `address`, if that is what lies there. It is never 0.
     fn padding(image: &Image, address: u64) -> Option<u64>;
 

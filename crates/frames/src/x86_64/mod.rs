@@ -2,6 +2,7 @@
 
 mod decode;
 mod far_addresses;
+mod frame_pointer;
 mod reader;
 mod red_zone;
 mod registers;
@@ -40,6 +41,10 @@ impl Processor for X86_64 {
 
     fn transfers(bytes: &[u8], address: u64, note: &mut dyn FnMut(u64, Transfer)) {
         transfers::transfers(bytes, address, note);
+    }
+
+    fn keeps_frame_pointer(bytes: &[u8], entry: u64, call: u64) -> bool {
+        frame_pointer::is_kept(bytes, entry, call)
     }
 
     fn padding(image: &Image, address: u64) -> Option<u64> {

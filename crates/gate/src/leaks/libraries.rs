@@ -4,7 +4,7 @@
 //! constructor, and is left again where it calls back into the program. What is allocated inside is the library's,
 //! unless it is part of an object that the program should have freed.
 
-use memline_analysis::{CallTree, FrameId, IdVec, ModuleId, Process, StackEnd, StackId};
+use memline_analysis::{CallTree, FrameId, IdVec, ModuleId, Process, StackId};
 use memline_runtimes::libraries::{self, Call, Family, Frees, Library};
 use rustc_hash::FxHashMap;
 
@@ -117,10 +117,9 @@ impl<'a> LibraryRules<'a> {
         if helper_of.is_some() || loaded.is_empty() {
             return *helper_of;
         }
-        let frames: Vec<_> = self.stacks.frame_ids(stack).collect();
+        let frames: Vec<_> = self.stacks.certain_frame_ids(stack).collect();
         let roles = frames.into_iter().rev().map(|frame| self.roles[frame]);
-        let start =
-            if self.stacks.end(stack) == StackEnd::Complete { Position::Start } else { Position::Program };
+        let start = if self.stacks.is_certain(stack) { Position::Start } else { Position::Program };
         match roles.fold(start, |position, role| step(position, role, loaded)) {
             Position::Inside(visit) if visit.keeps() => Some(visit.family),
             _ => None,

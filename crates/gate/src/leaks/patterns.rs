@@ -111,7 +111,7 @@ impl Matches {
 
     /// The first pattern that covers `stack`, if one certainly does.
     pub(super) fn certain(&self, stack: StackId, stacks: &CallTree) -> Option<&Pattern> {
-        let by_frames = || stacks.frame_ids(stack).filter_map(|code| self.by_frames[code]).min();
+        let by_frames = || stacks.certain_frame_ids(stack).filter_map(|code| self.by_frames[code]).min();
         let by_frames = (self.presence(stack) == Presence::Present).then(by_frames).flatten();
         Some(&self.patterns[by_frames.or_else(|| self.by_allocator[stacks.frame_ids(stack).next()?])?])
     }

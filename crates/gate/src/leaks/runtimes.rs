@@ -146,7 +146,7 @@ impl<'a> RuntimeRules<'a> {
 
     /// The rule for `stack` that the names of its functions and files give. It needs no survey.
     pub(super) fn named_rule_for(&self, stack: StackId) -> Option<Rule> {
-        let roles = || self.stacks.frame_ids(stack).map(|frame_id| (frame_id, self.roles[frame_id]));
+        let roles = || self.stacks.certain_frame_ids(stack).map(|frame_id| (frame_id, self.roles[frame_id]));
         if self.has_symbolizer && roles().any(|(_, role)| matches!(role, FrameRole::Symbolizer)) {
             return Some(Rule::all(RUST));
         }

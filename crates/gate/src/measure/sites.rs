@@ -40,6 +40,11 @@ impl Unplaced {
                 Reason::TailCalls,
                 "from call stacks that a function may have left by a tail call; build with -fno-optimize-sibling-calls",
             ),
+            Some(Presence::MaybeSkipped | Presence::MaybeStale) => (
+                Reason::UncertainFrames,
+                "from call stacks that pass through generated code, or through code without unwind tables that may keep no \
+                 frame pointer; build that with -fasynchronous-unwind-tables",
+            ),
             Some(Presence::MaybeFolded) => (
                 Reason::FoldedFunctions,
                 "from code that identical functions share; build with -fno-ipa-icf, and link without --icf",

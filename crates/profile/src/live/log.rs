@@ -4,11 +4,12 @@ use memline_layout::{AllocatorId, AllocatorInfo, FrameList, ModuleFile, Record, 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Overwritten;
+use super::perf_map::PerfMap;
 use super::scans::Scans;
 use super::sites::SiteKeys;
 use crate::{
-    Census, Frame, Holders, IdVec, Image, Launch, LeakScan, LostBlocks, Mistake, Module, NodeId, PeakReport,
-    Reaped, Signalled, SiteId, Stacks,
+    Census, Frame, GeneratedFrame, Holders, IdVec, Image, Launch, LeakScan, LostBlocks, Mistake, Module,
+    NodeId, PeakReport, Reaped, Signalled, SiteId, Stacks,
 };
 
 /// The largest request of a site that a driver refused.
@@ -33,6 +34,7 @@ pub(super) struct Replay {
     /// Labels and names, by fingerprint.
     pub(super) names: FxHashMap<u64, Vec<u8>>,
     pub(super) scans: Scans,
+    pub(super) perf_map: PerfMap,
     refusals: FxHashMap<SiteId, Refusal>,
     /// Nodes that have not been logged, though later ones have. The stacks have placeholders for them.
     missing_nodes: FxHashSet<NodeId>,
@@ -117,9 +119,14 @@ impl Replay {
     fn apply_rare(&mut self, writer: u64, record: Record) -> Result<(), UnknownId> {
         let image = &mut self.image;
         match record {
-            Record::Frame { module, svma } if module.index() < image.stacks.modules().len() => {
-                image.stacks.add_frame(Frame::Native { module, svma });
+            Record::Frame { module, svma, unwinding } if module.index() < image.stacks.modules().len() => {
+                image.stacks.add_frame_with(Frame::Native { module, svma }, unwinding);
             }
+            Record::GeneratedFrame { address, unwinding } => {
+                let frame = GeneratedFrame { address, function: None };
+                image.stacks.add_frame_with(Frame::Generated(&frame), unwinding);
+            }
+            Record::PerfMap { outer_path } => self.perf_map.set_outer_path(outer_path),
             Record::Frame { .. } | Record::Branch { .. } | Record::Site { .. } => return Err(UnknownId),
             Record::Module { file } => {
                 if file.is_executable {
@@ -224,7 +231,8 @@ mod tests {
         replay.image.stacks.add_module(Module::default());
         let info = AllocatorInfo { kind: MemoryKind::Heap, mapping: None, device: 0 };
         assert!(applies(&mut replay, &[Record::Allocator { info }]));
-        assert!(applies(&mut replay, &[1, 2, 3].map(|svma| Record::Frame { module: ModuleId(0), svma })));
+        let frame = |svma| Record::Frame { module: ModuleId(0), svma, unwinding: Default::default() };
+        assert!(applies(&mut replay, &[1, 2, 3].map(frame)));
         replay
     }
 

@@ -7,6 +7,7 @@ mod chunks;
 mod directory;
 mod log;
 mod neighbours;
+mod perf_map;
 pub mod pid_namespace;
 mod presence;
 mod reader;

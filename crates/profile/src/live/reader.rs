@@ -82,6 +82,11 @@ impl LiveReader {
         if !self.replay.image.overwritten && (!self.read_header(&file) || self.read_logs(&file).is_err()) {
             self.replay.image.overwritten = true;
         }
+        if self.progress == Progress::Running {
+            self.replay
+                .perf_map
+                .watch(&mut self.replay.image, || self.presence.local_pid(&self.first_header));
+        }
         Ok(self.progress)
     }
 
@@ -106,6 +111,7 @@ impl LiveReader {
         observed: Observed,
         work: impl FnOnce(&mut Image),
     ) -> io::Result<()> {
+        self.replay.perf_map.name(&mut self.replay.image, &self.path);
         let mut image = self.figures(observed)?;
         std::mem::swap(&mut image.stacks, &mut self.replay.image.stacks);
         work(&mut image);
@@ -114,7 +120,8 @@ impl LiveReader {
     }
 
     /// The image once its file will not change again, with what was `observed` of it from outside.
-    pub(crate) fn into_image(self, observed: Observed) -> io::Result<Image> {
+    pub(crate) fn into_image(mut self, observed: Observed) -> io::Result<Image> {
+        self.replay.perf_map.name(&mut self.replay.image, &self.path);
         self.figures(observed).map(|figures| Image { stacks: self.replay.image.stacks, ..figures })
     }
 

@@ -100,6 +100,10 @@ pub struct InlineFrames {
     /// The allocator that is called here, such as `malloc`. It is in no stack.
     #[prost(string, optional, tag = "4")]
     pub allocator: Option<String>,
+    /// Whether the function's instructions show that its frame pointer leads to its caller from here. This is only
+    /// worked out for a frame that was left that way.
+    #[prost(bool, tag = "30")]
+    pub keeps_frame_pointer: bool,
 }
 
 /// A function, and a line in it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memline_layout::FIRST_NODE;
+use memline_layout::{FIRST_NODE, Unwinding};
 use memline_unwind::StackEnd;
 use prost::bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType};
@@ -52,6 +52,19 @@ pub enum Frame<'a> {
     },
     /// A call in an interpreter's code, which carries its own names.
     Interpreted(&'a InterpretedFrame),
+    /// A call in machine code that the program generated, which carries its own name.
+    Generated(&'a GeneratedFrame),
+}
+
+/// A call in machine code that is in no ELF file.
+#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+pub struct GeneratedFrame {
+    /// An address inside the call instruction, in the process.
+    #[prost(uint64, tag = "1")]
+    pub address: u64,
+    /// The name that perf's map file gives the code.
+    #[prost(string, optional, tag = "2")]
+    pub function: Option<String>,
 }
 
 /// A line of a function that an interpreter runs.
@@ -87,15 +100,21 @@ struct FrameTable {
     /// By [`ModuleId`]. Those of an image are all that it had loaded, whether or not a stack passes through them.
     #[prost(message, repeated, tag = "1")]
     modules: Vec<Module>,
-    /// For each frame, its module. An interpreted frame has 0.
+    /// For each frame, its module. An interpreted or generated frame has 0.
     #[prost(uint32, repeated, tag = "2")]
     frame_modules: Vec<u32>,
-    /// For each frame, its address in that module. An interpreted frame has 0.
+    /// For each frame, its address in that module. An interpreted or generated frame has 0.
     #[prost(uint64, repeated, tag = "3")]
     frame_svmas: Vec<u64>,
     /// The frames that are interpreted, by [`FrameId`].
     #[prost(btree_map = "uint32, message", tag = "6")]
     interpreted_frames: BTreeMap<u32, InterpretedFrame>,
+    /// The frames in generated code, by [`FrameId`].
+    #[prost(btree_map = "uint32, message", tag = "30")]
+    generated_frames: BTreeMap<u32, GeneratedFrame>,
+    /// The number of the [`Unwinding`] of each frame that has no `.eh_frame`, by [`FrameId`].
+    #[prost(btree_map = "uint32, uint32", tag = "31")]
+    unwindings: BTreeMap<u32, u32>,
 }
 
 impl Message for Stacks {
@@ -184,14 +203,30 @@ impl Stacks {
             module: ModuleId(self.table.frame_modules[id.index()]),
             svma: self.table.frame_svmas[id.index()],
         };
-        self.table.interpreted_frames.get(&id.0).map_or_else(native, Frame::Interpreted)
+        let generated = || self.table.generated_frames.get(&id.0).map(Frame::Generated);
+        self.table
+            .interpreted_frames
+            .get(&id.0)
+            .map(Frame::Interpreted)
+            .or_else(generated)
+            .unwrap_or_else(native)
     }
 
-    /// The module and address of the frame with `id`, unless it is interpreted.
+    /// What leads from the frame with `id` to its caller.
+    pub fn unwinding(&self, id: FrameId) -> Unwinding {
+        self.table.unwindings.get(&id.0).map_or(Unwinding::EhFrame, |&number| Unwinding::from_number(number))
+    }
+
+    /// The frames in generated code.
+    pub(crate) fn generated_frames(&mut self) -> impl ExactSizeIterator<Item = &mut GeneratedFrame> {
+        self.table.generated_frames.values_mut()
+    }
+
+    /// The module and address of the frame with `id`, if it is in an ELF file.
     pub fn address(&self, id: FrameId) -> Option<(ModuleId, u64)> {
         match self.frame(id) {
             Frame::Native { module, svma } => Some((module, svma)),
-            Frame::Interpreted(_) => None,
+            Frame::Interpreted(_) | Frame::Generated(_) => None,
         }
     }
 
@@ -200,13 +235,23 @@ impl Stacks {
         (0..self.next_frame().0).map(FrameId).map(map).collect()
     }
 
-    /// Adds a frame.
+    /// Adds a frame that is unwound in the usual way.
     pub fn add_frame(&mut self, frame: Frame) -> FrameId {
+        self.add_frame_with(frame, Unwinding::EhFrame)
+    }
+
+    /// Adds a frame from which `unwinding` leads to its caller.
+    pub fn add_frame_with(&mut self, frame: Frame, unwinding: Unwinding) -> FrameId {
         let id = self.next_frame();
+        self.table.unwindings.extend((unwinding != Unwinding::EhFrame).then_some((id.0, unwinding as u32)));
         let (module, svma) = match frame {
             Frame::Native { module, svma } => (module.0, svma),
             Frame::Interpreted(frame) => {
                 self.table.interpreted_frames.insert(id.0, frame.clone());
+                (0, 0)
+            }
+            Frame::Generated(frame) => {
+                self.table.generated_frames.insert(id.0, frame.clone());
                 (0, 0)
             }
         };
@@ -303,9 +348,13 @@ impl Stacks {
     }
 
     pub(super) fn is_sound(&self) -> bool {
-        let FrameTable { modules, frame_modules, frame_svmas, interpreted_frames } = &self.table;
-        let has_module =
-            |(&module, id)| (module as usize) < modules.len() || interpreted_frames.contains_key(&id);
+        let FrameTable { modules, frame_modules, frame_svmas, interpreted_frames, generated_frames, .. } =
+            &self.table;
+        let has_module = |(&module, id)| {
+            (module as usize) < modules.len()
+                || interpreted_frames.contains_key(&id)
+                || generated_frames.contains_key(&id)
+        };
         frame_modules.len() == frame_svmas.len()
             && frame_modules.iter().zip(0..).all(has_module)
             && self.nodes.is_sound(self.next_frame())

@@ -15,7 +15,7 @@ use self::module::{KnownModule, KnownModuleId, ModuleFiles};
 use crate::call_edges::{CallEdge, CallEdges};
 use crate::{
     IdVec, Image, InlineFrames, Link, Module, ModuleId, ModuleNames, Names, RootKind, Stacks, Status,
-    Variable, identity,
+    Unwinding, Variable, identity,
 };
 
 /// [`Names`], with the frames of each address left as they are stored.
@@ -165,8 +165,13 @@ impl<'a> Symbolizer<'a> {
         let ids = stacks.map_modules(|module| self.id_of(module));
         let Some(mut files) = self.files() else { return };
         let new_frames = edges.iter().filter(|edge| edge.callee.is_none());
-        for (module, svma) in new_frames.filter_map(|edge| stacks.address(edge.caller)) {
+        for (frame, (module, svma)) in
+            new_frames.filter_map(|edge| Some((edge.caller, stacks.address(edge.caller)?)))
+        {
             files.frames_at(ids[module], svma);
+            if stacks.unwinding(frame) == Unwinding::FramePointer {
+                files.check_frame_pointer(ids[module], svma);
+            }
         }
         links::find(files, stacks, &ids, &edges);
     }

@@ -121,6 +121,17 @@ impl ModuleFiles<'_> {
         }
     }
 
+    /// Works out whether the function at `svma` in `module` keeps a frame pointer there.
+    pub fn check_frame_pointer(&mut self, module: KnownModuleId, svma: u64) {
+        if self.frames_at(module, svma).is_some_and(|found| !found.keeps_frame_pointer)
+            && self.calls(module).is_some_and(|calls| calls.keeps_frame_pointer(svma))
+            && let Some(found) = self.frames_at(module, svma)
+        {
+            found.keeps_frame_pointer = true;
+            *self.revision += 1;
+        }
+    }
+
     /// What is at `svma` in `module`, which is looked up if it has not been.
     pub fn frames_at(&mut self, module: KnownModuleId, svma: u64) -> Option<&mut InlineFrames> {
         let KnownModule { names, is_runtime, .. } = &self.modules[module];
@@ -139,7 +150,7 @@ impl ModuleFiles<'_> {
                 frames: frames.collect(),
                 folded: location.folded,
                 lacks_inlined_calls: location.lacks_inlined_calls,
-                allocator: None,
+                ..InlineFrames::default()
             };
             self.modules[module].names.addresses.insert(svma, found);
             *self.revision += 1;

@@ -87,6 +87,7 @@ real_functions! {
     Sbrk = c"sbrk",
     Madvise = c"madvise",
     Mprotect = c"mprotect",
+    PkeyMprotect = c"pkey_mprotect",
     PthreadCreate = c"pthread_create",
     ThrdCreate = c"thrd_create",
     PthreadJoin = c"pthread_join",

@@ -20,4 +20,4 @@ pub use object::{AddressRange, Object, executed_path, initial_stack_pointer, is_
 pub use patching::{rebind, redirect};
 pub use probes::{is_malloc_ours, is_mmap_overwritten, refuses_heap, refusing_heap};
 pub use symbols::{Definition, LinkMap, SymbolTable, hook_address, link_maps, symbol_hash};
-pub use unloading::{notice_free, unload_count, watch};
+pub use unloading::{note_unload, notice_free, unload_count, watch};

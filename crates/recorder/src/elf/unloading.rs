@@ -37,8 +37,13 @@ pub fn notice_free(address: u64) {
     directory::forget(address);
     let (word, bit) = bit_of(address);
     if word.load(Relaxed) & bit != 0 {
-        UNLOADS.0.fetch_add(1, Release);
+        note_unload();
     }
+}
+
+/// Has [`unload_count`] rise, because code that may have been on a call stack is gone.
+pub fn note_unload() {
+    UNLOADS.0.fetch_add(1, Release);
 }
 
 /// A number that changes whenever a watched object is unloaded.

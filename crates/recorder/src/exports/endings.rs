@@ -14,7 +14,7 @@ use crate::observers::census;
 use crate::os::sys;
 use crate::sources::resident;
 use crate::tracker::process::{self, Process};
-use crate::tracker::{thread_state, threads};
+use crate::tracker::{stacks, thread_state, threads};
 
 /// This process, unless the caller is a `vfork` child that has only borrowed it.
 fn own_process() -> Option<&'static Process> {
@@ -47,6 +47,7 @@ fn measure(is_exit: bool) {
     let Some(process) = own_process() else { return };
     threads::measure_all(process);
     census::log(process);
+    stacks::hand_over_perf_map(process);
     if elf::is_mmap_overwritten() {
         process.file.mark(BlindSpot::HookOverwritten);
     }

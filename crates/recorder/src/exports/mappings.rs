@@ -67,12 +67,22 @@ zeroed_thread_local! {
 }
 
 export_observer!(mprotect => before_mprotect);
+export_observer!(pkey_mprotect => before_pkey_mprotect);
 
-extern "C" fn before_mprotect(&Call { arguments: [start, length, protection, ..], .. }: &Call) -> Decision {
+extern "C" fn before_mprotect(call: &Call) -> Decision {
+    protect(Real::Mprotect, call)
+}
+
+extern "C" fn before_pkey_mprotect(call: &Call) -> Decision {
+    protect(Real::PkeyMprotect, call)
+}
+
+fn protect(function: Real, &Call { arguments: [start, length, protection, ..], .. }: &Call) -> Decision {
+    stacks::note_protection(pages(start, length), protection as c_int);
     if protection as c_int & libc::PROT_READ == 0 {
         stacks::forget_pages(pages(start, length));
     }
-    Decision(Real::Mprotect.address(), Then::Jump)
+    Decision(function.address(), Then::Jump)
 }
 
 /// A call of one of these functions, made by its name or through `syscall`.
@@ -215,7 +225,10 @@ unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> u
         };
         match request.function {
             _ if result == FAILED => {}
-            Real::Mmap => set_owner(pages(result, request.arguments[1]), is_allocators),
+            Real::Mmap => {
+                stacks::note_protection(pages(result, request.arguments[1]), request.arguments[2] as c_int);
+                set_owner(pages(result, request.arguments[1]), is_allocators)
+            }
             Real::Mremap => set_owner(pages(result, request.arguments[2]), is_allocators),
             _ => {}
         }

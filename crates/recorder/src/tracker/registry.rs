@@ -48,9 +48,9 @@ impl Tables {
         self.modules.insert((identity, 0), id).map(|()| id)
     }
 
-    /// Logs a frame at `svma` in `module`.
-    pub fn add_frame(&mut self, module: ModuleId, svma: u64) -> Result<FrameId, BlindSpot> {
-        append(&mut self.log, &mut self.frame_count, &Record::Frame { module, svma }).map(FrameId)
+    /// Logs `frame`, which is a [`Record::Frame`] or a [`Record::GeneratedFrame`].
+    pub fn add_frame(&mut self, frame: &Record) -> Result<FrameId, BlindSpot> {
+        append(&mut self.log, &mut self.frame_count, frame).map(FrameId)
     }
 
     /// Logs an allocator.

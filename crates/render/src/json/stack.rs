@@ -1,6 +1,6 @@
 //! A call stack in the JSON report.
 
-use memline_analysis::{CallTree, StackEnd, StackId};
+use memline_analysis::{CallTree, Language, StackEnd, StackId, Unwinding};
 use serde::{Serialize, Serializer};
 
 #[derive(Serialize)]
@@ -27,6 +27,8 @@ struct FrameEntry<'a> {
     offset: u64,
     inlined: bool,
     tail_call: bool,
+    language: &'static str,
+    found_by: Option<&'static str>,
 }
 
 impl Serialize for Frames<'_> {
@@ -39,6 +41,17 @@ impl Serialize for Frames<'_> {
             offset: frame.offset,
             inlined: frame.inlined,
             tail_call: frame.tail_call,
+            language: match frame.language {
+                Language::Native => "native",
+                Language::Python => "python",
+                Language::Generated => "generated",
+            },
+            found_by: match frame.found_by {
+                Unwinding::EhFrame => None,
+                Unwinding::DebugFrame => Some("debug_frame"),
+                Unwinding::FramePointer => Some("frame_pointer"),
+                Unwinding::Epilogue => Some("epilogue"),
+            },
         }))
     }
 }

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 
 use memline_analysis::{
     Analysis, Cost, Kind, NamedFrame, Owner, OwnerFinder, RegionPath, Site, StackEnd, StackId, Totals,
+    Unwinding,
 };
 use memline_symbols::spelling::shorten;
 
@@ -269,10 +270,13 @@ pub(super) fn write_stack(page: &mut Page, analysis: &Analysis, stack: StackId) 
     for frame in analysis.stacks.frames(stack) {
         let place = source_line(&frame, frame.file)
             .unwrap_or_else(|| format!("{}+{:#x}", frame.module(), frame.offset));
-        let remark = match (frame.inlined, frame.tail_call) {
-            (true, _) => styled(FAINT, " (inlined)"),
-            (false, true) => styled(FAINT, " (tail call)"),
-            (false, false) => String::new(),
+        let remark = match frame.found_by {
+            _ if frame.inlined => styled(FAINT, " (inlined)"),
+            _ if frame.tail_call => styled(FAINT, " (tail call)"),
+            Unwinding::EhFrame => String::new(),
+            Unwinding::DebugFrame => styled(FAINT, " (by .debug_frame)"),
+            Unwinding::FramePointer => styled(FAINT, " (by frame pointer)"),
+            Unwinding::Epilogue => styled(FAINT, " (by epilogue)"),
         };
         page.line(format_args!(
             "    {}  {}{remark}",
@@ -283,7 +287,7 @@ pub(super) fn write_stack(page: &mut Page, analysis: &Analysis, stack: StackId) 
     let reason = match analysis.stacks.end(stack) {
         StackEnd::Complete => return,
         StackEnd::NoUnwindInfo => "this code has no unwind tables",
-        StackEnd::GeneratedCode => "the caller is generated code",
+        StackEnd::GeneratedCode => "generated code could not be unwound",
         StackEnd::TooDeep => "the stack is too deep",
         StackEnd::BadFrame => "the unwind tables are wrong here",
         StackEnd::NotTaken => "memline took no new stacks near a limit on memory",

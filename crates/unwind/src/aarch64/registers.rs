@@ -39,6 +39,7 @@ impl Registers {
 impl RegisterSet for Registers {
     const VENDOR: Vendor = Vendor::AArch64;
     const SP: Register = AArch64::SP;
+    const FP: Register = AArch64::X29;
     const PC: Register = Register(32);
 
     fn get(&self, register: Register) -> Option<u64> {

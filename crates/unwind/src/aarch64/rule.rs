@@ -7,7 +7,7 @@ use gimli::{AArch64, CfaRule, RegisterRule};
 
 use super::Registers;
 use crate::row::Row;
-use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound};
+use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound, frame_pointer};
 
 /// An offset is kept in this many bits, as a count of words. So a frame of 32 MiB has no rule.
 const OFFSET_BITS: u32 = 22;
@@ -19,6 +19,8 @@ enum Form {
     FromSp = 0,
     /// CFA = x29 + cfa_offset
     FromFp,
+    /// There is no row, and the frame pointer may lead to a caller.
+    FramePointer,
     /// There is no caller to be found.
     Last,
     /// The row needs other registers than these.
@@ -88,6 +90,10 @@ impl Rule {
         i64::from((self.0 >> 48) as i8) * 8
     }
 
+    fn stored_end(self) -> StackEnd {
+        StackEnd::ALL.get((self.0 >> 56) as usize).copied().unwrap_or(StackEnd::BadFrame)
+    }
+
     #[inline(always)]
     fn form(self) -> u8 {
         (self.0 >> (2 * OFFSET_BITS)) as u8 & 0xf
@@ -105,7 +111,21 @@ impl FrameRule for Rule {
     }
 
     fn end(self) -> Option<StackEnd> {
-        StackEnd::ALL.get((self.0 >> 56) as usize).copied().filter(|_| self.form() == Form::Last as u8)
+        (self.form() == Form::Last as u8).then(|| self.stored_end())
+    }
+
+    fn by_frame_pointer(end: StackEnd) -> Self {
+        Self(Self::only(Form::FramePointer).0 | (end as u64) << 56)
+    }
+
+    /// The stack pointer is not known, so the frame must have a record too, and its place gives the CFA.
+    fn after_frame_pointer(self) -> Option<Self> {
+        if self.form() != Form::FromSp as u8 {
+            return (self != Self::GENERAL).then_some(self);
+        }
+        let link_offset = self.link_slot(0) as i64;
+        (self.fp_offset() == -8)
+            .then(|| Self::from_fp(8 - link_offset, link_offset, Some(link_offset - 8)))?
     }
 
     fn reduce(row: &Row) -> Option<Self> {
@@ -133,6 +153,9 @@ impl FrameRule for Rule {
     #[inline(always)]
     fn apply(self, frame: UnwindRegs, memory: &mut impl Memory) -> Unwound {
         if self.form() > Form::FromFp as u8 {
+            if self.form() == Form::FramePointer as u8 {
+                return frame_pointer::follow(frame, self.stored_end(), memory);
+            }
             return self.end().map_or(Unwound::NeedsAllRegisters, Unwound::Last);
         }
         let base = core::hint::select_unpredictable(self.form() == Form::FromSp as u8, frame.sp, frame.fp);
@@ -159,11 +182,15 @@ impl FrameRule for Rule {
     #[inline(always)]
     fn replay(
         self,
-        _: UnwindRegs,
+        frame: UnwindRegs,
         (caller, _, caller_needs_fp): (UnwindRegs, u64, bool),
         memory: &mut impl Memory,
         mut read: impl FnMut(u64, u64),
     ) {
+        if self.form() == Form::FramePointer as u8 {
+            let words = frame_pointer::words(frame, caller_needs_fp, memory);
+            return words.into_iter().flatten().for_each(|(address, value)| read(address, value));
+        }
         let link_slot = self.link_slot(caller.sp);
         if caller_needs_fp && self.fp_offset() != 0 {
             read(link_slot.wrapping_add_signed(self.fp_offset()), caller.fp);

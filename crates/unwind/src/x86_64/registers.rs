@@ -33,6 +33,7 @@ impl Registers {
 impl RegisterSet for Registers {
     const VENDOR: Vendor = Vendor::Default;
     const SP: Register = X86_64::RSP;
+    const FP: Register = X86_64::RBP;
     const PC: Register = X86_64::RA;
 
     fn get(&self, register: Register) -> Option<u64> {

@@ -7,7 +7,7 @@ use gimli::{CfaRule, Operation, RegisterRule, UnitOffset, X86_64};
 
 use super::Registers;
 use crate::row::{Operations, Row};
-use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound};
+use crate::{FrameRule, Memory, StackEnd, UnwindRegs, Unwound, frame_pointer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -18,6 +18,8 @@ enum Form {
     FromFp,
     /// CFA = *(rbp + cfa_offset), caller's rbp = *rbp: a frame that GCC has realigned.
     Realigned,
+    /// There is no row, and the frame pointer may lead to a caller.
+    FramePointer,
     /// There is no caller to be found.
     Last,
     /// The row needs other registers than these.
@@ -57,6 +59,10 @@ impl Rule {
     #[inline(always)]
     fn fp_offset(self) -> i16 {
         (self.0 >> 32) as i16
+    }
+
+    fn stored_end(self) -> StackEnd {
+        StackEnd::ALL.get((self.0 >> 56) as usize).copied().unwrap_or(StackEnd::BadFrame)
     }
 
     #[inline(always)]
@@ -104,7 +110,16 @@ impl FrameRule for Rule {
     }
 
     fn end(self) -> Option<StackEnd> {
-        StackEnd::ALL.get((self.0 >> 56) as usize).copied().filter(|_| self.form() == Form::Last as u8)
+        (self.form() == Form::Last as u8).then(|| self.stored_end())
+    }
+
+    fn by_frame_pointer(end: StackEnd) -> Self {
+        Self(Self::new(Form::FramePointer, 0, 0).0 | (end as u64) << 56)
+    }
+
+    /// The return address is the last word of a frame, so the stack pointer is known.
+    fn after_frame_pointer(self) -> Option<Self> {
+        Some(self)
     }
 
     fn reduce(row: &Row) -> Option<Self> {
@@ -149,6 +164,8 @@ impl FrameRule for Rule {
             base.wrapping_add_signed(offset)
         } else if self.form() == Form::Realigned as u8 {
             return self.apply_realigned(frame, memory).unwrap_or(Unwound::Impossible);
+        } else if self.form() == Form::FramePointer as u8 {
+            return frame_pointer::follow(frame, self.stored_end(), memory);
         } else {
             return self.end().map_or(Unwound::NeedsAllRegisters, Unwound::Last);
         };
@@ -178,9 +195,13 @@ impl FrameRule for Rule {
         self,
         frame: UnwindRegs,
         (caller, caller_pc, caller_needs_fp): (UnwindRegs, u64, bool),
-        _: &mut impl Memory,
+        memory: &mut impl Memory,
         mut read: impl FnMut(u64, u64),
     ) {
+        if self.form() == Form::FramePointer as u8 {
+            let words = frame_pointer::words(frame, caller_needs_fp, memory);
+            return words.into_iter().flatten().for_each(|(address, value)| read(address, value));
+        }
         let realigned = self.form() == Form::Realigned as u8;
         if caller_needs_fp && (realigned || self.fp_offset() != 0) {
             read(

@@ -15,6 +15,7 @@ mod outputs;
 mod programs;
 mod runners;
 mod scopes;
+mod unusual_stacks;
 
 use serde_json::Value;
 

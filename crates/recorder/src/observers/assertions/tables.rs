@@ -158,10 +158,7 @@ pub(super) fn surroundings<const N: usize>(caller: Caller) -> [u64; N] {
     let mut fingerprints = [0; N];
     if let Some(mut state) = thread_state::enter() {
         state.stacks.capture(caller);
-        fingerprints
-            .iter_mut()
-            .zip(state.stacks.frames().rev())
-            .for_each(|(place, (_, prefix))| *place = prefix);
+        fingerprints.iter_mut().zip(state.stacks.frames()).for_each(|(place, (_, prefix))| *place = prefix);
     }
     fingerprints
 }
@@ -204,7 +201,6 @@ fn count_allocation(state: &mut ThreadState, kind: MemoryKind, bytes: u64, calle
                     let inside = state
                         .stacks
                         .frames()
-                        .rev()
                         .take_while(|(_, prefix)| !assertion.surroundings.contains(prefix));
                     let mut frames = [0; MAX_FRAMES];
                     frames.iter_mut().zip(inside).for_each(|(place, (pc, _))| *place = pc);

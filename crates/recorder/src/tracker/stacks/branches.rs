@@ -88,7 +88,7 @@ impl Branches {
             let Recent { fingerprint, node } = recent[index_of(recent, prefix)];
             (fingerprint == prefix && node.0 != 0).then_some((depth + 1, node))
         });
-        // An address in no module can only be the outermost frame. The stack's ending speaks for it.
+        // An address in no code can only be the outermost frame. The stack's ending speaks for it.
         let mut unnamed = || walker.frames().take(1).filter(|&(pc, _)| resolver.frame(pc).is_none()).count();
         let (known, mut parent) = attachment.unwrap_or_else(|| (unnamed(), NodeId(walker.end() as u32)));
 

@@ -1,10 +1,13 @@
 //! Unwinds a stack that has a frame which no cached rule describes, such as a signal's.
 
-use memline_unwind::{RegisterSet, Registers, StackEnd, Step, UnwindEntry, UnwindTable, Walker};
+use memline_unwind::{
+    FrameRule, Origin, RegisterSet, Registers, Rule, StackEnd, Step, UnwindEntry, UnwindTable, Unwound,
+    Walker,
+};
 
-use super::SharedStacks;
 use super::readable::{ReadablePages, Unconfirmed};
-use super::rule_cache::{self, Resolver};
+use super::rule_cache::Resolver;
+use super::{SharedStacks, rules};
 use crate::elf::Object;
 use crate::os::arch::{self, Caller};
 
@@ -30,12 +33,8 @@ pub fn capture(
                 last = step(registers.pc(), &mut registers, readable);
             }
         }
-        (registers.sp() == caller.sp()).then(|| {
-            walker.replace(|| {
-                let pc = next_frame(&mut last, &mut registers, readable)?;
-                Ok((pc, resolver.entry(pc)))
-            })
-        })
+        (registers.sp() == caller.sp())
+            .then(|| walker.replace(|| next_frame(&mut last, &mut registers, &mut resolver, readable)))
     });
     whole.ok().flatten().unwrap_or_else(|| {
         // Keep at least the caller.
@@ -53,13 +52,14 @@ pub fn caller_of(mut registers: Registers) -> Option<Registers> {
     (is_returned && registers.sp() > below).then_some(registers)
 }
 
-/// Returns the address that the frame with `registers` is known by, and steps out of that frame. `last` is the step that
-/// led to it.
+/// Returns the address that the frame with `registers` is known by, with its entry, and steps out of that frame. `last` is
+/// the step that led to it.
 fn next_frame(
     last: &mut Step,
     registers: &mut Registers,
+    resolver: &mut Resolver,
     memory: &mut ReadablePages,
-) -> Result<u64, StackEnd> {
+) -> Result<(u64, UnwindEntry), StackEnd> {
     let pc = match *last {
         Step::Returned | Step::Interrupted
             if Registers::is_signal_return(registers.pc(), &mut Unconfirmed) =>
@@ -68,24 +68,41 @@ fn next_frame(
             *last = interrupted.map_or(Step::Ended(StackEnd::BadFrame), |_| Step::Interrupted);
             *registers = interrupted.unwrap_or(*registers);
             // That code need not be in any module. Some of ours, which reports leave out, stands for it.
-            return Ok(arch::call_on_stack as *const () as u64 + 1);
+            let stand_in = arch::call_on_stack as *const () as u64 + 1;
+            return Ok((stand_in, resolver.entry(stand_in)));
         }
         Step::Returned => registers.pc(),
         // Frames are known by the address after their instruction.
-        Step::Interrupted => registers.pc().wrapping_add(1),
+        Step::Interrupted => Origin::Signal.tag(registers.pc().wrapping_add(1)),
         Step::Ended(end) => return Err(end),
     };
-    *last = step(pc, registers, memory);
-    Ok(pc)
+    let entry = resolver.entry(pc);
+    *last = leave(pc, entry.rule, registers, memory);
+    Ok((pc, entry))
 }
 
-fn step(pc: u64, registers: &mut Registers, memory: &mut ReadablePages) -> Step {
-    let Some(object) = Object::containing(pc.wrapping_sub(1)) else {
-        return Step::Ended(if pc == 0 { StackEnd::Complete } else { StackEnd::GeneratedCode });
-    };
-    match rule_cache::call_frame_info(&object).map(|info| info.step(pc, registers, memory)) {
-        None => Step::Ended(StackEnd::NoUnwindInfo),
-        Some(Step::Ended(end)) => Step::Ended(rule_cache::true_end(end, pc)),
-        Some(step) => step,
+/// Steps out of the frame at `tagged`, by `.eh_frame` if it can, and otherwise by its cached `rule`.
+fn leave(tagged: u64, rule: Rule, registers: &mut Registers, memory: &mut ReadablePages) -> Step {
+    let (origin, pc) = Origin::split(tagged);
+    // After a frame pointer, only the rule allows for a stack pointer that is not known.
+    if rule == Rule::GENERAL || rule.end().is_none() && !matches!(origin, Origin::FramePointer { .. }) {
+        match step(pc, registers, memory) {
+            Step::Ended(StackEnd::NoUnwindInfo) => {}
+            step => return step,
+        }
     }
+    match rule.apply(registers.for_rule(), memory) {
+        Unwound::Caller { caller, pc } => {
+            *registers = registers.only(pc, caller);
+            Step::Returned
+        }
+        Unwound::Last(end) => Step::Ended(end),
+        Unwound::Impossible | Unwound::NeedsAllRegisters => Step::Ended(StackEnd::BadFrame),
+    }
+}
+
+/// Steps out of the frame at `pc` by `.eh_frame`.
+fn step(pc: u64, registers: &mut Registers, memory: &mut ReadablePages) -> Step {
+    let info = Object::containing(pc.wrapping_sub(1)).and_then(|object| rules::call_frame_info(&object));
+    info.map_or(Step::Ended(StackEnd::NoUnwindInfo), |info| info.step(pc, registers, memory))
 }

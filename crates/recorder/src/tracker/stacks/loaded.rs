@@ -13,6 +13,7 @@ use memline_layout::{ModuleFile, ModuleId};
 use memline_unwind::extend_fingerprint;
 use rustix::fs::{self, CWD};
 
+use super::generated;
 use super::outer::Mounts;
 use crate::AllSources;
 use crate::elf::{self, Object};
@@ -109,6 +110,9 @@ fn log_new(process: &Process, objects: impl Iterator<Item = Object>) {
     let logged = process.own_stacks.run(|| {
         let mounts = LazyCell::new(Mounts::if_different);
         objects.filter(|object| !object.is_vdso()).try_for_each(|object| {
+            if generated::has_frames() && generated::may_be_in(object.range().start..object.range().end) {
+                elf::note_unload();
+            }
             let identity = identity(&object);
             let file = || find(identity).or_else(|| add(&object, mounts.as_ref(), process.memory));
             process.resources.registry.with_signals(|tables| tables.module(identity, file)).map(drop)

@@ -2,25 +2,30 @@
 //!
 //! A [hot](hot) stack is recognised without unwinding. Any other is walked with the rules of the [`rule_cache`] until it
 //! joins the thread's previous stack. The few that no rule describes take the [`general`] unwinder.
+//! [`rules`] says where a rule comes from.
 
 mod branches;
+mod debug_frames;
 mod general;
+mod generated;
 mod hot;
 mod loaded;
 mod outer;
 mod own_stack;
 mod readable;
 mod rule_cache;
+mod rules;
 
 use core::num::NonZeroU32;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 use memline_layout::{BlindSpot, FIRST_NODE, MAX_STACK_DEPTH, NodeId};
 use memline_unwind::predictor::Start;
-use memline_unwind::{Frame, Fresh, Read, StackEnd, Walker};
+use memline_unwind::{Frame, Fresh, Origin, Read, StackEnd, Walker};
 
 use self::branches::Branches;
 pub use self::general::caller_of;
+pub use self::generated::{hand_over_perf_map, note_protection};
 use self::hot::HotStacks;
 pub use self::loaded::{file_of, log_loaded, module_of, notice_loads};
 pub use self::own_stack::OwnStacks;
@@ -180,10 +185,13 @@ impl Unwinder {
         });
     }
 
-    /// Each frame of the stack that was captured last, outermost first: its return address, and the fingerprint of
-    /// the stack as far as that frame.
-    pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> {
-        self.walker.frames()
+    /// Each frame of the stack that was captured last, innermost first, up to any that a frame pointer has led to: its return
+    /// address, and the fingerprint of the stack from its outer end to that frame.
+    pub fn frames(&self) -> impl Iterator<Item = (u64, u64)> {
+        let frames = self.walker.frames().map(|(pc, fingerprint)| (Origin::split(pc), fingerprint));
+        let is_guess = |origin| matches!(origin, Origin::FramePointer { .. });
+        let certain = frames.rev().take_while(move |&((origin, _), _)| !is_guess(origin));
+        certain.map(|((_, pc), fingerprint)| (pc, fingerprint))
     }
 
     /// Starts bringing into the cache what logging the stack that was captured last would need.

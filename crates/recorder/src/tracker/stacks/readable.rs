@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use memline_unwind::Memory;
+use memline_unwind::{Memory, UnwindRegs};
 
 use crate::os::arch::{self, MIN_PAGE_BYTES};
 use crate::os::sys;
@@ -17,6 +17,8 @@ use crate::tracker::threads;
 const ENTRIES: usize = 128;
 /// A stack other than the thread's own is taken to reach at most this far above the stack pointer.
 const NEAR_BYTES: u64 = 8 << 20;
+/// A frame on such a stack is taken to be at most this large, if only its frame pointer tells.
+const MAX_FRAME_BYTES: u64 = 1 << 20;
 /// The filter of other stacks has a bit for each stretch of addresses of this many bits.
 const STRETCH_BITS: u32 = 16;
 const FILTER_WORDS: usize = 512;
@@ -124,6 +126,21 @@ impl Memory for ReadablePages {
     unsafe fn reread(&self, address: u64) -> u64 {
         // SAFETY: passed on to the caller.
         unsafe { (address as *const u64).read_unaligned() }
+    }
+
+    fn read_frame_record(&mut self, UnwindRegs { sp, fp }: UnwindRegs) -> Option<[u64; 2]> {
+        let (own, last) = (threads::own_stack_range(), fp + 8);
+        let is_on_stack = match own.contains(&sp) {
+            true => own.contains(&last).then_some(true)?,
+            false => last / MIN_PAGE_BYTES as u64 == sp / MIN_PAGE_BYTES as u64,
+        };
+        if is_on_stack {
+            return Some([self.read(fp)?, self.read(last)?]);
+        }
+        // The end of another stack is not known. A stray pointer may lead to the heap, which shrinks without notice.
+        (fp - sp < MAX_FRAME_BYTES).then_some(())?;
+        self.has_strayed = true;
+        Some([Unconfirmed.read(fp)?, Unconfirmed.read(last)?])
     }
 
     #[inline(always)]

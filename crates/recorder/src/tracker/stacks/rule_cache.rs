@@ -5,13 +5,13 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, fence};
 
-use memline_layout::{BlindSpot, FrameId};
+use memline_layout::{BlindSpot, FrameId, Record};
 use memline_unwind::{
-    CallFrameInfo, FrameRule, RegisterSet, Registers, Rule, StackEnd, UnwindEntry, UnwindTable,
+    FrameRule, Origin, RegisterSet, Registers, Rule, StackEnd, UnwindEntry, UnwindTable, extend_fingerprint,
 };
 
 use super::readable::Unconfirmed;
-use super::{SharedStacks, loaded};
+use super::{SharedStacks, generated, loaded, rules};
 use crate::elf::{self, Object};
 use crate::os::pages::Zeroable;
 use crate::tracker::memory::Memory;
@@ -21,6 +21,9 @@ use crate::tracker::tables::SharedTable;
 const FIRST_CAPACITY: usize = 256;
 /// Set in every tag of code that is loaded, since such addresses are in the lower half.
 const IS_CURRENT: u64 = 1 << 63;
+const NO_FRAME: FrameId = FrameId(u32::MAX);
+/// Sets the keys of generated code apart from those of modules.
+const GENERATED_SEED: u64 = u64::MAX;
 
 #[repr(C, align(32))]
 struct Entry {
@@ -97,14 +100,14 @@ impl RuleCache {
         }
     }
 
-    /// Stores the `entry` for `pc`, and returns its frame. `log_frame` is called unless that is known.
+    /// Stores the `entry` for `pc`, and returns it with its frame. `log_frame` is called unless that is known.
     fn insert(
         &self,
         tables: &mut Tables,
         pc: u64,
         entry: UnwindEntry,
         log_frame: impl FnOnce(&mut Tables) -> Result<FrameId, BlindSpot>,
-    ) -> Result<FrameId, BlindSpot> {
+    ) -> Result<(UnwindEntry, FrameId), BlindSpot> {
         if self.count.load(Relaxed) >= self.entries.get().len() / 8 * 3 {
             self.entries.grow(|old, new| {
                 for (entry, tag) in
@@ -119,7 +122,7 @@ impl RuleCache {
         let frame = if tag != 0 && old.key == entry.key { old_frame } else { log_frame(tables)? };
         self.count.fetch_add((tag == 0).into(), Relaxed);
         place.set(!pc, (entry, frame));
-        Ok(frame)
+        Ok((entry, frame))
     }
 }
 
@@ -146,10 +149,10 @@ impl Resolver {
         Self { shared, entries: shared.rules.entries.get() }
     }
 
-    /// The frame of the return address `pc`, unless that is in no module.
+    /// The frame of the return address `pc`, unless that is in no code.
     #[inline(always)]
     pub fn frame(&mut self, pc: u64) -> Option<FrameId> {
-        self.cached(pc).map(|(_, frame)| frame).or_else(|| self.look_up(pc).1)
+        Some(self.cached(pc).unwrap_or_else(|| self.look_up(pc)).1).filter(|&frame| frame != NO_FRAME)
     }
 
     #[inline(always)]
@@ -163,45 +166,69 @@ impl Resolver {
 
     #[cold]
     #[inline(never)]
-    fn look_up(&mut self, pc: u64) -> (UnwindEntry, Option<FrameId>) {
-        let nowhere = |rule| (UnwindEntry { key: 0, rule }, None);
-        if Registers::is_signal_return(pc, &mut Unconfirmed) {
-            return nowhere(Rule::GENERAL);
-        }
-        let address = pc.wrapping_sub(1);
-        // This is not cached: generated code comes and goes, and a library may be loaded there later.
-        let Some(object) = Object::containing(address) else {
-            return nowhere(Rule::last(if pc == 0 { StackEnd::Complete } else { StackEnd::GeneratedCode }));
+    fn look_up(&mut self, tagged: u64) -> (UnwindEntry, FrameId) {
+        let (origin, pc) = Origin::split(tagged);
+        let refused = match origin {
+            Origin::FramePointer { end } if pc == 0 => return no_frame(Rule::last(end)),
+            Origin::FramePointer { end } => end,
+            _ if pc == 0 => return no_frame(Rule::last(StackEnd::Complete)),
+            _ if Registers::is_signal_return(pc, &mut Unconfirmed) => return no_frame(Rule::GENERAL),
+            _ => StackEnd::GeneratedCode,
         };
+        let (address, object) = (pc - 1, Object::containing(pc - 1));
+        let is_code = match object {
+            Some(object) => {
+                !matches!(origin, Origin::FramePointer { .. }) || object.code_range().contains(address)
+            }
+            None => generated::may_be_in(address..pc),
+        };
+        // This is not cached: there is no end to what a stray frame pointer may find.
+        if !is_code {
+            return no_frame(Rule::last(refused));
+        }
         let SharedStacks { rules, resources, own_stacks, .. } = self.shared;
-        let learn = || {
-            elf::watch(&object);
-            let (identity, svma) = (loaded::identity(&object), address.wrapping_sub(object.bias()));
-            let rule =
-                call_frame_info(&object).map_or(Rule::last(StackEnd::NoUnwindInfo), |info| info.rule(pc));
-            let rule = rule.end().map_or(rule, |end| Rule::last(true_end(end, pc)));
-            let entry = UnwindEntry { key: identity.wrapping_add(svma), rule };
-            let log_frame = |tables: &mut Tables| {
-                let module = tables.module(identity, || loaded::find_or_add(&object, resources.memory))?;
-                tables.add_frame(module, svma)
-            };
-            resources
-                .registry
-                .with_signals(|tables| rules.insert(tables, pc, entry, log_frame))
-                .map(|frame| (entry, Some(frame)))
+        let learn = || match object {
+            Some(object) => self.learn_in_module(&object, tagged, refused),
+            None => {
+                let (rule, unwinding) = rules::in_generated_code(origin, pc);
+                let entry = UnwindEntry { key: extend_fingerprint(GENERATED_SEED, address), rule };
+                let log_frame =
+                    |tables: &mut Tables| tables.add_frame(&Record::GeneratedFrame { address, unwinding });
+                generated::note_frame();
+                resources.registry.with_signals(|tables| rules.insert(tables, tagged, entry, log_frame))
+            }
         };
         let learned = own_stacks.run(learn).flatten().inspect_err(|&cause| resources.file.mark(cause));
         self.entries = rules.entries.get();
-        learned.unwrap_or(nowhere(Rule::last(StackEnd::BadFrame)))
+        learned.unwrap_or(no_frame(Rule::last(StackEnd::BadFrame)))
+    }
+
+    /// Adds the address in `tagged`, which is in `object`. If it is no frame's, its stack ends as `refused`.
+    fn learn_in_module(
+        &self,
+        object: &Object,
+        tagged: u64,
+        refused: StackEnd,
+    ) -> Result<(UnwindEntry, FrameId), BlindSpot> {
+        let (SharedStacks { rules, resources, .. }, (origin, pc)) = (self.shared, Origin::split(tagged));
+        elf::watch(object);
+        let Some((rule, unwinding)) = rules::in_module(object, origin, pc, resources.memory) else {
+            let (entry, frame) = no_frame(Rule::last(refused));
+            return resources
+                .registry
+                .with_signals(|tables| rules.insert(tables, tagged, entry, |_| Ok(frame)));
+        };
+        let (identity, svma) = (loaded::identity(object), (pc - 1).wrapping_sub(object.bias()));
+        let entry = UnwindEntry { key: identity.wrapping_add(svma), rule };
+        let log_frame = |tables: &mut Tables| {
+            let module = tables.module(identity, || loaded::find_or_add(object, resources.memory))?;
+            tables.add_frame(&Record::Frame { module, svma, unwinding })
+        };
+        resources.registry.with_signals(|tables| rules.insert(tables, tagged, entry, log_frame))
     }
 }
 
-/// The call-frame information of `object`.
-pub fn call_frame_info(object: &Object) -> Option<CallFrameInfo<'static, Rule>> {
-    CallFrameInfo::new(object.unwind_index()?, |address| object.bytes_from(address))
-}
-
-/// The dynamic loader's entry point, from which constructors run, has no call-frame information.
-pub fn true_end(end: StackEnd, pc: u64) -> StackEnd {
-    if end == StackEnd::NoUnwindInfo && elf::runtime().loader.contains(pc) { StackEnd::Complete } else { end }
+/// What is known of an address that is no frame's.
+fn no_frame(rule: Rule) -> (UnwindEntry, FrameId) {
+    (UnwindEntry { key: 0, rule }, NO_FRAME)
 }
