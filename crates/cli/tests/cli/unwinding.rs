@@ -196,8 +196,12 @@ fn hot_stacks_are_followed_by_frame_pointers() {
 
 #[test]
 fn hot_stacks_are_followed_by_debug_frame() {
+    // On aarch64 a function that traps at its entry has its return address in a register, which no rule describes.
+    let more = if cfg!(target_arch = "x86_64") { " at" } else { "" };
     check_hot_without_eh_frame(
         "-g -fomit-frame-pointer",
-        "a b aaab aaba ma am oa av vv af a= b= a=f b=f ag bg ar70 br70 as bsa aS a=s at Ca Db Co=",
+        &format!(
+            "a b aaab aaba ma am oa av vv af a= b= a=f b=f ag bg ar70 br70 as bsa aS a=s Ca Db Co={more}"
+        ),
     );
 }

@@ -30,11 +30,13 @@ fn scoped(scratch: &Scratch, function: &str, limit: u64) -> Value {
     check_budget(scratch, &format!("function = '{function}'\nheap.allocated = {limit}"))
 }
 
+#[cfg(target_arch = "x86_64")]
 fn suppressing(scratch: &Scratch, function: &str, limit: u64) -> Value {
     check_budget(scratch, &format!("heap.leaked = {limit}\n[leaks]\nsuppress = ['^{function}$']"))
 }
 
 /// The profile of `undescribed.c`, with debug information and no `.debug_frame`.
+#[cfg(target_arch = "x86_64")]
 fn by_frame_pointers(flags: &str) -> Scratch {
     let scratch = build("gcc", "undescribed.c", &format!("{NO_TABLES} -fno-omit-frame-pointer {flags}"));
     scratch.sh("objcopy --remove-section .debug_frame program").succeeded();
