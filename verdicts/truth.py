@@ -125,7 +125,7 @@ class Truth:
         return self.highest(lambda process: total(process.live, "heap", keep))
 
     def lost(self, keep: Filter) -> tuple[int, int]:
-        """No variable outlasts its function, but a frame that calls `exit` may still have a block's address."""
+        """No variable outlasts its function, but the caller of `exit` may still have an address."""
         return self.highest(lambda process: total(process.unreachable(), "heap", keep)), self.leaked(keep)
 
     def heap_blocks(self) -> list[Block]:
