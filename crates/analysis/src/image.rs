@@ -69,6 +69,8 @@ pub(crate) fn process_of(image: &Image) -> Process {
         started_ns: image.started_ns,
         command: image.command.iter().map(|word| text(word)).collect(),
         executable: (!image.executable.is_empty()).then(|| text(&image.executable)),
+        allocators: image.memory.iter().fold(0, |set, table| set | table.allocators()),
+        hooked_allocators: image.hooked_allocators,
         seen: true,
         approximate: image.running,
         memory: kinds_of(image),

@@ -51,8 +51,8 @@ pub use kills::{Cause, Kill};
 pub use leaks::LostBySite;
 pub use lost_owners::LostOwner;
 pub use memline_profile::{
-    Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, IdVec, ImageKey, Kind, Ledger, ModuleId, Region,
-    RootKind, ScanOutcome, Series, StackEnd, Totals, Unwinding,
+    Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, HeapAllocator, IdVec, ImageKey, Kind, Ledger,
+    ModuleId, Region, RootKind, ScanOutcome, Series, StackEnd, Totals, Unwinding,
 };
 pub use memory::Memory;
 pub use merger::Merger;

@@ -128,6 +128,7 @@ impl Merger {
             let mut merged = || Site {
                 kind: key.allocator.kind,
                 backing: key.allocator.mapping,
+                allocator: key.allocator.heap,
                 device: DeviceId::in_image(image, DeviceNumber(key.allocator.device)),
                 stack: translator.translate_site(&key),
                 regions: paths[key.regions],

@@ -45,7 +45,10 @@ fn origin(frame: &NamedFrame) -> Origin {
         Origin::Runtime
     } else if function.is_none() {
         Origin::Nameless
-    } else if memline_runtimes::is_installed(frame.module_path) || source_has(&DEPENDENCY_SOURCES) {
+    } else if memline_runtimes::is_installed(frame.module_path)
+        || memline_runtimes::is_python(frame.module())
+        || source_has(&DEPENDENCY_SOURCES)
+    {
         Origin::Installed
     } else {
         Origin::Own

@@ -99,6 +99,10 @@ pub struct Process {
     pub command: Vec<String>,
     /// The path of the file that it runs, if that is known.
     pub executable: Option<String>,
+    /// The [bit](crate::HeapAllocator::bit) of each allocator that its heap's blocks came from.
+    pub allocators: u64,
+    /// The bits of those that it called by another way than the exported `malloc`.
+    pub hooked_allocators: u64,
     /// Every file that it had loaded, in the order of its image, for [`CallTree::module`](crate::CallTree::module).
     pub modules: Vec<ModuleId>,
     /// How it ended.

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use memline_profile::{Column, IdVec};
 use rustc_hash::FxHashMap;
 
-use crate::{Backing, ChainRef, Cost, DeviceId, Kind, RegionPath, StackId, Totals};
+use crate::{Backing, ChainRef, Cost, DeviceId, HeapAllocator, Kind, RegionPath, StackId, Totals};
 
 /// A kind of memory, a whole call stack and the open regions, with its figures summed over the processes.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,8 @@ pub struct Site {
     pub kind: Kind,
     /// For a mapping, what backs it.
     pub backing: Option<Backing>,
+    /// For the heap, the allocator that was called, if that is known.
+    pub allocator: Option<HeapAllocator>,
     /// For accelerator memory, its device.
     pub device: Option<DeviceId>,
     /// The stack, from the allocator's caller outward.
@@ -30,8 +32,8 @@ pub struct Site {
 impl Site {
     /// A site of `kind` at `stack`, outside every region and with no figures.
     pub fn bare(kind: Kind, stack: StackId) -> Self {
-        let (backing, device, regions, totals, chain) = Default::default();
-        Self { kind, backing, device, stack, regions, totals, chain }
+        let (backing, allocator, device, regions, totals, chain) = Default::default();
+        Self { kind, backing, allocator, device, stack, regions, totals, chain }
     }
 }
 
@@ -47,17 +49,18 @@ memline_ids::index_types! {
 struct Class {
     kind: Kind,
     backing: Option<Backing>,
+    allocator: Option<HeapAllocator>,
     device: Option<DeviceId>,
     regions: RegionPath,
 }
 
 impl Class {
-    fn of(&Site { kind, backing, device, regions, .. }: &Site) -> Self {
-        Self { kind, backing, device, regions }
+    fn of(&Site { kind, backing, allocator, device, regions, .. }: &Site) -> Self {
+        Self { kind, backing, allocator, device, regions }
     }
 }
 
-/// The class of heap blocks outside every region, of which there may be millions of sites.
+/// The class of glibc's blocks outside every region, of which there may be millions of sites.
 const PLAIN_HEAP: ClassId = ClassId(0);
 
 /// A list of sites. It has them in narrow columns, since there may be millions.
@@ -78,8 +81,10 @@ pub struct Sites {
 impl Default for Sites {
     fn default() -> Self {
         let (class_ids, site_classes, stacks, costs, live_blocks) = Default::default();
-        let (classes, (lost_blocks, directly_lost_bytes, chains)) =
-            (vec![Class::default()].into(), Default::default());
+        let (classes, (lost_blocks, directly_lost_bytes, chains)) = (
+            vec![Class { allocator: Some(HeapAllocator::Glibc), ..Class::default() }].into(),
+            Default::default(),
+        );
         Self {
             classes,
             class_ids,
@@ -156,8 +161,8 @@ impl Sites {
     fn rank(&self, ids: &mut [MergedSiteId], cost: Cost, count: usize) {
         let columns = cost.with_tie_breakers().map(|cost| &self.costs[cost as usize]);
         let key = |id| {
-            let Class { kind, backing, device, regions } = self.class(id);
-            (kind, self.stacks[id], backing, regions, device)
+            let Class { kind, backing, allocator, device, regions } = self.class(id);
+            (kind, self.stacks[id], backing, regions, device, allocator)
         };
         let order = |&a: &MergedSiteId, &b: &MergedSiteId| {
             let mut figures = columns.iter().map(|column| column.get(b.index()).cmp(&column.get(a.index())));
@@ -190,7 +195,7 @@ impl Sites {
 
     #[inline]
     fn get(&self, id: MergedSiteId) -> Site {
-        let Class { kind, backing, device, regions } = self.class(id);
+        let Class { kind, backing, allocator, device, regions } = self.class(id);
         let figure = |cost: Cost| self.costs[cost as usize].get(id.index());
         let totals = Totals {
             allocations: figure(Cost::Allocations),
@@ -211,7 +216,7 @@ impl Sites {
             length: length.get(id.index()) as u32,
             address: address.get(id.index()),
         });
-        Site { kind, backing, device, stack: self.stacks[id], regions, totals, chain }
+        Site { kind, backing, allocator, device, stack: self.stacks[id], regions, totals, chain }
     }
 
     /// Gives each site that has lost blocks the lost figures that `change` leaves it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use memline_analysis::{Kind, Totals};
+use memline_analysis::{HeapAllocator, Kind, Totals};
 use memline_input::{Document, Mistake, Value};
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
@@ -43,6 +43,11 @@ impl Snapshot<'_> {
                 let names =
                     Vec::from_iter(program.incomplete.iter().map(|metric| toml_string(&metric.to_string())));
                 let _ = writeln!(text, "incomplete = [{}]", names.join(", "));
+            }
+            if program.hooked_allocators != 0 {
+                let names = HeapAllocator::among(program.hooked_allocators)
+                    .map(|allocator| toml_string(allocator.name()));
+                let _ = writeln!(text, "allocators = [{}]", Vec::from_iter(names).join(", "));
             }
             let is_abridged =
                 program.is_abridged || program.owners.values().map(Vec::len).sum::<usize>() > MAX_WHOLE_LINES;
@@ -134,6 +139,14 @@ fn read_program<'a>(file: &Document, table: &Value) -> Result<(String, Program<'
                     program.incomplete.insert(file.scalar(name, str::parse)?);
                 }
             }
+            "allocators" => {
+                let named = |name: &str| HeapAllocator::ALL.into_iter().find(|known| known.name() == name);
+                for name in Document::items(value) {
+                    program.hooked_allocators |= file
+                        .scalar(name, |name| named(name).ok_or("this is no allocator that memline knows"))?
+                        .bit();
+                }
+            }
             "owners" => {
                 has_owners = true;
                 for row in Document::items(value) {
@@ -143,7 +156,7 @@ fn read_program<'a>(file: &Document, table: &Value) -> Result<(String, Program<'
             }
             _ => {
                 for (metric, _, value) in
-                    settings(file, key, value, &["name", "abridged", "incomplete", "owners"])?
+                    settings(file, key, value, &["name", "abridged", "allocators", "incomplete", "owners"])?
                 {
                     program.figures.insert(metric, Some(file.scalar(value, |text| metric.value(text))?));
                 }

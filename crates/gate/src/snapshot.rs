@@ -61,6 +61,8 @@ pub(crate) struct Program<'a> {
     pub(crate) is_abridged: bool,
     /// Whether it is not known what its owners have lost.
     pub(crate) is_unscanned: bool,
+    /// The bits of the allocators that it called by another way than the exported `malloc`.
+    pub(crate) hooked_allocators: u64,
 }
 
 /// One line that owns sites.
@@ -204,7 +206,11 @@ impl<'a> Program<'a> {
             .collect();
         named.sort_by_key(|&(_, order, _)| order);
         let lacks_scan = |process: &&Process| process.scan_gap().is_some() || process.unheld_threads() != 0;
-        let mut program = Self { is_unscanned: processes.iter().any(lacks_scan), ..Self::default() };
+        let mut program = Self {
+            is_unscanned: processes.iter().any(lacks_scan),
+            hooked_allocators: hooked_allocators(processes),
+            ..Self::default()
+        };
         named.into_iter().for_each(|(key, _, line)| program.owners.entry(key).or_default().push(line));
         program
     }
@@ -224,6 +230,11 @@ impl<'a> Program<'a> {
                 && [Cost::AtPeak, Cost::Allocations, Cost::Bytes].into_iter().all(is_small)
         }
     }
+}
+
+/// The bits of the allocators that any of `processes` called by another way than the exported `malloc`.
+pub(crate) fn hooked_allocators(processes: &[&Process]) -> u64 {
+    processes.iter().fold(0, |set, process| set | process.hooked_allocators)
 }
 
 pub(crate) fn sum(lines: &[Line]) -> Totals {

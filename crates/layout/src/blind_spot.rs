@@ -39,11 +39,13 @@ pub enum BlindSpot {
     HeapAbandoned = 15,
     /// The [control block](crate::control) was gone or damaged, so the image was recorded with default settings.
     NoControlBlock = 16,
+    /// A patched allocator was called in a way that is not followed, such as to reset one of jemalloc's arenas.
+    UnfollowedAllocatorCall = 17,
 }
 
 impl BlindSpot {
     /// Every blind spot.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::DiskFull,
         Self::FileLimit,
         Self::OutOfMemory,
@@ -61,6 +63,7 @@ impl BlindSpot {
         Self::FewerStacks,
         Self::HeapAbandoned,
         Self::NoControlBlock,
+        Self::UnfollowedAllocatorCall,
     ];
 
     /// Its bit in [`Header::blind_spots`](crate::Header::blind_spots).

@@ -25,6 +25,8 @@ words! {
         leak_scan,
         /// [`Settings::seccomp_filters`].
         seccomp_filters,
+        /// 1 for [`Settings::python_objects`].
+        python_objects,
         /// Marks a complete block. It comes last, so that a block which was cut short lacks it.
         magic,
     }
@@ -39,7 +41,7 @@ impl Control {
 
     /// The contents of a new control block.
     pub fn encode(settings: Settings) -> [u8; Self::BYTES] {
-        let Settings { stack_bytes, sample_bytes, leak_scan, seccomp_filters } = settings;
+        let Settings { stack_bytes, sample_bytes, leak_scan, seccomp_filters, python_objects } = settings;
         let words = [
             Detail::Full as u64,
             0,
@@ -47,6 +49,7 @@ impl Control {
             sample_bytes.unwrap_or(0),
             leak_scan as u64,
             seccomp_filters,
+            python_objects.into(),
             CONTROL_MAGIC,
         ];
         let mut bytes = [0; Self::BYTES];
@@ -62,6 +65,7 @@ impl Control {
             sample_bytes: given(self.sample_bytes),
             leak_scan: ScanMode::from_number(self.leak_scan).unwrap_or_default(),
             seccomp_filters: self.seccomp_filters,
+            python_objects: self.python_objects != 0,
         })
     }
 }
@@ -77,6 +81,8 @@ pub struct Settings {
     pub leak_scan: ScanMode,
     /// How many seccomp filters `memline run` itself is under, if those allow a leak scan. Any further one is the program's.
     pub seccomp_filters: u64,
+    /// Whether each object of CPython's own allocator is a heap block.
+    pub python_objects: bool,
 }
 
 /// How much the recorder keeps. Each later level takes less memory.
@@ -131,11 +137,12 @@ mod tests {
             sample_bytes: None,
             leak_scan: ScanMode::Always,
             seccomp_filters: 2,
+            python_objects: true,
         };
         let mut bytes = Control::encode(settings);
         let control = Control::from_bytes(&bytes);
         assert_eq!((control.settings(), Detail::from_word(control.give_way)), (Some(settings), Detail::Full));
-        bytes[55..].fill(0);
+        bytes[63..].fill(0);
         assert_eq!(Control::from_bytes(&bytes).settings(), None);
     }
 }

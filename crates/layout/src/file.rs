@@ -46,6 +46,8 @@ words! {
         creditors,
         /// 1 if a library has replaced the C or C++ runtime's allocator.
         allocator_replaced,
+        /// The [bit](crate::HeapAllocator::bit) of each allocator that has given a block by another way than the exported hooks.
+        hooked_allocators,
         /// The bytes of heap that one sample stands for, or 0 if every block is counted.
         sample_bytes,
         /// The inode of the process's pid namespace, or 0. In another one, its number means another process.

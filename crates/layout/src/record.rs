@@ -8,8 +8,8 @@
 //! before it has logged one leaves that id unused. A node's parent is always in the same log as the node.
 
 use crate::{
-    AllocatorId, AllocatorInfo, Backing, FrameId, MemoryKind, ModuleId, NodeId, Outcome, PreloadBlocker,
-    SiteId, SiteKey, Unwinding,
+    AllocatorId, AllocatorInfo, Backing, FrameId, HeapAllocator, MemoryKind, ModuleId, NodeId, Outcome,
+    PreloadBlocker, SiteId, SiteKey, Unwinding,
 };
 
 /// The bytes at this place in a log are not a record.
@@ -156,7 +156,11 @@ impl Field<'_> for Option<SiteId> {
 
 impl Field<'_> for AllocatorInfo {
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
-        sink(&[self.kind as u8, self.mapping.map_or(u8::MAX, |mapping| mapping as u8)]);
+        sink(&[
+            self.kind as u8,
+            self.mapping.map_or(u8::MAX, |mapping| mapping as u8),
+            self.heap.map_or(0, |heap| heap as u8),
+        ]);
         self.device.put(sink);
     }
 
@@ -164,7 +168,8 @@ impl Field<'_> for AllocatorInfo {
         let kind =
             *MemoryKind::ALL.get(usize::from(u8::take(bytes)?)).filter(|&&kind| kind != MemoryKind::Gpu)?;
         let mapping = Backing::ALL.get(usize::from(u8::take(bytes)?)).copied();
-        Some(Self { kind, mapping, device: u32::take(bytes)? })
+        let heap = HeapAllocator::from_number(u8::take(bytes)?.into());
+        Some(Self { kind, mapping, heap, device: u32::take(bytes)? })
     }
 }
 
@@ -493,6 +498,13 @@ records! {
         /// The text, in the form of LeakSanitizer's suppression files.
         text: &'a [u8],
     }
+    /// The entries of a module's allocators have been patched.
+    23 Patched {
+        /// The module.
+        module: ModuleId,
+        /// The [bit](HeapAllocator::bit) of each of those allocators.
+        allocators: u64,
+    }
 }
 
 impl Record<'_> {
@@ -525,7 +537,12 @@ mod tests {
             },
         },
         Record::Allocator {
-            info: AllocatorInfo { kind: MemoryKind::Mapped, mapping: Some(Backing::Shared), device: 0 },
+            info: AllocatorInfo {
+                kind: MemoryKind::Mapped,
+                mapping: Some(Backing::Shared),
+                device: 0,
+                heap: None,
+            },
         },
         Record::Branch { first: NodeId(20), parent: NodeId(9), frames: FrameList(&[1, 0x82, 3]) },
         Record::Site {

@@ -1,6 +1,6 @@
 //! What tells one site from another.
 
-use crate::{AllocatorId, Backing, MemoryKind, NodeId};
+use crate::{AllocatorId, Backing, HeapAllocator, MemoryKind, NodeId};
 
 /// What a reader needs to know of an allocator: a source of blocks that are all of one kind, on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,15 @@ pub struct AllocatorInfo {
     pub mapping: Option<Backing>,
     /// The number of the [device](crate::DeviceEntry) that has the blocks, or 0.
     pub device: u32,
+    /// For the heap, which allocator it is, if that is known.
+    pub heap: Option<HeapAllocator>,
+}
+
+impl AllocatorInfo {
+    /// An allocator of `kind` of which nothing more is known.
+    pub const fn of_kind(kind: MemoryKind) -> Self {
+        Self { kind, mapping: None, device: 0, heap: None }
+    }
 }
 
 /// What the calls of a site came to, and so what its rows count.

@@ -53,6 +53,14 @@ pub fn is_runtime_module(name: &str) -> bool {
     MODULES.iter().any(|start| name.starts_with(start))
 }
 
+/// Whether the file called `name` is CPython's executable or library.
+pub fn is_python(name: &str) -> bool {
+    let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python");
+    version.is_some_and(|version| {
+        version.is_empty() || version.starts_with(|first: char| first.is_ascii_digit())
+    })
+}
+
 /// Whether the file at `path` is a distribution's, and so no part of the user's build.
 pub fn is_installed(path: &str) -> bool {
     INSTALLED.iter().any(|start| path.starts_with(start))

@@ -6,7 +6,7 @@ use memchr::memmem;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::demangle::without_clone_suffixes;
-use crate::elf::{is_defined_function, without_version};
+use crate::elf::{Elf, is_defined_function, without_version};
 use crate::identity::ModuleIdentity;
 
 /// What a module says about allocators that bypass `malloc`. Both lists are sorted.
@@ -103,9 +103,24 @@ impl Allocator {
         matches!(self, Self::Go | Self::V8 | Self::Jvm)
     }
 
+    /// Whether `file` has the strings that this allocator is known by.
+    pub fn has_strings_in(self, file: &Elf) -> bool {
+        let section = file.object().section_by_name(".rodata");
+        let strings = section.and_then(|section| section.data().ok()).unwrap_or_default();
+        let has = |text: &str| memmem::find(strings, text.replace('$', "\0").as_bytes()).is_some();
+        STRINGS.iter().any(|&(text, allocator)| allocator == self && has(text))
+    }
+
     /// The allocator that an entry of [`AllocatorSymbols::defined`] is a sign of.
     pub fn shown_by(sign: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|allocator| allocator.name() == sign).or_else(|| Self::defining(sign))
+    }
+
+    /// The allocator that an entry of [`AllocatorSymbols::imported`] belongs to, unless that is glibc.
+    pub fn owning(import: &str) -> Option<Self> {
+        split(import)
+            .map(|(allocator, _)| allocator)
+            .or(UNPREFIXED_JEMALLOC.contains(&import).then_some(Self::Jemalloc))
     }
 
     /// The allocator that has a function of this name. Names like `tc_new` and `sn_free` are too likely in
@@ -169,10 +184,12 @@ pub fn allocator_symbols(module: &ModuleIdentity) -> AllocatorSymbols {
         GO_SECTIONS.iter().any(|name| file.section_by_name(name).is_some()).then_some(Allocator::Go.name()),
     );
     if imports().any(|name| SOURCES_OF_MEMORY.contains(&name)) {
-        let strings =
-            file.section_by_name(".rodata").and_then(|section| section.data().ok()).unwrap_or_default();
-        let has = |text: &str| memmem::find(strings, text.replace('$', "\0").as_bytes()).is_some();
-        defined.extend(STRINGS.iter().filter(|(text, _)| has(text)).map(|(_, allocator)| allocator.name()));
+        defined.extend(
+            Allocator::ALL
+                .into_iter()
+                .filter(|allocator| allocator.has_strings_in(&elf))
+                .map(|allocator| allocator.name()),
+        );
     }
     let imported: BTreeSet<_> = imports().filter(|name| is_entry_point(name)).collect();
     let owned = |names: BTreeSet<&str>| names.into_iter().map(str::to_owned).collect();

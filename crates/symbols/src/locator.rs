@@ -76,6 +76,17 @@ impl Locator {
         self.find_binary(module).map(|binary| binary.path().to_owned())
     }
 
+    /// The file of `module`, and a debug file with its symbols if it has been stripped of those.
+    ///
+    /// # Errors
+    /// As for [`Locator::binary_path`].
+    pub fn with_symbols(&self, module: &ModuleIdentity) -> Result<(Elf, Option<Elf>), OpenError> {
+        let binary = self.find_binary(module)?;
+        let find = || self.find_debug_file(module, binary.debug_link(), &Notes::default());
+        let debug_file = (!binary.has_symtab()).then(find).flatten().filter(Elf::has_symtab);
+        Ok((binary, debug_file))
+    }
+
     fn find_binary(&self, module: &ModuleIdentity) -> Result<Elf, OpenError> {
         let mut failure = OpenError::Missing;
         for path in self.search_path.rooted(&module.path) {

@@ -42,7 +42,7 @@ impl Sketch {
         });
         let (key, totals) = (
             SiteKey {
-                allocator: AllocatorInfo { kind: Kind::Heap, mapping: None, device: 0 },
+                allocator: AllocatorInfo::of_kind(Kind::Heap),
                 outcome: Outcome::Allocated,
                 native_stack: native,
                 interpreted_stack: (interpreted != Stacks::EMPTY).then_some(interpreted),

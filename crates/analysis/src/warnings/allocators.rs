@@ -3,7 +3,7 @@
 //! A file shows that it has one, and the mappings that were made from that file show whether it was used. Its blocks
 //! lie in those mappings, which therefore bound them.
 
-use memline_profile::{Backing, Image, Kind, ModuleNames, Site};
+use memline_profile::{Backing, HeapAllocator, Image, Kind, ModuleNames, Site};
 use memline_symbols::Allocator;
 
 use super::Warning;
@@ -17,19 +17,24 @@ const ALLOCATOR_MODULES: [&str; 3] = ["libjemalloc", "libmimalloc", "libtcmalloc
 /// unless it is free-threaded, and maps arenas of 1 MiB for its own allocator from the same file.
 const MIMALLOC_SEGMENT_BYTES: u64 = 4 << 20;
 
-/// The anonymous memory that one file's code mapped.
+/// The anonymous memory that one file's code mapped, and which of its allocators are seen.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mapped {
     /// No less than was mapped at any one time.
     pub(super) most_bytes: u64,
     /// The highest mean size of any site's mappings.
     largest_bytes: u64,
+    /// The bits of the allocators whose entries were patched.
+    patched: u64,
 }
 
 impl Mapped {
     /// What each module of `image` mapped.
     pub(super) fn by_module(image: &Image) -> Vec<Self> {
         let mut modules = vec![Self::default(); image.stacks.modules().len()];
+        for (&module, &allocators) in &image.patched_allocators {
+            modules.get_mut(module as usize).into_iter().for_each(|module| module.patched = allocators);
+        }
         for table in image.memory.iter().filter(|table| table.kind() == Kind::Mapped) {
             let peaks = table.sites().map(|site| site.totals.at_peak_bytes);
             let peak_bytes = peaks.fold(table.peak_error_bytes, u64::saturating_add);
@@ -56,11 +61,27 @@ impl Mapped {
     pub(super) fn inherit(&mut self, parent: Self) {
         self.most_bytes = self.most_bytes.saturating_add(parent.most_bytes);
         self.largest_bytes = self.largest_bytes.max(parent.largest_bytes);
+        self.patched |= parent.patched;
+    }
+
+    fn is_patched(self, allocator: Allocator) -> bool {
+        let patched = match allocator {
+            Allocator::Jemalloc => HeapAllocator::Jemalloc,
+            Allocator::Mimalloc => HeapAllocator::Mimalloc,
+            Allocator::Tcmalloc => HeapAllocator::Tcmalloc,
+            Allocator::Tbb => HeapAllocator::Tbb,
+            _ => return false,
+        };
+        self.patched & patched.bit() != 0
     }
 }
 
 /// The causes among the `files` that one process had loaded. If `is_malloc_replaced`, a library supplied its `malloc`.
-pub(super) fn causes(files: &[(&ModuleNames, Mapped)], is_malloc_replaced: bool) -> Vec<Cause> {
+pub(super) fn causes(
+    files: &[(&ModuleNames, Mapped)],
+    is_malloc_replaced: bool,
+    counts_libc_names: bool,
+) -> Vec<Cause> {
     let defines =
         |names: &ModuleNames, name: &str| names.allocator_definitions.iter().any(|known| known == name);
     // oneTBB's proxy is a `malloc` over the functions of another library.
@@ -79,7 +100,7 @@ pub(super) fn causes(files: &[(&ModuleNames, Mapped)], is_malloc_replaced: bool)
             causes.push(causes::OWN_MMAP);
         }
         let is_known_allocator = ALLOCATOR_MODULES.iter().any(|start| name.starts_with(start));
-        if is_known_allocator && !is_malloc_replaced {
+        if is_known_allocator && !is_malloc_replaced && mapped.patched == 0 {
             causes.push(causes::LATE_ALLOCATOR);
             continue;
         }
@@ -88,7 +109,13 @@ pub(super) fn causes(files: &[(&ModuleNames, Mapped)], is_malloc_replaced: bool)
             is_malloc_replaced && !is_executable && (is_known_allocator || defines(names, "malloc"));
         // Libraries refer weakly to jemalloc's functions in case it is there.
         let is_bound = |import: &String| import.starts_with("__libc_") || is_malloc_replaced;
-        if !is_behind_hooks && names.allocator_imports.iter().any(is_bound) {
+        let is_seen = |import: &String| {
+            Allocator::owning(import)
+                .map_or(counts_libc_names, |owner| files.iter().any(|(_, file)| file.is_patched(owner)))
+        };
+        if !is_behind_hooks
+            && names.allocator_imports.iter().any(|import| is_bound(import) && !is_seen(import))
+        {
             causes.push(causes::ALLOCATOR_API);
         }
         let mut found: Vec<_> =
@@ -96,7 +123,9 @@ pub(super) fn causes(files: &[(&ModuleNames, Mapped)], is_malloc_replaced: bool)
         found.sort();
         found.dedup();
         found.retain(|&allocator| {
-            is_in_use(allocator, mapped) && !(has_tbb_proxy && allocator == Allocator::Tbb)
+            !mapped.is_patched(allocator)
+                && is_in_use(allocator, mapped)
+                && !(has_tbb_proxy && allocator == Allocator::Tbb)
         });
         // Its mappings are not recorded, so only an allocator that needs none to be in use is left.
         found.retain(|&allocator| !(is_behind_hooks && allocator == Allocator::Tcmalloc));

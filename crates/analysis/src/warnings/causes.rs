@@ -90,9 +90,13 @@ pub(super) fn of_blind_spot(blind_spot: BlindSpot) -> Cause {
             Warning::OwnMalloc,
             "{}: an allocator is linked into the executable, and its blocks are not seen; limit rss.peak in place of the heap, or link the allocator as a shared library",
         ),
+        BlindSpot::UnfollowedAllocatorCall => cause(
+            Warning::AllocatorApi,
+            "{}: an allocator was called in a way that is not followed, such as to reset or destroy an arena of jemalloc's; limit rss.peak in place of the heap",
+        ),
         BlindSpot::DeepBinding => cause(
             Warning::DeepBinding,
-            "{}: a library opened with RTLD_DEEPBIND calls the allocator directly, and is not seen; open it without that flag",
+            "{}: a library opened with RTLD_DEEPBIND goes past another library's replacement of the C library's functions, and is not seen; open it without that flag",
         ),
         BlindSpot::OtherNamespace => cause(
             Warning::OtherNamespace,

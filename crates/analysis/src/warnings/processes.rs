@@ -20,6 +20,7 @@ struct RecordedImage {
     blind_spots: u64,
     overwritten: bool,
     allocator_replaced: bool,
+    counts_libc_names: bool,
     /// See [`Image::refused_own_bytes`].
     refused_own_bytes: u64,
     /// Each file that the image had loaded, and what that file's code mapped.
@@ -49,6 +50,7 @@ impl RecordedImages {
             blind_spots: image.blind_spots,
             overwritten: image.overwritten,
             allocator_replaced: image.allocator_replaced,
+            counts_libc_names: image.counts_libc_names,
             refused_own_bytes: image.refused_own_bytes,
             modules: process.modules.iter().copied().zip(Mapped::by_module(image)).collect(),
         };
@@ -96,7 +98,11 @@ impl RecordedImages {
                 let files: Vec<_> = (recorded.modules.iter())
                     .filter_map(|(&module, &mapped)| Some((*names.get(stacks.module(module))?, mapped)))
                     .collect();
-                found.extend(allocators::causes(&files, recorded.allocator_replaced));
+                found.extend(allocators::causes(
+                    &files,
+                    recorded.allocator_replaced,
+                    recorded.counts_libc_names,
+                ));
                 if found.iter().any(|cause| cause.warning == Warning::OwnMalloc) {
                     found.retain(|cause| {
                         !matches!(cause.warning, Warning::AllocatorApi | Warning::AllocatorInExecutable)

@@ -2,6 +2,7 @@
 
 mod accelerators;
 mod accuracy;
+mod allocators;
 mod architecture;
 mod cases;
 mod confinement;

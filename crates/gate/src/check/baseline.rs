@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use memline_analysis::{Cost, Kind, Process, ScanOutcome, Unscanned};
+use memline_analysis::{Cost, HeapAllocator, Kind, Process, ScanOutcome, Unscanned};
 
 use super::culprits::MAX_CULPRITS;
 use super::{Check, Culprit, Keeper, Verdict, notes};
 use crate::diff::{self, Comparison};
 use crate::measure::Concern;
 use crate::processes::never_exits;
-use crate::snapshot::Program;
+use crate::snapshot::{Program, hooked_allocators};
 use crate::{Aspect, Budget, Doubt, Limit, MachineCode, Metric, Reason, Scope, Snapshot, Subject, Tolerance};
 
 const REMEDY: &str = "`memline baseline PROFILE` saves a new one";
@@ -106,6 +106,10 @@ pub(super) fn check_programs(
             scope: Scope { ranks: budget.ranks.clone(), ..Scope::of_program(name) },
             are_metrics_named: tolerances.are_named,
         };
+        if let Some(doubt) = program.other_view() {
+            outcome.doubts.push(doubt);
+            continue;
+        }
         let first = outcome.checks.len();
         program.check_metrics(code, &tolerances.metrics, &mut outcome);
         program.blame_growth(limits, &mut outcome.checks[first..]);
@@ -118,6 +122,20 @@ pub(super) fn check_programs(
 }
 
 impl ProgramPair<'_> {
+    /// The doubt that the two sides differ in which blocks memline saw, and not in what the program did.
+    fn other_view(&self) -> Option<Doubt> {
+        let (name, old, new) = (self.name, self.old.hooked_allocators, hooked_allocators(self.processes));
+        match HeapAllocator::among(new & !old).next() {
+            Some(allocator) => Some(unfit(format!(
+                "the baseline does not count the blocks of the allocator {} in `{name}`, so it must be saved again",
+                allocator.name()
+            ))),
+            None => (old & !new & HeapAllocator::Python.bit() != 0).then(|| {
+                unfit(format!("the baseline counts Python's objects in `{name}`, and this run does not"))
+            }),
+        }
+    }
+
     /// Adds a check, a doubt or a note to `outcome` for each of `metrics` that the program has.
     fn check_metrics(
         &self,

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, sy
 use std::path::{Path, PathBuf};
 
 use memline_layout::control::{CONTROL_FILE, Control, Detail, Settings};
+use memline_layout::patches::PLAN_DIRECTORY;
 use memline_process::mounts::{TABLE_FILE, VIEW_LINK, View};
 use rustix::fs::{Access, Mode, OFlags, StatFs};
 use rustix::io::Errno;
@@ -185,6 +186,7 @@ impl LiveDirectory {
     /// Removes it with its files.
     pub fn discard(self) {
         neighbours::leave(&self);
+        let _ = fs::remove_dir_all(self.path.join(PLAN_DIRECTORY));
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let _ = fs::remove_file(entry.path());
         }
@@ -206,7 +208,7 @@ fn describe_mounts(directory: &Path) -> std::io::Result<()> {
 }
 
 /// Writes a file that processes can still read once they run as another user.
-fn publish(path: &Path, contents: &[u8]) -> std::io::Result<()> {
+pub(super) fn publish(path: &Path, contents: &[u8]) -> std::io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(0o644).open(path)?;
     // The umask may have taken bits away.
     file.set_permissions(Permissions::from_mode(0o644))?;

@@ -135,6 +135,12 @@ impl Replay {
                 image.stacks.add_module(module_of(file));
             }
             Record::Allocator { info } => _ = self.allocators.push(info),
+            Record::Patched { module, .. } if module.index() >= image.stacks.modules().len() => {
+                return Err(UnknownId);
+            }
+            Record::Patched { module, allocators } => {
+                *image.patched_allocators.entry(module.0).or_default() |= allocators
+            }
             Record::Command { arguments } => {
                 let arguments = arguments.strip_suffix(b"\0").unwrap_or(arguments);
                 image.command = arguments.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect();
@@ -199,7 +205,7 @@ impl Replay {
     }
 }
 
-fn module_of(file: ModuleFile) -> Module {
+pub(super) fn module_of(file: ModuleFile) -> Module {
     Module {
         path: file.path.to_vec(),
         outer_path: file.outer_path.to_vec(),
@@ -229,7 +235,7 @@ mod tests {
     fn started() -> Replay {
         let mut replay = Replay::default();
         replay.image.stacks.add_module(Module::default());
-        let info = AllocatorInfo { kind: MemoryKind::Heap, mapping: None, device: 0 };
+        let info = AllocatorInfo::of_kind(MemoryKind::Heap);
         assert!(applies(&mut replay, &[Record::Allocator { info }]));
         let frame = |svma| Record::Frame { module: ModuleId(0), svma, unwinding: Default::default() };
         assert!(applies(&mut replay, &[1, 2, 3].map(frame)));

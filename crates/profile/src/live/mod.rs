@@ -12,6 +12,7 @@ pub mod pid_namespace;
 mod presence;
 mod reader;
 mod regions;
+mod requests;
 mod rows;
 mod scans;
 mod sites;

@@ -1,5 +1,7 @@
 //! One process image: a process from its start, fork or exec until its end or next exec.
 
+use std::collections::BTreeMap;
+
 use memline_unwind::StackEnd;
 
 use super::{
@@ -123,6 +125,15 @@ pub struct Image {
     /// Which of its heap's blocks were lost. Profiles from before there was a scan have none.
     #[prost(message, optional, tag = "34")]
     pub leak_scan: Option<LeakScan>,
+    /// The [bit](super::HeapAllocator::bit) of each allocator that gave a block by another way than the exported `malloc`.
+    #[prost(uint64, tag = "50")]
+    pub hooked_allocators: u64,
+    /// For each module that has any, the bits of the allocators whose entries this image patched.
+    #[prost(btree_map = "uint32, uint64", tag = "51")]
+    pub patched_allocators: BTreeMap<u32, u64>,
+    /// Whether calls of `__libc_malloc` and its like were counted. Version 0.1.0 did not count them.
+    #[prost(bool, tag = "52")]
+    pub counts_libc_names: bool,
 }
 
 /// What the C library still had in use as an image ended.

@@ -4,8 +4,8 @@ use prost::bytes::Bytes;
 
 use super::varints::{self, Trimmed};
 use super::{
-    AllocatorInfo, Backing, Kind, NodeId, Outcome, RegionPathId, Regions, Site, SiteId, SiteKey, Stacks,
-    Totals,
+    AllocatorInfo, Backing, HeapAllocator, Kind, NodeId, Outcome, RegionPathId, Regions, Site, SiteId,
+    SiteKey, Stacks, Totals,
 };
 
 /// The sites of one kind, in the order of their ids.
@@ -58,6 +58,12 @@ pub struct SiteTable {
     /// The [`NodeId`] of each interpreted stack, or 0. Zeros at the end are left out.
     #[prost(bytes = "bytes", tag = "15")]
     interpreted_stacks: Bytes,
+    /// The number of the first site's [`HeapAllocator`], or 0.
+    #[prost(uint32, tag = "16")]
+    first_allocator: u32,
+    /// Each site's number of a [`HeapAllocator`] or 0, exclusive-or the first's. Zeros at the end are left out.
+    #[prost(bytes = "bytes", tag = "17")]
+    allocator_changes: Bytes,
 }
 
 impl SiteTable {
@@ -82,6 +88,7 @@ impl SiteTable {
             &self.region_paths,
             &self.devices,
             &self.interpreted_stacks,
+            &self.allocator_changes,
         ]
         .map(|column| &column[..]);
         std::iter::from_fn(move || {
@@ -111,11 +118,17 @@ impl SiteTable {
                 regions,
                 devices,
                 interpreted,
+                allocators,
             ] = &mut others;
             let backing = (!backings.is_empty()).then(|| varints::take(backings) as usize);
             let mapping = backing.and_then(|number| Backing::ALL.get(number).copied());
             let key = SiteKey {
-                allocator: AllocatorInfo { kind, mapping, device: varints::take(devices) as u32 },
+                allocator: AllocatorInfo {
+                    kind,
+                    mapping,
+                    device: varints::take(devices) as u32,
+                    heap: self.allocator(varints::take(allocators)),
+                },
                 outcome: Outcome::Allocated,
                 native_stack: NodeId(native),
                 interpreted_stack: Some(NodeId(varints::take(interpreted) as u32))
@@ -133,6 +146,16 @@ impl SiteTable {
             };
             Some(Site { id, key, totals })
         })
+    }
+
+    fn allocator(&self, change: u64) -> Option<HeapAllocator> {
+        HeapAllocator::from_number(change ^ u64::from(self.first_allocator))
+    }
+
+    /// The [bit](HeapAllocator::bit) of each site's allocator.
+    pub fn allocators(&self) -> u64 {
+        let changes = self.allocator_changes.iter().map(|&change| change.into()).chain([0]);
+        changes.filter_map(|change| self.allocator(change)).fold(0, |set, allocator| set | allocator.bit())
     }
 
     /// A quick upper bound on how many sites held memory at the peak or at the end.
@@ -228,6 +251,11 @@ pub struct SiteTableBuilder {
     region_paths: Trimmed,
     skipped_ids: Trimmed,
     interpreted_stacks: Trimmed,
+    allocator_changes: Trimmed,
+}
+
+fn allocator_number(site: &Site) -> u32 {
+    site.key.allocator.heap.map_or(0, |allocator| allocator as u32)
 }
 
 impl SiteTableBuilder {
@@ -238,6 +266,7 @@ impl SiteTableBuilder {
         match &self.first {
             Some(first) => {
                 debug_assert!(first.key.allocator.kind == key.allocator.kind && *id > self.last_id);
+                self.allocator_changes.set(place, (allocator_number(first) ^ allocator_number(site)).into());
                 self.skipped_ids.set(place, (id.0 - self.last_id.0 - 1).into());
             }
             None => self.first = Some(*site),
@@ -248,7 +277,7 @@ impl SiteTableBuilder {
         for (column, figure) in self.figures.iter_mut().zip(totals.stored()) {
             varints::push(column, figure);
         }
-        let AllocatorInfo { kind, mapping, device } = key.allocator;
+        let AllocatorInfo { kind, mapping, device, .. } = key.allocator;
         if kind == Kind::Mapped {
             varints::push(&mut self.backings, mapping.unwrap_or(Backing::Anonymous) as u64);
         }
@@ -281,6 +310,8 @@ impl SiteTableBuilder {
             first_id: Some(first.id.0),
             skipped_ids: self.skipped_ids.bytes.into(),
             interpreted_stacks: self.interpreted_stacks.bytes.into(),
+            first_allocator: allocator_number(&first),
+            allocator_changes: self.allocator_changes.bytes.into(),
         })
     }
 }
@@ -300,6 +331,7 @@ mod tests {
                     kind: Kind::Mapped,
                     mapping: Some(if bytes > 100 { Backing::Shared } else { Backing::Anonymous }),
                     device: 0,
+                    heap: HeapAllocator::from_number(bytes % 4),
                 },
                 outcome: Outcome::Allocated,
                 native_stack: NodeId(native),

@@ -1,6 +1,6 @@
 //! The kinds of memory, and the figures of their sites.
 
-pub use memline_layout::{AllocatorInfo, Backing, MemoryKind as Kind, Outcome};
+pub use memline_layout::{AllocatorInfo, Backing, HeapAllocator, MemoryKind as Kind, Outcome};
 
 use super::{Holders, NodeId, RegionPathId, SiteId};
 
@@ -148,7 +148,7 @@ impl Failure {
     /// The key of the site whose requests were refused.
     pub fn key(&self) -> SiteKey {
         SiteKey {
-            allocator: AllocatorInfo { kind: self.kind(), mapping: None, device: self.device },
+            allocator: AllocatorInfo { kind: self.kind(), mapping: None, device: self.device, heap: None },
             outcome: Outcome::Refused,
             native_stack: NodeId(self.node),
             interpreted_stack: self.interpreted_node.map(NodeId),

@@ -47,6 +47,13 @@ real_functions! {
     DeleteArrayAlignedNothrow = c"_ZdaPvSt11align_val_tRKSt9nothrow_t",
 
     Reallocarray = c"reallocarray",
+    LibcMalloc = c"__libc_malloc",
+    LibcCalloc = c"__libc_calloc",
+    LibcRealloc = c"__libc_realloc",
+    LibcFree = c"__libc_free",
+    LibcMemalign = c"__libc_memalign",
+    LibcValloc = c"__libc_valloc",
+    LibcPvalloc = c"__libc_pvalloc",
     FreeSized = c"free_sized",
     FreeAlignedSized = c"free_aligned_sized",
     Execve = c"execve",

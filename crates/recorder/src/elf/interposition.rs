@@ -5,6 +5,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
+use memline_layout::HeapAllocator;
 use rustix::io::Errno;
 use rustix::mm::{self, MprotectFlags};
 
@@ -17,7 +18,7 @@ use crate::os::{sys, zeroed_thread_local};
 
 /// How the names of the C++ runtimes' files begin.
 pub const CXX_RUNTIMES: [&[u8]; 3] = [b"libstdc++.so", b"libc++.so", b"libc++abi.so"];
-const C_RUNTIMES: [&[u8]; 3] = [b"libc.so", b"libpthread.so", b"libdl.so"];
+pub(super) const C_RUNTIMES: [&[u8]; 3] = [b"libc.so", b"libpthread.so", b"libdl.so"];
 /// What a program that is linked with this library asks for.
 const SONAME: &CStr = c"libmemline.so";
 /// A function that only a copy of this library defines.
@@ -65,6 +66,31 @@ static ONCE: Once = Once { state: AtomicU8::new(UNRESOLVED), runtime: UnsafeCell
 static UNKNOWN: Runtime = Runtime::UNKNOWN;
 /// The code whose calls are not [plain](is_plain_call): its first address, and its size.
 static SPECIAL_CALLERS: [AtomicU64; 2] = [AtomicU64::new(0), AtomicU64::new(u64::MAX)];
+
+/// The address of a `malloc` that comes before ours, until that is patched. Otherwise 0.
+static UNSEEN_MALLOC: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether the program's calls of `malloc` pass no hook.
+pub fn has_unseen_malloc() -> bool {
+    runtime().executable_has_malloc && UNSEEN_MALLOC.load(Relaxed) != 0
+}
+
+/// Notes that the function at `address` has been patched. The exported hooks will call its `original` code.
+pub fn notice_patch(address: usize, original: usize) {
+    let _ = UNSEEN_MALLOC.compare_exchange(address, 0, Relaxed, Relaxed);
+    ADDRESSES
+        .iter()
+        .filter(|real| real.load(Relaxed) == address)
+        .for_each(|real| real.store(original, Relaxed));
+}
+
+/// The allocator behind the exported `malloc`, if that is known.
+pub fn malloc_allocator() -> Option<HeapAllocator> {
+    match runtime().replacement(Real::Malloc) {
+        Some(library) => HeapAllocator::of_library(Object::containing(library.start)?.file_name()),
+        None => Some(HeapAllocator::Glibc),
+    }
+}
 
 /// Whether a call that will return to `return_address` needs none of the hooks' rarer steps: the real functions have been
 /// looked up, they are glibc's, and the caller is not the dynamic loader.
@@ -239,6 +265,7 @@ fn resolve(runtime: &mut Runtime) -> Option<Object> {
     runtime.recorder_path = own.name();
     runtime.loader = object_at(symbols::address_in_loader())?.code_range();
     runtime.executable_has_malloc = !first(c"malloc")?.map.is_recorder();
+    UNSEEN_MALLOC.store(first(c"malloc")?.address(), Relaxed);
     if find_object == 0 && !runtime.executable_has_malloc && first(c"free")?.map.is_recorder() {
         directory::open();
     }
@@ -265,7 +292,7 @@ fn resolve(runtime: &mut Runtime) -> Option<Object> {
     Some(recorder)
 }
 
-fn is_one_of(map: &LinkMap, libraries: [&[u8]; 3]) -> bool {
+pub(super) fn is_one_of(map: &LinkMap, libraries: [&[u8]; 3]) -> bool {
     libraries.iter().any(|library| file_name(map.name()).starts_with(library))
 }
 

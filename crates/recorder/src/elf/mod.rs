@@ -1,6 +1,7 @@
 //! What the dynamic loader has loaded, found without calling anything that allocates or locks.
 
 pub mod bootstrap;
+pub mod deep_binding;
 mod directory;
 mod functions;
 mod interposition;
@@ -14,10 +15,12 @@ pub mod watched_frees;
 
 pub use directory::notice_loads;
 pub use functions::Real;
-pub use interposition::{CXX_RUNTIMES, is_looking_up, is_plain_call, runtime};
+pub use interposition::{
+    CXX_RUNTIMES, has_unseen_malloc, is_looking_up, is_plain_call, malloc_allocator, notice_patch, runtime,
+};
 pub use list::{first_definition, for_each_new_object, is_adding, with_list_locked};
 pub use object::{AddressRange, Object, executed_path, initial_stack_pointer, is_glibc_at_least};
-pub use patching::{rebind, redirect};
+pub use patching::{rebind, redirect, refers_to};
 pub use probes::{is_malloc_ours, is_mmap_overwritten, refuses_heap, refusing_heap};
 pub use symbols::{Definition, LinkMap, SymbolTable, hook_address, link_maps, symbol_hash};
 pub use unloading::{note_unload, notice_free, unload_count, watch};

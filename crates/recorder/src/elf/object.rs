@@ -120,7 +120,7 @@ impl Object {
     }
 
     /// The object that holds `address`, found under the loader's lock. This also finds an object that is still being loaded.
-    pub(super) fn by_iteration(address: u64) -> Option<Self> {
+    pub fn by_iteration(address: u64) -> Option<Self> {
         Self::find(|object| object.segment_with(address).is_some())
     }
 

@@ -1,5 +1,6 @@
 //! Changes what the loader has bound, or will bind, a function's name to.
 
+use core::cell::Cell;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Release;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -69,6 +70,17 @@ pub unsafe fn rebind(
         }
     }
     Ok(())
+}
+
+/// Whether `map` has a reference to `name`. Its hash table does not tell, if GNU ld found nothing in it to export.
+pub fn refers_to(map: &'static LinkMap, name: &CStr) -> bool {
+    let found = Cell::new(false);
+    let note = |_, its_name: &dyn Fn() -> &'static CStr| {
+        found.set(found.get() || its_name() == name);
+        None
+    };
+    // SAFETY: nothing is replaced.
+    unsafe { rebind(map, note) }.is_ok() && found.get()
 }
 
 /// Stores a word in a loaded object, and leaves its page's protection as it was.

@@ -19,7 +19,7 @@ const DT_VERSYM: i64 = 0x6fff_fff0;
 const STB_GLOBAL: u8 = 1;
 const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
-/// TagIndex a version that only programs linked against it get.
+/// Marks a version that only programs linked against it get.
 const VERSYM_HIDDEN: u16 = 0x8000;
 
 #[repr(C)]
@@ -186,20 +186,51 @@ impl SymbolTable {
     /// The default version of `name`, or else any version.
     pub fn find(&self, name: &CStr) -> Option<Definition> {
         let mut best = None;
+        self.for_each_version(name, |definition| {
+            // SAFETY: the table of versions has an entry for each symbol.
+            let version = || unsafe { *self.versions.offset(definition.symbol.offset_from(self.symbols)) };
+            if best.is_none() || self.versions.is_null() || version() & VERSYM_HIDDEN == 0 {
+                best = Some(definition);
+            }
+        });
+        best
+    }
+
+    /// Gives `visit` each definition of `name`.
+    pub fn for_each_version(&self, name: &CStr, mut visit: impl FnMut(Definition)) {
         // SAFETY: these are the tables that the loader itself searches, read as the ELF ABI lays them out.
         unsafe {
             self.for_each_candidate(name, |index| {
                 let symbol = self.symbols.add(index);
-                let defined = (*symbol).st_shndx != 0 && (*symbol).st_value != 0;
-                if defined && CStr::from_ptr(self.strings.add((*symbol).st_name as usize)) == name {
-                    let hidden = !self.versions.is_null() && *self.versions.add(index) & VERSYM_HIDDEN != 0;
-                    if best.is_none() || !hidden {
-                        best = Some(Definition { map: self.map, symbol });
-                    }
+                if (*symbol).st_shndx != 0 && (*symbol).st_value != 0 && self.name(index) == name {
+                    visit(Definition { map: self.map, symbol });
                 }
             });
         }
-        best
+    }
+
+    /// The name and address of each plain function that the object exports, if it has a GNU hash table.
+    pub fn functions(&self) -> impl Iterator<Item = (&'static CStr, usize)> + Clone {
+        // SAFETY: the exports run from the table's first symbol to the end of the last bucket's chain.
+        let indices = unsafe {
+            self.gnu_hash.cast::<[u32; 3]>().as_ref().map_or(0..0, |&[bucket_count, first, filter_words]| {
+                let buckets = self.gnu_hash.add(4 + 2 * filter_words as usize);
+                let last = (0..bucket_count)
+                    .map(|bucket| *buckets.add(bucket as usize))
+                    .max()
+                    .filter(|&last| last != 0);
+                let is_end = |index: &u32| *buckets.add((bucket_count + index - first) as usize) & 1 != 0;
+                first..last.and_then(|last| (last..).find(is_end)).map_or(first, |end| end + 1)
+            })
+        };
+        // SAFETY: the table has these symbols.
+        let symbols =
+            indices.map(|index| unsafe { (self.name(index as usize), &*self.symbols.add(index as usize)) });
+        symbols
+            .filter(|(_, symbol)| {
+                symbol.st_info & 0xf == STT_FUNC && symbol.st_shndx != 0 && symbol.st_value != 0
+            })
+            .map(|(name, symbol)| (name, self.map.bias.wrapping_add(symbol.st_value) as usize))
     }
 
     /// As [`SymbolTable::find`], unless that is data. A library that opens a driver itself often keeps each

@@ -9,9 +9,9 @@ use core::ffi::{CStr, c_char, c_int};
 use memline_layout::BlindSpot;
 
 use super::{late_operators, mappings};
-use crate::elf::{self, Object, Real};
-use crate::os::arch::{Call, Decision, Then, export_observer};
-use crate::sources::accelerators;
+use crate::elf::{self, Object, Real, deep_binding};
+use crate::os::arch::{Call, Caller, Decision, Then, export_observer};
+use crate::sources::{accelerators, allocators};
 use crate::tracker::{process, stacks};
 
 type Dlsym = unsafe extern "C" fn(usize, *const c_char) -> usize;
@@ -42,6 +42,7 @@ pub(super) fn notice_loads() {
     accelerators::notice_libraries();
     late_operators::notice_loads();
     stacks::notice_loads();
+    allocators::notice_loads();
 }
 
 extern "C" fn before_dlopen(&Call { arguments: [path, mode, ..], .. }: &Call) -> Decision {
@@ -68,11 +69,15 @@ unsafe extern "C" fn before_dlsym(&Call { arguments: [handle, name, ..], caller,
         accelerators::notice_libraries();
         stacks::notice_loads();
     }
+    allocators::python::hook_if_loaded();
     let answer = if name.to_bytes().starts_with(b"cu") && from_patcher() {
         // SAFETY: the program's own handle.
         unsafe { accelerators::unwrapped(handle, name) }
     } else if handle == libc::RTLD_DEFAULT as usize {
         mappings::real_function(name).filter(|_| from_patcher()).map(Real::address)
+    } else if let Some(function) = mappings::real_function(name).filter(|_| deep_binding::is_redirected()) {
+        // Any library may be about to write over the function.
+        Some(function.address()).filter(|_| !is_before_recorder(caller))
     } else if name.to_bytes().starts_with(b"memline_") && handle != libc::RTLD_NEXT as usize {
         // The program may have opened another copy of this library, which does nothing.
         // SAFETY: that is its type, and the program's own arguments.
@@ -90,6 +95,11 @@ unsafe extern "C" fn before_dlsym(&Call { arguments: [handle, name, ..], caller,
     Decision(address, Then::Return)
 }
 
+/// Whether `caller` is in the executable, whose next definition of a hooked name is the hook.
+fn is_before_recorder(caller: Caller) -> bool {
+    Object::containing(caller.return_address()).is_some_and(|object| object.name().is_empty())
+}
+
 /// Whether a look-up of `function` would give glibc's own, which is also what our hook calls.
 ///
 /// # Safety
@@ -102,7 +112,10 @@ unsafe fn finds_glibcs(handle: usize, function: Real) -> bool {
 }
 
 fn note_mode(path: usize, mode: c_int) {
-    if path != 0 && mode & (libc::RTLD_DEEPBIND | libc::RTLD_NOLOAD) == libc::RTLD_DEEPBIND {
+    if path != 0
+        && mode & (libc::RTLD_DEEPBIND | libc::RTLD_NOLOAD) == libc::RTLD_DEEPBIND
+        && !deep_binding::redirect_c_library()
+    {
         process::mark(BlindSpot::DeepBinding);
     }
 }

@@ -6,6 +6,7 @@ use core::ptr;
 use super::endings;
 use crate::elf::{self, Real};
 use crate::observers;
+use crate::sources::allocators;
 use crate::tracker::{environment, process, stacks, threads};
 
 unsafe extern "C" {
@@ -40,6 +41,7 @@ extern "C" fn start() {
     if environment::live_directory().is_some() {
         environment::restore_as_given();
         threads::overflow::watch_process();
+        allocators::python::hook_at_start();
     }
     elf::is_mmap_overwritten();
     // SAFETY: the handlers stay loaded. With no library named, they are never unregistered, so a fork

@@ -36,16 +36,6 @@ unsafe extern "C" fn malloc_usable_size(block: Block) -> usize {
     unsafe { Real::UsableSize.get::<unsafe extern "C" fn(Block) -> usize>()(block) }
 }
 
-/// Whether the call comes from a replacement allocator that is serving a call which we already count.
-#[inline(always)]
-pub(super) fn is_inner(caller: Caller) -> bool {
-    thread::current().inside_allocator.get().is_some_and(|allocator| {
-        // After a tail call from the allocator, the return address is our own.
-        let from = caller.return_address();
-        allocator.contains(from) || elf::runtime().recorder.contains(from)
-    })
-}
-
 /// Makes `call` to the real `function`. A replacement may call back into the hooks; glibc never does.
 #[inline(always)]
 pub(super) fn forward<T>(function: Real, call: impl FnOnce() -> T) -> T {
@@ -59,7 +49,7 @@ pub(super) fn forward<T>(function: Real, call: impl FnOnce() -> T) -> T {
 /// Counts the outcome of a request for `size` bytes.
 #[inline(always)]
 pub(super) fn count(block: Block, size: usize, caller: Caller) -> Block {
-    if size == 0 || is_inner(caller) {
+    if size == 0 || heap::is_inner(caller) {
         block
     } else if block.is_null() {
         heap::refused(size as u64, caller);

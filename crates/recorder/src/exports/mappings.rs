@@ -20,7 +20,7 @@ use crate::os::arch::{Call, Caller, Decision, Then, export_observer, huge_page_b
 use crate::os::pages::Pages;
 use crate::os::{sys, zeroed_thread_local};
 use crate::sources::mappings::Mappings;
-use crate::sources::resident;
+use crate::sources::{allocators, resident};
 use crate::tracker::give_way::{self, LARGE_REQUEST_BYTES};
 use crate::tracker::process::{self, Process};
 use crate::tracker::stacks;
@@ -195,11 +195,15 @@ impl Request {
 /// The arguments must be the program's own.
 unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> usize) -> usize) -> Decision {
     let replacement = elf::runtime().replacement(Real::Malloc);
-    let is_allocators =
-        replacement.is_some_and(|allocator| allocator.contains(request.caller.return_address()));
+    // The first hooked call patches the allocators, and may be one of theirs.
+    let process = process::current();
+    let is_allocators = replacement
+        .is_some_and(|allocator| allocator.contains(request.caller.return_address()))
+        || allocators::is_mapping(request.caller, request.wanted_bytes());
+    let has_others = replacement.is_some() || allocators::is_any_hooked();
     stacks::forget_pages(request.revoked());
     let set_owner = |range: Range<u64>, is_allocators| {
-        if let Some(process) = process::current().filter(|_| replacement.is_some() && !range.is_empty())
+        if let Some(process) = process.filter(|_| has_others && !range.is_empty())
             && let Err(cause) = process.sources.allocator_ranges.set(range, is_allocators)
         {
             process.file.mark(cause);
@@ -208,7 +212,12 @@ unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> u
     if matches!(request.function, Real::Munmap | Real::Mremap) {
         set_owner(request.revoked(), false);
     }
-    let process = process::current().filter(|_| !is_allocators);
+    // An allocator may unmap what it mapped before it was hooked.
+    let is_counted = |process: &&Process| {
+        request.function == Real::Munmap
+            && process.sources.mappings.kind_at(request.revoked().start).is_some()
+    };
+    let process = process.filter(|process| !is_allocators || is_counted(process));
     process.inspect(|process| request.prepare(process));
     let process = process.filter(|_| request.function != Real::Madvise);
     let is_heard = events::has_subscribers();

@@ -7,6 +7,7 @@ mod endings;
 mod exec;
 mod kills;
 mod late_operators;
+mod libc_names;
 mod libraries;
 mod lifecycle;
 mod lsan;

@@ -73,7 +73,7 @@ extern "C" fn before_new(call: &mut ThrowingCall, form: Real) -> Decision {
     let ([size, alignment, _], caller) = (call.arguments, call.caller);
     let (runtime, real) = (elf::runtime(), form.address());
     if let Some(allocator) = runtime.replacement(form) {
-        if malloc::is_inner(caller) {
+        if heap::is_inner(caller) {
             return Decision(real, Then::Jump);
         }
         let thread = thread::current();

@@ -43,14 +43,14 @@ pub use self::workers::wait_for_drivers;
 use crate::elf;
 use crate::observers::census;
 use crate::os::{arch, seccomp, sys};
-use crate::sources::heap;
+use crate::sources::{allocators, heap};
 use crate::tracker::live::RowId;
 use crate::tracker::process::Process;
 use crate::tracker::threads::excursion;
 use crate::tracker::{self, environment, thread_state};
 
 /// After any of these, some blocks are unknown, and so are the pointers in them.
-const BLIND_SPOTS: [BlindSpot; 9] = [
+const BLIND_SPOTS: [BlindSpot; 10] = [
     BlindSpot::DiskFull,
     BlindSpot::FileLimit,
     BlindSpot::OutOfMemory,
@@ -60,6 +60,7 @@ const BLIND_SPOTS: [BlindSpot; 9] = [
     BlindSpot::MissedFree,
     BlindSpot::OddAddress,
     BlindSpot::HeapAbandoned,
+    BlindSpot::UnfollowedAllocatorCall,
 ];
 /// A scan that needs less memory than this does not ask whether the cgroup has room.
 const NEGLIGIBLE_BYTES: u64 = 256 << 10;
@@ -259,10 +260,12 @@ fn usable_bytes(reader: &mut Reader, address: u64, size: u64) -> u64 {
     let most = (size + size / 4)
         .next_multiple_of(16)
         .max(size + arch::page_bytes() as u64 * u64::from(size > 8 << 10));
-    match elf::runtime().only_glibc_allocates {
+    match elf::runtime().only_glibc_allocates && !allocators::is_any_hooked() {
         true => {
             glibc::usable_bytes(reader, address).map_or(size, |usable| usable.clamp(size, size + (2 << 20)))
         }
+        // The block may be glibc's, whose chunks are 16 bytes apart and may be left unsplit.
+        false if elf::runtime().only_glibc_allocates => most.max(size + 32),
         false => most,
     }
 }

@@ -4,7 +4,9 @@
 //! blocks themselves, and the *holes*: the allocator's memory and state, the dead parts of stacks, and memline's own.
 
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
+use memline_layout::HeapAllocator;
 use memline_layout::leaks::{RootKind, ScanOutcome};
 
 use super::blocks::{Block, Blocks};
@@ -16,10 +18,9 @@ use super::thread::{self, ThreadRoots};
 use crate::elf::{self, AddressRange, Real};
 use crate::observers;
 use crate::os::arch;
+use crate::sources::allocators::{self, python};
 use crate::tracker::process::Process;
 
-/// How the files of the allocators begin whose static data and mappings are all the allocator's state.
-const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
 /// glibc, which a replacement may only wrap, can give a block of this size a mapping of its own.
 const MAPPED_FROM_BYTES: u64 = 128 << 10;
 /// Reading a word of `pagemap` costs about as much as scanning this many bytes.
@@ -43,23 +44,18 @@ impl RootName {
 /// What is looked up before the threads are held, since that may take the loader's lock.
 pub struct Libraries {
     c_data: Range<u64>,
-    /// The replacement allocator, if it is one of the [`ALLOCATORS`].
+    /// The replacement allocator, if it is a known one, whose static data and mappings are all its state.
     allocator: Option<AddressRange>,
 }
 
 impl Libraries {
     /// The libraries of this process.
     pub fn find() -> Self {
-        let allocator =
-            elf::runtime().replacement(Real::Malloc).filter(|_| is_malloc_in(&ALLOCATORS)).copied();
+        // oneTBB's `malloc` is in a proxy, and its state in another library.
+        let is_whole = || elf::malloc_allocator().is_some_and(|allocator| allocator != HeapAllocator::Tbb);
+        let allocator = elf::runtime().replacement(Real::Malloc).filter(|_| is_whole()).copied();
         Self { c_data: super::glibc::library_data(), allocator }
     }
-}
-
-/// Whether the name of the file that has `malloc` starts in one of these ways.
-fn is_malloc_in(starts: &[&str]) -> bool {
-    elf::Object::containing(Real::Malloc.address() as u64)
-        .is_some_and(|object| starts.iter().any(|start| object.file_name().starts_with(start.as_bytes())))
 }
 
 /// The memory that has roots, apart from the blocks in it.
@@ -83,7 +79,7 @@ impl<'s> Roots<'s> {
     ) -> Result<Self, ScanOutcome> {
         let (mut holes, mut late) = (Ranges::new(scratch)?, Ranges::new(scratch)?);
         let malloc = Malloc::find(scratch, reader, libraries.c_data.clone())?;
-        if elf::runtime().replacement(Real::Malloc).is_some() {
+        if elf::runtime().replacement(Real::Malloc).is_some() || allocators::is_any_hooked() {
             check_allocator(scratch, process, &malloc, blocks)?;
         }
         let is_glibcs = !malloc.main_arena.is_empty() && libraries.allocator.is_none();
@@ -101,10 +97,11 @@ impl<'s> Roots<'s> {
             let has_block =
                 blocks.all.get(blocks.first_above(range.start)).is_some_and(|it| it.start() < range.end);
             // An unknown library may have mappings for other purposes.
-            if libraries.allocator.is_some() || has_block {
+            if libraries.allocator.is_some() || allocators::is_any_hooked() || has_block {
                 holes.add(range);
             }
         });
+        for_each_early_mapping(process, blocks, |range| holes.add(range));
         add_stacks(process, (threads, is_main_gone), reader, &mut holes, &mut late);
         process.memory.listed().for_each(|range| holes.add(range.start..range.end));
         process.file.ranges().chain(scratch.ranges()).for_each(|range| holes.add(range));
@@ -166,6 +163,13 @@ impl<'s> Roots<'s> {
             reader
                 .read(thread.vectors.start..thread.vectors.end, &mut |_, words| graph.add_roots(words, name));
         }
+        for number in (0..graph.blocks.all.len()).filter(|_| python::has_immortal_strings()) {
+            let block = graph.blocks.all[number];
+            let head = || Some([reader.word(block.start())?, reader.word(block.start() + 8)?]);
+            if block.mark == 0 && block.size() > 16 && { head }().is_some_and(python::is_immortal_string) {
+                graph.add_roots(&[block.start()], |_| RootName::of_kind(RootKind::Runtime, 0));
+            }
+        }
         observers::for_each_kept_pointer(self.process, |pointer| {
             graph.add_roots(&[pointer], |_| RootName::of_kind(RootKind::Runtime, 0))
         });
@@ -173,6 +177,20 @@ impl<'s> Roots<'s> {
             graph.add_roots(&[address], |_| RootName::of_kind(RootKind::Ignored, 0))
         });
         Ok(())
+    }
+}
+
+/// Gives `visit` each mapping that counts as the program's and has blocks. An allocator has made it outside any call that was
+/// seen, as in its constructor. An allocator of Rust's that is not known may share its mapping with anything.
+fn for_each_early_mapping(process: &Process, blocks: &Blocks, mut visit: impl FnMut(Range<u64>)) {
+    let hooked = process.file.header.hooked_allocators.load(Relaxed);
+    if hooked != 0 && hooked & HeapAllocator::Rust.bit() == 0 {
+        process.sources.mappings.for_each_anonymous(0..u64::MAX, |range| {
+            if blocks.all.get(blocks.first_above(range.start)).is_some_and(|block| block.start() < range.end)
+            {
+                visit(range);
+            }
+        });
     }
 }
 
@@ -186,6 +204,7 @@ fn check_allocator(
     let mut known = Ranges::new(scratch)?;
     malloc.heaps.iter().for_each(|heap| known.add(heap.start..heap.end));
     process.sources.allocator_ranges.for_each(|range| known.add(range));
+    for_each_early_mapping(process, blocks, |range| known.add(range));
     for ancestor in core::iter::successors(process.ancestor, |ancestor| ancestor.ancestor) {
         // SAFETY: it is an ancestor.
         unsafe { ancestor.sources.allocator_ranges.for_each_inherited(|range| known.add(range)) };

@@ -171,7 +171,7 @@ pub fn start(process: &Process) -> Result<(), Errno> {
 }
 
 fn start_with_log(process: &Process, log_path: Option<&[u8]>) -> Result<(), Errno> {
-    if elf::runtime().executable_has_malloc || process.sample_bytes != 0 {
+    if elf::has_unseen_malloc() || process.sample_bytes != 0 {
         return Err(Errno::NOTSUP);
     }
     // No descriptor is kept, and the program may change its directory.

@@ -8,10 +8,11 @@ use memline_layout::control::Detail;
 use memline_layout::index::{HeapValue, weight};
 use rustix::thread::futex;
 
-use crate::elf::watched_frees;
+use crate::elf::{self, watched_frees};
 use crate::observers::tags;
 use crate::os::arch::Caller;
 use crate::os::sys;
+use crate::tracker::allocator::Allocator;
 use crate::tracker::give_way::{self, LARGE_REQUEST_BYTES};
 use crate::tracker::index::{DirectSlot, Inserted};
 use crate::tracker::live::RowId;
@@ -40,24 +41,55 @@ struct Block {
     tags: ObserverTags,
 }
 
+/// Whether the call comes from an allocator that is serving a call which we already count.
+#[inline(always)]
+pub fn is_inner(caller: Caller) -> bool {
+    sampler::is_inside()
+        || thread::current().inside_allocator.get().is_some_and(|allocator| {
+            // After a tail call from the allocator, the return address is our own.
+            let from = caller.return_address();
+            allocator.contains(from) || elf::runtime().recorder.contains(from)
+        })
+}
+
 /// Counts a block of `size` bytes, which is not 0, at `address`.
 #[inline(always)]
 pub fn allocated(address: u64, size: u64, caller: Caller) {
     match thread_state::enter() {
         Some(mut state) if state.process.sample_bytes == 0 => {
-            count_allocation(&mut state, address, size, 1, caller)
+            let (heap, slot) = (&state.process.heap, state.hot_spans.slot(address));
+            count_allocation(&mut state, heap, NewBlock { address, size, slot }, 1, caller)
         }
-        Some(mut state) => sample(&mut state, address, size, caller),
+        Some(mut state) => {
+            let heap = &state.process.heap;
+            sample(&mut state, heap, address, size, caller)
+        }
         None => {}
     }
 }
 
+/// As [`allocated`], for an `allocator` whose blocks may lie closer together than those that the index was made for.
+#[inline(always)]
+pub fn allocated_by(
+    state: &mut ThreadState,
+    allocator: &'static Allocator,
+    address: u64,
+    size: u64,
+    caller: Caller,
+) {
+    if state.process.sample_bytes != 0 {
+        return sample(state, allocator, address, size, caller);
+    }
+    let slot = state.hot_spans.slot(address).filter(|slot| !slot.is_crowded());
+    count_allocation(state, allocator, NewBlock { address, size, slot }, 1, caller)
+}
+
 #[inline(never)]
-fn sample(state: &mut ThreadState, address: u64, size: u64, caller: Caller) {
+fn sample(state: &mut ThreadState, allocator: &'static Allocator, address: u64, size: u64, caller: Caller) {
     state.latest_address = 0;
     if let Some(weight) = sampler::decide(size, state.process.sample_bytes) {
         watched_frees::watch(address);
-        count_allocation(state, address, size, weight, caller);
+        count_allocation(state, allocator, NewBlock { address, size, slot: None }, weight, caller);
         state.latest_countdown_bytes = thread::current().countdown_bytes.get();
     }
 }
@@ -179,17 +211,20 @@ fn put_back(process: &Process, Block { address, size, row, tags }: Block) {
 
 /// Counts a block that stands for `weight` of its size.
 #[inline(always)]
-fn count_allocation(state: &mut ThreadState, address: u64, size: u64, weight: u64, caller: Caller) {
-    let process = state.process;
+fn count_allocation(
+    state: &mut ThreadState,
+    allocator: &'static Allocator,
+    block: NewBlock,
+    weight: u64,
+    caller: Caller,
+) {
+    let (process, NewBlock { address, size, slot }) = (state.process, block);
     if give_way::detail(process) == Detail::NoHeap {
         return;
     }
-    let slot = state.hot_spans.slot(address);
     slot.map_or_else(|| process.blocks.prefetch(address), DirectSlot::prefetch);
     let amount = Amount { blocks: weight, bytes: size * weight };
-    if let Ok(Allocation { tags, .. }) =
-        record::record_alloc(state, &process.heap, amount, caller, NewBlock { address, size, slot })
-    {
+    if let Ok(Allocation { tags, .. }) = record::record_alloc(state, allocator, amount, caller, block) {
         state.latest_address = address;
         if tags != ObserverTags::NONE {
             tags::keep(process, address, tags);

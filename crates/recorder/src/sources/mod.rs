@@ -3,6 +3,7 @@
 
 pub mod accelerators;
 pub mod allocator_ranges;
+pub mod allocators;
 pub mod arenas;
 pub mod heap;
 pub mod mappings;
@@ -18,8 +19,10 @@ use crate::tracker::{self, Resources};
 pub struct Sources {
     /// What the process has mapped.
     pub mappings: mappings::Mappings,
-    /// What a replacement allocator has mapped.
+    /// What allocators other than glibc's have mapped.
     pub allocator_ranges: allocator_ranges::AllocatorRanges,
+    /// The heap's further allocators.
+    pub allocators: allocators::Allocators,
     /// What the process remembers between its looks at how much is resident.
     pub resident: resident::ResidentState,
     /// What the process holds of accelerators.
@@ -33,6 +36,7 @@ impl tracker::Sources for Sources {
         Some(Self {
             mappings: mappings::Mappings::new(resources)?,
             allocator_ranges: allocator_ranges::AllocatorRanges::new(resources.memory),
+            allocators: allocators::Allocators::default(),
             resident: resident::ResidentState::default(),
             accelerators: accelerators::DeviceAllocations::new(resources),
             arenas: arenas::Arenas::new(resources)?,
@@ -46,6 +50,10 @@ impl tracker::Sources for Sources {
         if process.file.is_shared {
             resident::begin(process, forked);
         }
+    }
+
+    fn first_logged(process: &'static Process) {
+        allocators::notice_first_libraries(process);
     }
 
     fn will_shrink() {

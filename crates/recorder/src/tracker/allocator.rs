@@ -8,6 +8,7 @@ use memline_unwind::extend_fingerprint;
 use super::Resources;
 
 /// What [`record`](super::record) needs to count an allocator's blocks. Which blocks are live is kept by its source.
+#[derive(Clone, Copy)]
 pub struct Allocator {
     /// The kind, the backing and the device of its blocks.
     pub info: AllocatorInfo,
@@ -37,6 +38,6 @@ impl Allocator {
 
     /// Logs a new allocator of host memory that is no mapping.
     pub fn of_kind(resources: Resources, kind: MemoryKind) -> Self {
-        Self::new(resources, AllocatorInfo { kind, mapping: None, device: 0 })
+        Self::new(resources, AllocatorInfo::of_kind(kind))
     }
 }

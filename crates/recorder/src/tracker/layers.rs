@@ -30,6 +30,9 @@ pub trait Sources: Sized + Sync {
     /// Called by the thread that has made `process`, once that is recording. `forked` is false in a new program.
     fn attached(process: &'static Process, forked: bool);
 
+    /// Called by the same thread once a new program's profiled `process` has logged its files.
+    fn first_logged(process: &'static Process);
+
     /// Called before the recorder's memory has fallen notably below its peak.
     fn will_shrink();
 

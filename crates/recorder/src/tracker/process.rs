@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64};
 
 use memline_layout::index::HeapValue;
-use memline_layout::{BlindSpot, MemoryKind, Record};
+use memline_layout::{AllocatorInfo, BlindSpot, MemoryKind, Record};
 use memline_process::status;
 
 use super::allocator::Allocator;
@@ -194,6 +194,9 @@ fn attach() {
             .for_each(|entry| _ = thread_state::log(&Record::Variable { entry }));
         threads::adopt_first(process, attempt > 1);
         stacks::log_loaded(process, attempt > 1);
+        if attempt == 1 {
+            AllSources::first_logged(process);
+        }
     });
 }
 
@@ -223,7 +226,7 @@ impl Process {
             sampler::begin();
         }
         let blind_spots = [
-            (runtime.executable_has_malloc, BlindSpot::OwnAllocator),
+            (elf::has_unseen_malloc(), BlindSpot::OwnAllocator),
             (lacks_settings, BlindSpot::NoControlBlock),
             (process.is_none(), BlindSpot::OutOfMemory),
         ];
@@ -251,7 +254,10 @@ impl Process {
             is_observed: AtomicBool::new(false),
             give_way: AtomicU64::new(0),
             single_threaded,
-            heap: Allocator::of_kind(resources, MemoryKind::Heap),
+            heap: Allocator::new(
+                resources,
+                AllocatorInfo { heap: elf::malloc_allocator(), ..AllocatorInfo::of_kind(MemoryKind::Heap) },
+            ),
             blocks: BlockIndex::new(memory, single_threaded, spacing)?,
             sites: SiteTable::new(memory)?,
             stacks: memory.keep(SharedStacks::new(resources, own_stacks)?)?,

@@ -27,6 +27,33 @@ pub fn forget_gap() {
     thread::current().countdown_bytes.set(0);
 }
 
+/// While this lives, the thread is inside an allocator whose call is counted, and what it allocates is a part of that call. The
+/// countdown is then so high that every block goes by, which costs the hooks no test of their own.
+pub struct Inside {
+    outer_countdown_bytes: u64,
+}
+
+impl Inside {
+    /// Marks the calling thread.
+    #[inline(always)]
+    pub fn enter() -> Self {
+        Self { outer_countdown_bytes: thread::current().countdown_bytes.replace(u64::MAX) }
+    }
+}
+
+impl Drop for Inside {
+    #[inline(always)]
+    fn drop(&mut self) {
+        thread::current().countdown_bytes.set(self.outer_countdown_bytes);
+    }
+}
+
+/// Whether the calling thread is [`Inside`] an allocator.
+#[inline(always)]
+pub fn is_inside() -> bool {
+    thread::current().countdown_bytes.get() >> 63 != 0
+}
+
 /// Whether a block of `size` bytes goes uncounted, as far as the thread's countdown says. In exact mode that stays 0.
 #[inline(always)]
 pub fn should_skip(size: usize) -> bool {

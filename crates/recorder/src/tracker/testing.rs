@@ -32,6 +32,8 @@ impl Sources for NoSources {
 
     fn attached(_: &'static Process, _: bool) {}
 
+    fn first_logged(_: &'static Process) {}
+
     fn will_shrink() {}
 
     fn driver_in(_: &Object) -> Option<Api> {

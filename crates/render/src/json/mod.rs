@@ -9,7 +9,7 @@ mod stack;
 
 use std::io::{self, Write};
 
-use memline_analysis::{Analysis, Api, Backing, Cost, Sampling, Totals};
+use memline_analysis::{Analysis, Api, Backing, Cost, HeapAllocator, Sampling, Totals};
 use serde::{Serialize, Serializer};
 
 use self::devices::{DeviceName, HoldersEntry};
@@ -28,6 +28,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
     let site = |site: memline_analysis::Site| Site {
         kind: site.kind.name(),
         backing: site.backing.map(Backing::name),
+        allocator: site.allocator.map(HeapAllocator::name),
         device: site.device.map(Into::into),
         driver: analysis.stacks.driver_of(&site).map(Api::name),
         regions: analysis.region_paths.labels(site.regions),
@@ -126,6 +127,7 @@ struct Site<'a> {
     kind: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     backing: Option<&'static str>,
+    allocator: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     device: Option<DeviceName>,
     #[serde(skip_serializing_if = "Option::is_none")]

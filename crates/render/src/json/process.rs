@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use memline_analysis::{Analysis, CallTree, Ending, Kind, Ledger, Memory, Process, Rss, Series, Thread};
+use memline_analysis::{
+    Analysis, CallTree, Ending, HeapAllocator, Kind, Ledger, Memory, Process, Rss, Series, Thread,
+};
 use serde::Serialize;
 
 use super::devices::DeviceEntry;
@@ -22,6 +24,7 @@ pub(super) struct ProcessEntry<'a> {
     rank: Option<u32>,
     command: &'a [String],
     executable: Option<&'a str>,
+    allocators: Vec<&'static str>,
     ended: &'static str,
     dismissed: bool,
     exit_code: Option<u32>,
@@ -65,6 +68,7 @@ impl<'a> ProcessEntry<'a> {
             rank: process.rank,
             command: &process.command,
             executable: process.executable.as_deref(),
+            allocators: HeapAllocator::among(process.allocators).map(HeapAllocator::name).collect(),
             ended,
             dismissed: process.is_dismissed,
             exit_code,

@@ -7,6 +7,7 @@
 mod budget;
 mod collector;
 mod destination;
+mod planner;
 mod summary;
 mod watchers;
 
@@ -76,6 +77,9 @@ pub struct Arguments {
     /// Whether to tell lost blocks from reachable ones at each normal exit
     #[arg(long, value_enum, value_name = "WHEN", default_value = "auto")]
     leak_scan: LeakScan,
+    /// Whether each object of Python's own allocator is a heap block
+    #[arg(long, value_enum, value_name = "STATE", default_value = "on")]
+    python_objects: Switch,
     /// Run every thread, the main one too, on a stack of this size
     #[arg(long, value_name = "SIZE", value_parser = values::stack_size)]
     thread_stack: Option<u64>,
@@ -90,6 +94,12 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -124,6 +134,8 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         Symbolizer::new((!arguments.no_symbols).then(|| Locator::new(Vec::new(), None)), &status),
     )?;
     let program = program.preload(launch::library::extract(), recording.live_directory().path());
+
+    planner::start(recording.live_directory());
 
     let (observations, live) = (recording.observations(), recording.live_directory().path().to_owned());
     let pool = arguments.pool_group.clone().map(|group| Pool::new(group, arguments.pool_summary.clone()));
@@ -193,6 +205,7 @@ fn begin<'a>(
             sample_bytes: arguments.sample_bytes,
             leak_scan,
             seccomp_filters: launch::seccomp::harmless_filters(),
+            python_objects: arguments.python_objects == Switch::On,
         },
     )?;
     match destination::take(arguments, &run, membership.as_ref()) {

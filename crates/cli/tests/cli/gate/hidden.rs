@@ -30,9 +30,6 @@ fn an_allocator_in_any_stripped_file_leaves_the_heap_in_doubt_and_rss_not() {
     for (scratch, code, words) in [
         (executable(STATIC_JEMALLOC), "own_allocator", "jemalloc in the executable"),
         (library(STATIC_JEMALLOC), "bundled_allocator", "jemalloc in libhold.so"),
-        (library("-DALLOCATE=scalable_malloc -ltbbmalloc"), "bundled_allocator", "oneTBB in libtbbmalloc"),
-        (library("-DALLOCATE=mi_malloc -lmimalloc"), "allocator_api", "own functions"),
-        (library("-DALLOCATE=__libc_malloc"), "allocator_api", "__libc_malloc"),
     ] {
         scratch.profile("./program 100").succeeded();
         assert_doubts(&check(&scratch, "profile --max heap.peak=90MB --max rss.peak=1G"), code, words);
@@ -42,17 +39,34 @@ fn an_allocator_in_any_stripped_file_leaves_the_heap_in_doubt_and_rss_not() {
 }
 
 #[test]
+fn an_allocators_own_names_are_followed_from_a_stripped_library() {
+    for flags in ["scalable_malloc -ltbbmalloc", "mi_malloc -lmimalloc", "__libc_malloc"] {
+        let scratch = library(&format!("-DALLOCATE={flags}"));
+        scratch.profile("./program 100").succeeded();
+        assert_eq!(verdicts(&scratch, "--max heap.peak=99MB"), ["over"], "{flags}");
+        assert_eq!(verdicts(&scratch, "--max heap.peak=101MB"), ["within"], "{flags}");
+    }
+}
+
+#[test]
 fn renamed_copies_of_mimalloc_and_tcmalloc_are_known_by_their_contents() {
-    for (allocate, name, words) in
-        [("mi_malloc", "mimalloc", "mimalloc"), ("tc_malloc", "tcmalloc_minimal", "tcmalloc")]
-    {
+    for (allocate, name) in [("mi_malloc", "mimalloc"), ("tc_malloc", "tcmalloc_minimal")] {
         let scratch = Scratch::new();
         scratch.sh(&format!("cp $(gcc -print-file-name=lib{name}.so) libcopy.so")).succeeded();
         let call = format!("import ctypes; ctypes.CDLL('./libcopy.so').{allocate}(50000000)");
         scratch.profile(&format!("/usr/bin/python3 -c \"{call}\"")).succeeded();
-        let answer = check(&scratch, "profile --max heap.peak=40MB --max rss.peak=1G");
-        assert_doubts(&answer, "bundled_allocator", &format!("{words} in libcopy.so"));
+        assert_eq!(verdicts(&scratch, "--max heap.peak=50MB"), ["over"], "{name}");
+        assert_eq!(verdicts(&scratch, "--max heap.peak=55MB"), ["within"], "{name}");
     }
+}
+
+#[test]
+fn a_deeply_bound_library_still_goes_past_a_replacement_and_is_in_doubt() {
+    let scratch = Scratch::new();
+    let open = "import ctypes, os; ctypes.CDLL('libz.so.1', os.RTLD_DEEPBIND)";
+    let preload = "LD_PRELOAD=$(gcc -print-file-name=libjemalloc.so)";
+    scratch.profile(&format!("env {preload} /usr/bin/python3 -c \"{open}\"")).succeeded();
+    scratch.report().assert_misses("deep_binding");
 }
 
 #[test]

@@ -51,13 +51,13 @@ pub fn builds(builds: &[(&str, &str)]) -> Scratch {
     scratch
 }
 
-fn write(scratch: &Scratch, name: &str, text: &str) {
+pub fn write(scratch: &Scratch, name: &str, text: &str) {
     std::fs::write(scratch.path(name), text).unwrap();
 }
 
 /// The JSON of `memline check ARGUMENTS`, whose exit status must agree with its verdict.
 #[track_caller]
-fn check(scratch: &Scratch, arguments: &str) -> Value {
+pub fn check(scratch: &Scratch, arguments: &str) -> Value {
     let ran = scratch.sh(&format!("memline check {arguments} --format json"));
     let answer: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:#?}"));
     assert_eq!(answer["verdict"], ["within", "over", "unknown"][ran.status as usize]);
@@ -80,7 +80,7 @@ fn culprit(answer: &Value) -> &Value {
 
 /// Asserts that `answer` is "could not tell", for a cause with this `code` whose message has `words`.
 #[track_caller]
-fn assert_doubts(answer: &Value, code: &str, words: &str) {
+pub fn assert_doubts(answer: &Value, code: &str, words: &str) {
     let mut causes =
         list(&answer["causes"]).iter().chain(list(&answer["checks"]).iter().map(|check| &check["cause"]));
     let has_cause =

@@ -159,7 +159,7 @@ int main(int argc, char **argv) {
         getcontext(&there), there.uc_stack.ss_sp = other_stack, there.uc_stack.ss_size = sizeof other_stack, there.uc_link = &here;
         makecontext(&there, [] { measure(MEMLINE_COULD_NOT_TELL, memline_stack_at_most(9999), [] {}); }, 0);
         swapcontext(&here, &there);
-        dlopen("libm.so.6", RTLD_NOW | RTLD_DEEPBIND);
+        dlmopen(LM_ID_NEWLM, "libm.so.6", RTLD_NOW);
         measure(MEMLINE_COULD_NOT_TELL, memline_no_allocations(), [] {});
     }
     return !found;

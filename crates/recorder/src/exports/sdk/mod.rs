@@ -7,6 +7,7 @@ mod regions;
 mod sampling;
 mod tables;
 mod traces;
+mod wrapped;
 
 use core::ffi::c_int;
 

@@ -25,6 +25,6 @@ unsafe extern "C" fn memline_trace_read(kind: c_int, out: *mut u8, out_bytes: us
         let kind = *MemoryKind::ALL.get(kind as usize).ok_or(Errno::INVAL)?;
         // SAFETY: the program vouches for its structure.
         unsafe { hand_over(&trace::figures(process, kind), out, out_bytes) }?;
-        if elf::runtime().executable_has_malloc { Err(Errno::NOTSUP) } else { Ok(()) }
+        if elf::has_unseen_malloc() { Err(Errno::NOTSUP) } else { Ok(()) }
     })
 }

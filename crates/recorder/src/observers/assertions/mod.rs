@@ -111,7 +111,7 @@ impl GivenLimit {
 fn blindness(kind: MemoryKind) -> Option<&'static str> {
     let runtime = elf::runtime();
     match kind {
-        MemoryKind::Heap if runtime.executable_has_malloc || !elf::is_malloc_ours() => Some(
+        MemoryKind::Heap if elf::has_unseen_malloc() || !elf::is_malloc_ours() => Some(
             "another malloc comes before memline's; link the library into the test, and use no sanitizer or Valgrind",
         ),
         MemoryKind::Heap if crate::tracker::environment::settings().sample_bytes.is_some() => {

@@ -9,7 +9,7 @@ pub struct Call {
     pub arguments: [usize; super::ARGUMENT_REGISTERS],
     /// The program's frame.
     pub caller: Caller,
-    /// Which of the [`numbered_stubs`](super::numbered_stubs) was called, if one was.
+    /// Which of the [`numbered_stubs`](super::numbered_stubs) was called, or the address of the patched function's detour.
     pub number: usize,
 }
 

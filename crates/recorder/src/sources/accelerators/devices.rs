@@ -97,8 +97,12 @@ impl Devices {
         entry.index.store(description.index, Relaxed);
         entry.api.store(api as u64, Release);
         self.count += 1;
-        let allocator =
-            |kind| Allocator::new(self.resources, AllocatorInfo { kind, mapping: None, device: self.count });
+        let allocator = |kind| {
+            Allocator::new(
+                self.resources,
+                AllocatorInfo { kind, mapping: None, device: self.count, heap: None },
+            )
+        };
         let allocators = self.resources.memory.keep(KINDS.map(allocator));
         if allocators.is_none() {
             self.resources.file.mark(BlindSpot::OutOfMemory);

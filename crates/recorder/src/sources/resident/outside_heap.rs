@@ -17,6 +17,7 @@ use crate::os::page_map::PageMap;
 use crate::os::pages::Pages;
 use crate::os::smaps::{self, Area};
 use crate::os::sys;
+use crate::sources::allocators;
 use crate::tracker::process::Process;
 
 /// glibc aligns the heaps of its further arenas to this, and none is larger.
@@ -65,7 +66,11 @@ pub(super) fn at_end(process: &Process, sizes: &Sizes) {
 fn mapped_blocks_bytes(process: &Process) -> Option<u64> {
     let (runtime, heap) = (elf::runtime(), process.file.gauge(MemoryKind::Heap));
     // A forked child has its parent's blocks too.
-    (runtime.only_glibc_allocates && process.sample_bytes == 0 && process.ancestor.is_none()).then_some(())?;
+    (runtime.only_glibc_allocates
+        && !allocators::is_any_hooked()
+        && process.sample_bytes == 0
+        && process.ancestor.is_none())
+    .then_some(())?;
     // Another thread may be in the middle of freeing a block.
     let bytes = if runtime.is_single_threaded() { &heap.level_bytes } else { &heap.peak_bytes }.load(Relaxed);
     Some(bytes.saturating_add(bytes / OVERHEAD_DIVISOR))

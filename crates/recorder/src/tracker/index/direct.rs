@@ -1,7 +1,7 @@
 //! Direct tables, which have a slot for every address in their span that a block can have. An index has a fixed few.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use memline_layout::index::{CAPACITIES, MAX_REGIONS, SPAN_BITS, Slot, SpanState, TableId};
 
@@ -15,7 +15,7 @@ const REGION_BYTES: usize = 768 << 10;
 const MAX_TABLES: usize = REGION_BYTES / Spacing::Glibc.table_bytes();
 
 /// The least distance between the starts of two live blocks. Its number is that distance's logarithm.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Spacing {
     /// 8 bytes, which any allocator keeps.
@@ -25,6 +25,16 @@ pub enum Spacing {
 }
 
 impl Spacing {
+    /// The spacing that the direct table with these `slots` was made for.
+    pub(super) fn of_table(slots: &[AtomicU64]) -> Self {
+        if size_of_val(slots) == Self::Any.table_bytes() { Self::Any } else { Self::Glibc }
+    }
+
+    /// The bits that a table takes in [`DirectTables::occupied`], if it is the first.
+    const fn units(self) -> u64 {
+        (1 << (self.table_bytes() / Self::Glibc.table_bytes())) - 1
+    }
+
     const fn table_bytes(self) -> usize {
         8 << (SPAN_BITS - self as u32)
     }
@@ -64,6 +74,12 @@ impl DirectSlot<'_> {
         old.value()
     }
 
+    /// Whether the slot has a block at another address, which a table for a wider spacing has no room to tell apart.
+    #[inline(always)]
+    pub fn is_crowded(self) -> bool {
+        self.word.load(Relaxed) != 0 && self.get().is_none()
+    }
+
     /// The value of the block at the address, if there is one.
     #[inline(always)]
     pub fn get(self) -> Option<u64> {
@@ -80,48 +96,71 @@ impl DirectSlot<'_> {
 
 /// Hands out direct tables, without a lock.
 pub struct DirectTables {
-    pub(super) spacing: Spacing,
+    /// Whether new tables are for [`Spacing::Any`]. Older ones last while they are in use.
+    pub(super) allows_any: AtomicBool,
     region: OnceRef<[AtomicU64; REGION_BYTES / 8]>,
-    /// A bit for each table that is in use.
+    /// A bit for each part of the region that is in use, and that the smaller sort of table would fill.
     occupied: [AtomicU64; MAX_TABLES / 64],
 }
 
 impl DirectTables {
     /// Tables for blocks that lie this far apart. They take no memory until they are used.
     pub fn new(spacing: Spacing) -> Self {
-        Self { spacing, region: OnceRef::new(), occupied: Default::default() }
+        Self {
+            allows_any: (spacing == Spacing::Any).into(),
+            region: OnceRef::new(),
+            occupied: Default::default(),
+        }
+    }
+
+    /// The spacing that new tables are made for.
+    pub fn spacing(&self) -> Spacing {
+        if self.allows_any.load(Relaxed) { Spacing::Any } else { Spacing::Glibc }
     }
 
     /// The lowest unused table, with any contents, and its class. The region's address is shown in `regions`.
     pub fn take(&self, memory: &Memory, regions: &[AtomicPtr<u8>; MAX_REGIONS]) -> Option<(TableId, usize)> {
-        let bytes = self.spacing.table_bytes();
+        let spacing = self.spacing();
+        let (bytes, units) = (spacing.table_bytes(), spacing.units());
         let class = CAPACITIES.iter().position(|&capacity| usize::from(capacity) * 8 == bytes)?;
         regions[REGION]
             .store(self.region.get_or_make(|| memory.wiped())?.as_ptr().cast_mut().cast(), Relaxed);
         self.occupied.iter().enumerate().find_map(|(word, bits)| {
-            let offset = |old: u64| (word * 64 + old.trailing_ones() as usize) * bytes;
-            let claim = |old: u64| (old != u64::MAX && offset(old) < REGION_BYTES).then(|| old | (old + 1));
-            Some((TableId::new(REGION, offset(bits.fetch_update(Acquire, Relaxed, claim).ok()?)), class))
+            let first_free = |old: u64| match spacing {
+                Spacing::Glibc => Some(old.trailing_ones()).filter(|&first| first < 64),
+                Spacing::Any => {
+                    (0..64).step_by(units.count_ones() as usize).find(|first| old & units << first == 0)
+                }
+            };
+            let old =
+                bits.fetch_update(Acquire, Relaxed, |old| Some(old | units << first_free(old)?)).ok()?;
+            Some((
+                TableId::new(REGION, (word * 64 + first_free(old)? as usize) * Spacing::Glibc.table_bytes()),
+                class,
+            ))
         })
     }
 
-    /// Takes back a table that nobody will read again.
-    pub fn give(&self, table: TableId) {
-        let number = table.offset() / self.spacing.table_bytes();
-        let old = self.occupied[number / 64].fetch_and(!(1 << (number % 64)), Release);
+    /// Takes back the table in `state`, which nobody will read again.
+    pub fn give(&self, state: SpanState) {
+        let number = state.table().offset() / Spacing::Glibc.table_bytes();
+        let spacing =
+            if state.capacity() * 8 == Spacing::Any.table_bytes() { Spacing::Any } else { Spacing::Glibc };
+        let old = self.occupied[number / 64].fetch_and(!(spacing.units() << (number % 64)), Release);
         debug_assert!(old & 1 << (number % 64) != 0, "a table was given back twice");
     }
 
     /// The slot for `address` among the `slots` of its span's direct table.
     pub fn slot_in<'a>(&self, slots: &'a [AtomicU64], address: u64) -> Option<DirectSlot<'a>> {
-        slots.get(self.spacing.index_of(address)).map(|word| DirectSlot { word, address })
+        slots.get(Spacing::of_table(slots).index_of(address)).map(|word| DirectSlot { word, address })
     }
 
     /// Makes `new`, which no other thread has, a direct table of the live slots of the hash table `old`.
     pub fn fill(&self, new: &[AtomicU64], old: &[AtomicU64]) {
         super::table::clear(new);
         for slot in old.iter().map(|slot| Slot(slot.load(Relaxed))).filter(|slot| slot.value() != 0) {
-            new.get(self.spacing.index_of(slot.offset())).inspect(|place| place.store(slot.0, Relaxed));
+            new.get(Spacing::of_table(new).index_of(slot.offset()))
+                .inspect(|place| place.store(slot.0, Relaxed));
         }
     }
 }

@@ -63,7 +63,14 @@ fn tag(address: u64) -> u64 {
 impl HotSpans {
     /// No pins, and no memory for any yet.
     pub fn new(index: &'static BlockIndex) -> Self {
-        Self { pins: &mut [], spacing: index.direct.spacing, candidates: &mut [], index, misses: 0, hand: 0 }
+        Self {
+            pins: &mut [],
+            spacing: index.direct.spacing(),
+            candidates: &mut [],
+            index,
+            misses: 0,
+            hand: 0,
+        }
     }
 
     #[inline(always)]
@@ -91,7 +98,7 @@ impl HotSpans {
         if self.vote(address) || is_next {
             self.pin(address);
         }
-        match self.slot(address) {
+        match self.slot(address).filter(|slot| !slot.is_crowded()) {
             Some(slot) => Ok(Inserted::over(slot.replace(value))),
             None => self.index.insert(address, value),
         }
@@ -160,6 +167,10 @@ impl HotSpans {
     fn pin(&mut self, address: u64) {
         let (index, entry) = (self.index, self.entry_of(address));
         let Ok(span) = index.span_or_new(address) else { return };
+        if self.spacing != index.direct.spacing() {
+            self.unpin_all();
+            self.spacing = index.direct.spacing();
+        }
         self.unpin(entry);
         let Some(mut visit) = Visit::begin(span, index.is_shared()) else { return };
         let mut expand =
@@ -171,7 +182,8 @@ impl HotSpans {
             return visit.leave(0);
         }
         // SAFETY: direct tables are never unmapped.
-        match unsafe { index.table(visit.state()) }.first().filter(|_| visit.may_stay()) {
+        let slots = unsafe { index.table(visit.state()) };
+        match slots.first().filter(|_| Spacing::of_table(slots) == self.spacing && visit.may_stay()) {
             Some(first) => self.pins[entry] = Pin { tag: tag(address), slots: Some(first) },
             None => index.leave_direct(visit),
         }

@@ -115,6 +115,11 @@ impl BlockIndex {
         })
     }
 
+    /// Lets blocks lie as close as [`Spacing::Any`] from now on. A [`DirectSlot`] must then be asked whether it is crowded.
+    pub fn allow_any_spacing(&self) {
+        self.direct.allows_any.store(true, SeqCst);
+    }
+
     /// Where the index's root is.
     pub fn address(&self) -> u64 {
         core::ptr::from_ref(self.root) as u64
@@ -133,8 +138,10 @@ impl BlockIndex {
             let mut visit = Visit::begin(span, self.is_shared()).ok_or(BlindSpot::HeapAbandoned)?;
             let (slots, state) = (self.slots(&visit), visit.state());
             if direct::is_direct(state) {
-                let old = self.direct.slot_in(slots, address).map_or(0, |slot| slot.replace(value));
+                let fits = |slot: &DirectSlot| self.direct.spacing() == Spacing::Glibc || !slot.is_crowded();
+                let old = self.direct.slot_in(slots, address).filter(fits).map(|slot| slot.replace(value));
                 self.leave_direct(visit);
+                let Some(old) = old else { break };
                 return Ok(Inserted::over(old));
             }
             if state.live() < table::max_live(slots.len())

@@ -89,7 +89,7 @@ impl BlockIndex {
     fn install(&self, visit: &mut Visit, old: SpanState, new: SpanState) -> Result<(), NotReplaced> {
         let is_replaced = visit.replace(new);
         match if is_replaced { old } else { new } {
-            unused if direct::is_direct(unused) => self.direct.give(unused.table()),
+            unused if direct::is_direct(unused) => self.direct.give(unused),
             // If the pool is stuck, the table is lost.
             unused if unused.class() != 0 => _ = self.with_pool(|pool| pool.give(unused.table())),
             _ => {}

@@ -42,7 +42,7 @@ static ENTRIES: List<Entry> = List::new();
 static SEEN_LOADS: AtomicU64 = AtomicU64::new(0);
 
 /// A hash of `object`. It leaves the load address out, so a library that is loaded again and again keeps its sites.
-pub(super) fn identity(object: &Object) -> u64 {
+pub fn identity(object: &Object) -> u64 {
     let bytes = object.name().to_bytes().iter().chain(object.build_id()).map(|&byte| u64::from(byte));
     bytes.chain(object.segments().iter().map(|segment| segment.p_memsz)).fold(1, extend_fingerprint)
 }
@@ -53,7 +53,7 @@ fn find(identity: u64) -> Option<ModuleFile<'static>> {
 }
 
 /// The file of `object`, which is listed first if need be. Only for the recorder's own stack.
-pub(super) fn find_or_add(object: &Object, memory: &Memory) -> Option<ModuleFile<'static>> {
+pub fn find_or_add(object: &Object, memory: &Memory) -> Option<ModuleFile<'static>> {
     find(identity(object)).or_else(|| add(object, Mounts::if_different().as_ref(), memory))
 }
 

@@ -27,7 +27,7 @@ use self::branches::Branches;
 pub use self::general::caller_of;
 pub use self::generated::{hand_over_perf_map, note_protection};
 use self::hot::HotStacks;
-pub use self::loaded::{file_of, log_loaded, module_of, notice_loads};
+pub use self::loaded::{file_of, find_or_add, identity, log_loaded, module_of, notice_loads};
 pub use self::own_stack::OwnStacks;
 use self::readable::ReadablePages;
 pub use self::readable::forget_pages;

@@ -131,11 +131,18 @@ macro_rules! export_variadic {
 /// function runs, and `$personality` is told when an exception passes.
 ///
 /// It calls `$before(&mut ThrowingCall, $form) -> Decision`, and then, if that asks for a call,
-/// `$after(&mut ThrowingCall, result) -> result`.
+/// `$after(&mut ThrowingCall, result) -> result`. A `detour` is not exported, and has the address of its
+/// [code](super::detour_to) in the place of a form.
 macro_rules! export_throwing {
-    ($name:ident($form:expr) => $before:path, $after:path, $personality:path) => {
+    ($name:ident($form:expr) => $($hooks:path),*) => {
+        $crate::os::arch::export_throwing!([#[unsafe(no_mangle)]] $name, "mov esi, {form}", $form => $($hooks),*);
+    };
+    (detour $name:ident => $($hooks:path),*) => {
+        $crate::os::arch::export_throwing!([] $name, "lea rsi, [r11 + {form}]", 0 => $($hooks),*);
+    };
+    ([$(#[$attribute:meta])*] $name:ident, $pass_form:literal, $form:expr => $before:path, $after:path, $personality:path) => {
         #[unsafe(naked)]
-        #[unsafe(no_mangle)]
+        $(#[$attribute])*
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 ".cfi_startproc",
@@ -146,7 +153,7 @@ macro_rules! export_throwing {
                 "mov [rsp], rdi", "mov [rsp + 8], rsi", "mov [rsp + 16], rdx",
                 "mov [rsp + 24], rax", "mov [rsp + 32], rbp",
                 "mov rdi, rsp",
-                "mov esi, {form}",
+                $pass_form,
                 "call {before}",
                 "test edx, edx",
                 "jz 2f",

@@ -1,0 +1,217 @@
+//! Finds each copy of an allocator in a file, by the names of its functions.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use memchr::memmem;
+use memline_layout::HeapAllocator;
+use memline_layout::patches::{Action, Signature};
+use memline_symbols::Allocator;
+
+use crate::code::{Code, Function};
+use crate::{Obstacle, apis};
+
+/// How one allocator is recognised.
+struct Family {
+    allocator: HeapAllocator,
+    /// The allocator whose strings the file must have too.
+    strings: Allocator,
+    /// How the names end that show a copy and its prefix, and how many bytes of such an end are not the prefix's.
+    anchors: &'static [(&'static str, usize)],
+    /// Without these among the exports of a stripped file, others may be hidden in it.
+    usual: &'static [&'static str],
+    /// How the names end of the inner functions that an inlined entry calls, if the compiler may inline one.
+    slow_paths: &'static [&'static str],
+    /// Parts of the names of the inner functions that map memory.
+    mapping_code: &'static [&'static str],
+}
+
+const FAMILIES: [Family; 4] = [
+    Family {
+        allocator: HeapAllocator::Jemalloc,
+        strings: Allocator::Jemalloc,
+        anchors: &[("mallocx", 7), ("sdallocx", 8), ("mallctl", 7)],
+        usual: &["malloc", "realloc", "free", "mallocx", "rallocx", "dallocx", "sdallocx"],
+        slow_paths: &["malloc_default", "free_default", "sdallocx_default", "calloc_internal"],
+        mapping_code: &["je_pages_", "os_pages_", "pages_commit_impl", "extent_alloc_dss"],
+    },
+    Family {
+        allocator: HeapAllocator::Mimalloc,
+        strings: Allocator::Mimalloc,
+        anchors: &[("mi_free", 4)],
+        usual: &["malloc", "realloc", "malloc_aligned", "heap_malloc", "new"],
+        slow_paths: &[
+            "_mi_malloc_generic",
+            "_mi_free_generic",
+            "_malloc_zero",
+            "_malloc_zero_ex",
+            "_realloc_zero",
+            "_mi_page_malloc",
+        ],
+        mapping_code: &["unix_mmap", "_mi_prim_", "mi_os_"],
+    },
+    Family {
+        allocator: HeapAllocator::Tcmalloc,
+        strings: Allocator::Tcmalloc,
+        anchors: &[("tc_free", 4), ("tc_delete", 6)],
+        usual: &["malloc", "realloc", "new", "delete"],
+        slow_paths: &[],
+        mapping_code: &["SysAllocator5Alloc", "TCMalloc_System"],
+    },
+    Family {
+        allocator: HeapAllocator::Tbb,
+        strings: Allocator::Tbb,
+        anchors: &[("scalable_free", 4)],
+        usual: &["malloc", "realloc", "aligned_malloc"],
+        slow_paths: &[],
+        mapping_code: &["3rml8internal9MapMemory", "3rml8internal11UnmapMemory", "mmapTHP"],
+    },
+];
+
+/// After these in a name, a function may take other arguments than its source says.
+const SPECIALISED: [&str; 3] = [".constprop", ".isra", ".specialized"];
+
+/// One copy of an allocator.
+pub(crate) struct Instance<'a> {
+    pub(crate) allocator: HeapAllocator,
+    pub(crate) entries: Vec<(Function<'a>, Signature)>,
+    /// The code whose mappings are the allocator's, whatever has called that code.
+    pub(crate) mapping_code: Vec<Range<u64>>,
+    /// Where `mi_heap_visit_blocks` is, or 0.
+    pub(crate) heap_visitor_svma: u64,
+    /// Whether the file is the allocator's own library, and has nothing else.
+    is_whole_file: bool,
+    family: &'static Family,
+    prefix: &'a str,
+}
+
+fn contains(name: &[u8], part: &str) -> bool {
+    name.len() >= part.len() && memmem::find(name, part.as_bytes()).is_some()
+}
+
+/// The copies in `code`.
+pub(crate) fn find<'a>(code: &Code<'a>) -> Vec<Instance<'a>> {
+    let own_library = code.soname().and_then(HeapAllocator::of_library);
+    let mut instances = Vec::new();
+    for family in &FAMILIES {
+        let prefix_of = |function: &Function<'a>| {
+            let (_, kept) = family.anchors.iter().find(|(end, _)| function.name.ends_with(end.as_bytes()))?;
+            str::from_utf8(&function.name[..function.name.len() - kept]).ok()
+        };
+        let mut prefixes: BTreeSet<_> = code.plain_functions.iter().filter_map(prefix_of).collect();
+        // Beside the usual prefix, a longer one is a wrapper's, whose arguments are not known.
+        let (anchor, kept) = family.anchors[0];
+        let usual = &anchor[..anchor.len() - kept];
+        if !usual.is_empty() && prefixes.contains(usual) {
+            prefixes.retain(|&prefix| prefix == usual);
+        }
+        // CPython inlines its mimalloc, and its objects are counted by its own hooks.
+        let is_pythons = || family.allocator == HeapAllocator::Mimalloc && code.defines("PyObject_Malloc");
+        if prefixes.is_empty() || is_pythons() || !family.strings.has_strings_in(code.binary) {
+            continue;
+        }
+        let copies = prefixes.into_iter().map(|prefix| Instance::new(code, family, prefix));
+        instances.extend(copies.filter(Instance::is_allocator));
+    }
+    // The standard names belong to the allocator only where it replaces them. A static C++ runtime has them too.
+    let replaces =
+        || code.defines("malloc") || code.plain_functions.iter().any(|it| contains(it.name, "handleOOM"));
+    if let [only] = &mut instances[..] {
+        if own_library.is_some() || replaces() {
+            let standard = |function: &Function<'a>| {
+                Some((*function, apis::standard(str::from_utf8(function.name).ok()?)?))
+            };
+            only.entries.extend(code.plain_functions.iter().filter_map(standard));
+        }
+        if own_library.is_some() {
+            only.is_whole_file = true;
+            only.mapping_code = code.sections().map(|it| it.svma..it.svma + it.bytes.len() as u64).collect();
+        }
+    }
+    instances
+}
+
+impl<'a> Instance<'a> {
+    fn new(code: &Code<'a>, family: &'static Family, prefix: &'a str) -> Self {
+        let (allocator, mut entries, mut heap_visitor_svma) = (family.allocator, Vec::new(), 0);
+        for function in &code.plain_functions {
+            let Some(name) = Self::unprefixed(prefix, function) else { continue };
+            // Link-time optimisation renames a function that it has made private.
+            let name = [".lto_priv.", ".llvm."]
+                .iter()
+                .find_map(|mark| name.split_once(mark))
+                .map_or(name, |(name, _)| name);
+            entries.extend(apis::of(allocator, name).map(|signature| (*function, signature)));
+            if name == "heap_visit_blocks" {
+                heap_visitor_svma = function.svma;
+            }
+        }
+        if prefix == apis::DUCKDB_PREFIX {
+            entries.extend(
+                code.functions.iter().filter_map(|function| Some((*function, apis::duckdb(function.name)?))),
+            );
+        }
+        let finders = Vec::from_iter(family.mapping_code.iter().map(memmem::Finder::new));
+        let maps = |function: &&Function| finders.iter().any(|finder| finder.find(function.name).is_some());
+        let is_c = matches!(allocator, HeapAllocator::Jemalloc | HeapAllocator::Mimalloc);
+        let candidates = if is_c { &code.plain_functions } else { &code.functions };
+        let mapping_code = candidates.iter().filter(maps).map(Function::range).collect();
+        Self { allocator, entries, mapping_code, heap_visitor_svma, is_whole_file: false, family, prefix }
+    }
+
+    fn unprefixed(prefix: &str, function: &Function<'a>) -> Option<&'a str> {
+        str::from_utf8(function.name.strip_prefix(prefix.as_bytes())?).ok()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.entries.iter().any(|(function, _)| Self::unprefixed(self.prefix, function) == Some(name))
+    }
+
+    /// Whether the prefix is an allocator's, and not that of an inner function or of a wrapper with a similar name.
+    fn is_allocator(&self) -> bool {
+        let does = |action| self.entries.iter().any(|(_, signature)| signature.action == action);
+        let own_names = ["mallocx", "rallocx", "xallocx", "dallocx", "sdallocx", "nallocx", "mallctl"];
+        let is_named = self.allocator != HeapAllocator::Jemalloc
+            || ["", "je_", "_rjem_"].contains(&self.prefix)
+            || own_names.iter().filter(|name| self.has(name)).count() >= 3;
+        is_named && does(Action::Free) && (does(Action::Allocate) || does(Action::AllocateOrThrow))
+    }
+
+    /// Fails if the program may allocate or free without passing one of the entries.
+    pub(crate) fn check_whole(&self, code: &Code<'a>) -> Result<(), Obstacle> {
+        if !code.has_symtab && !self.family.usual.iter().all(|name| self.has(name)) {
+            return Err(Obstacle::Incomplete);
+        }
+        if self.is_whole_file {
+            return Ok(());
+        }
+        // The compiler may go past an entry, to a clone or to the part behind a test that it has inlined.
+        let is_bypass = |function: &&Function<'a>| {
+            let parts =
+                Self::unprefixed(self.prefix, function).and_then(|name| Some(name.split_at(name.find('.')?)));
+            parts.is_some_and(|(name, suffix)| {
+                SPECIALISED.iter().chain(&[".part"]).any(|mark| suffix.starts_with(mark))
+                    && apis::of(self.allocator, name).is_some()
+            })
+        };
+        let is_slow_path = |function: &&Function| {
+            let stem = function.name.split(|&byte| byte == b'.').next().unwrap_or_default();
+            self.family.slow_paths.iter().any(|end| stem.ends_with(end.as_bytes()))
+                && !contains(function.name, ".cold")
+        };
+        let inner =
+            code.plain_functions.iter().filter(|function| is_bypass(function) || is_slow_path(function));
+        let targets = Vec::from_iter(inner.copied());
+        // Without the slow paths' symbols, nothing would show an inlined copy.
+        if !code.has_symtab && targets.is_empty() && !self.family.slow_paths.is_empty() {
+            return Err(Obstacle::Incomplete);
+        }
+        let is_own = |function: &Function| {
+            let marks = ["mi_", "je_", "fallback_impl", "malloc_default", "free_default", "sdallocx_default"];
+            self.entries.iter().any(|(entry, _)| entry.svma == function.svma)
+                || marks.iter().any(|mark| contains(function.name, mark))
+                || (!self.prefix.is_empty() && function.name.starts_with(self.prefix.as_bytes()))
+        };
+        code.foreign_callers(&targets, is_own).is_empty().then_some(()).ok_or(Obstacle::Inlined)
+    }
+}

@@ -1,0 +1,78 @@
+//! Finds the allocators that an ELF file carries, and plans how the recorder is to patch their entries.
+//!
+//! An allocator is planned whole or not at all. One that is left out stays unseen, and reports say so.
+
+#![forbid(unsafe_code)]
+
+mod apis;
+mod code;
+mod instances;
+mod x86_64;
+
+use memline_layout::patches::{Action, MAX_STEPS, Step};
+use memline_symbols::{Locator, ModuleIdentity};
+use object::{Architecture, Object};
+
+use self::code::Code;
+use self::instances::Instance;
+
+/// Why an allocator cannot be patched.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+enum Obstacle {
+    #[error("a function is too short for a jump")]
+    TooShort,
+    #[error("a function begins with an instruction that cannot be moved")]
+    Immovable,
+    #[error("a branch leads into the bytes that a jump would replace")]
+    BranchIntoEntry,
+    #[error("a function has been inlined or specialised")]
+    Inlined,
+    #[error("some of the functions have no symbol")]
+    Incomplete,
+}
+
+/// The steps that patch each allocator in `module` of which that is certain to be safe and complete.
+pub fn plan(module: &ModuleIdentity) -> Vec<Step> {
+    // The program is waiting, so no server is asked for debug files.
+    let Ok(files) = Locator::with_variables(Vec::new(), None, |_| None).with_symbols(module) else {
+        return Vec::new();
+    };
+    if files.0.object().architecture() != Architecture::X86_64 {
+        return Vec::new();
+    }
+    let code = Code::new(&files.0, files.1.as_ref());
+    let planned = instances::find(&code).into_iter().flat_map(|instance| steps_of(&code, &instance));
+    let steps: Vec<_> = planned.flatten().collect();
+    if steps.len() <= MAX_STEPS { steps } else { Vec::new() }
+}
+
+fn steps_of(code: &Code, instance: &Instance) -> Result<Vec<Step>, Obstacle> {
+    instance.check_whole(code)?;
+    let mut steps: Vec<Step> = Vec::new();
+    for (function, signature) in &instance.entries {
+        // Aliases share their code, and the one that may throw decides how that is called.
+        if let Some(alias) = steps.iter_mut().find(|step| step.svma == function.svma) {
+            if signature.action == Action::AllocateOrThrow && alias.signature.action == Action::Allocate {
+                alias.signature = *signature;
+            }
+            continue;
+        }
+        let other_svma = if signature.action == Action::DestroyHeap { instance.heap_visitor_svma } else { 0 };
+        let detour = x86_64::detour(code.entry_of(function))?;
+        steps.push(Step {
+            allocator: instance.allocator,
+            signature: *signature,
+            svma: function.svma,
+            other_svma,
+            detour,
+        });
+    }
+    steps.extend(instance.mapping_code.iter().map(|range| Step {
+        allocator: instance.allocator,
+        signature: apis::plain(Action::MapMemory),
+        svma: range.start,
+        other_svma: range.end,
+        detour: Default::default(),
+    }));
+    Ok(steps)
+}

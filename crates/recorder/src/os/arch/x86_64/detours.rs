@@ -1,0 +1,29 @@
+//! The machine code that leads from a patched function to a hook.
+
+/// The size of what [`detour_to`] gives.
+pub const DETOUR_BYTES: usize = 24;
+
+/// Code that jumps to `hook`, with its own address in `rax` and `r11`.
+pub fn detour_to(hook: usize) -> [u8; DETOUR_BYTES] {
+    // lea rax, [rip - 7]; mov r11, rax; jmp [rip]
+    const CODE: [u8; 16] =
+        [0x48, 0x8d, 0x05, 0xf9, 0xff, 0xff, 0xff, 0x49, 0x89, 0xc3, 0xff, 0x25, 0, 0, 0, 0];
+    let mut code = [0; _];
+    code[..CODE.len()].copy_from_slice(&CODE);
+    code[CODE.len()..].copy_from_slice(&hook.to_le_bytes());
+    code
+}
+
+/// The instruction at `from` that jumps to `to`, which is less than 2 GiB away.
+pub fn jump(from: u64, to: u64) -> [u8; 5] {
+    let [a, b, c, d] = (to.wrapping_sub(from + 5) as u32).to_le_bytes();
+    [0xe9, a, b, c, d]
+}
+
+/// Whether the processor checks this thread's return addresses, and so would refuse one that a trampoline has pushed.
+pub fn has_shadow_stack() -> bool {
+    let mut pointer = 0u64;
+    // SAFETY: it only reads a register, and does nothing where there is no shadow stack.
+    unsafe { core::arch::asm!("rdsspq {}", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer != 0
+}

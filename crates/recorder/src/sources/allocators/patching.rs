@@ -1,0 +1,163 @@
+//! Writes jumps over the entries of the allocators that a loaded file carries.
+//!
+//! This happens while no other thread can be in that file's code: at the first hooked call, or before the loader runs the file.
+
+use core::ffi::CStr;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+
+use memline_layout::patches::{Action, Detour, Step};
+use memline_layout::{BlindSpot, HeapAllocator, Record};
+use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
+
+use super::entries::Entry;
+use super::plans::Plan;
+use crate::elf::{self, AddressRange, LinkMap, Object};
+use crate::os::arch::{self, page_bytes};
+use crate::os::once::{Linked, List};
+use crate::tracker::process::Process;
+use crate::tracker::{stacks, thread_state};
+
+/// A jump reaches this far, with room to spare.
+const REACH_BYTES: u64 = 0x7000_0000;
+
+/// A file that has been patched at one address. If it is unloaded and comes back there, it gets the same entries.
+struct Patched {
+    identity: u64,
+    bias: u64,
+    /// One for each step that is patched, in order.
+    entries: &'static [Entry],
+    mapping_code: &'static [AddressRange],
+    older: List<Self>,
+}
+
+impl Linked for Patched {
+    fn older(&self) -> &List<Self> {
+        &self.older
+    }
+}
+
+static PATCHED: List<Patched> = List::new();
+
+impl Patched {
+    fn is(&self, object: &Object) -> bool {
+        self.bias == object.bias() && self.identity == stacks::identity(object)
+    }
+}
+
+/// Whether the code at `address` is what maps memory for a patched allocator.
+pub fn is_mapping_code(address: u64) -> bool {
+    let mut files = PATCHED.iter().filter(|file| file.mapping_code.iter().any(|code| code.contains(address)));
+    files.any(|file| Object::containing(address).is_some_and(|object| file.is(&object)))
+}
+
+/// Whether the object of `map` may carry an allocator. jemalloc, mimalloc and tcmalloc all give pages back by `madvise`.
+fn may_carry(map: &'static LinkMap) -> bool {
+    const EXPORTS: [&CStr; 2] = [c"scalable_free", c"mallocx"];
+    let symbols = map.symbols();
+    !map.is_recorder()
+        && (symbols.requires(c"madvise")
+            || (map.name().is_empty() && elf::refers_to(map, c"madvise"))
+            || EXPORTS.iter().any(|name| symbols.find_function(name).is_some()))
+}
+
+/// Patches the allocators in the object of `map`, if it has any.
+pub fn notice(process: &'static Process, map: &'static LinkMap) {
+    if may_carry(map) && !arch::has_shadow_stack() {
+        let _ = process.own_stacks.run(|| patch(process, &Object::by_iteration(map.inner_address())?));
+    }
+}
+
+fn is_patched(step: &Step) -> bool {
+    step.signature.action != Action::MapMemory
+}
+
+fn patch(process: &'static Process, object: &Object) -> Option<()> {
+    let plan = Plan::of(stacks::find_or_add(object, process.memory)?)?;
+    let steps = plan.steps().filter(is_patched);
+    let site = |step: &Step| object.bias().wrapping_add(step.svma) + u64::from(step.detour.offset);
+    let sites = steps.clone().map(|step| site(&step)).min()?
+        ..steps.clone().map(|step| site(&step)).max()? + Detour::JUMP_BYTES as u64;
+    // A debugger's breakpoint, or an earlier patch, is not to be moved.
+    let is_intact = |step: Step| {
+        object.bytes_from(site(&step)).is_some_and(|code| code.starts_with(&step.detour.replaced))
+    };
+    let segment =
+        object.segment_with(sites.start).filter(|segment| segment.p_flags == libc::PF_R | libc::PF_X)?;
+    (steps.clone().all(is_intact) && ptr::eq(object.segment_with(sites.end - 1)?, segment)).then_some(())?;
+
+    let patched = PATCHED.iter().find(|file| file.is(object)).or_else(|| prepare(process, object, &plan))?;
+    let start = sites.start as usize / page_bytes() * page_bytes();
+    let (pages, length, access) =
+        (start as _, sites.end as usize - start, MprotectFlags::READ | MprotectFlags::EXEC);
+    // SAFETY: the code only gains write access, and is left alone if that is refused. No other thread is in it, no call returns
+    // to the replaced bytes, and each entry does what they did.
+    unsafe {
+        mm::mprotect(pages, length, access | MprotectFlags::WRITE).ok()?;
+        for (step, entry) in steps.clone().zip(patched.entries) {
+            (site(&step) as *mut [u8; Detour::JUMP_BYTES])
+                .write(arch::jump(site(&step), ptr::from_ref(entry) as u64));
+            elf::notice_patch(object.bias().wrapping_add(step.svma) as usize, entry.original());
+        }
+        let _ = mm::mprotect(pages, length, access);
+    }
+    super::note_hook();
+    if !elf::has_unseen_malloc() {
+        process.file.header.blind_spots.fetch_and(!BlindSpot::OwnAllocator.bit(), Relaxed);
+    }
+    let allocators = steps.fold(0, |set, step| set | HeapAllocator::bit(step.allocator));
+    thread_state::log(&Record::Patched { module: stacks::module_of(process, object)?, allocators })
+        .then_some(())
+}
+
+/// Makes the entries that `plan` needs for `object`.
+fn prepare(process: &Process, object: &Object, plan: &Plan) -> Option<&'static Patched> {
+    let (steps, inner) = (plan.steps().filter(is_patched), plan.steps().filter(|step| !is_patched(step)));
+    let (bias, count) = (object.bias(), steps.clone().count());
+    let mapping_code = process.memory.kept_slice::<AddressRange>(inner.clone().count())?;
+    for (range, step) in mapping_code.iter_mut().zip(inner) {
+        *range = (bias.wrapping_add(step.svma)..bias.wrapping_add(step.other_svma)).into();
+    }
+    let bytes = (count * size_of::<Entry>()).next_multiple_of(page_bytes());
+    let first = map_near(object.range(), bytes)?.cast::<Entry>();
+    // SAFETY: the mapping is new, has room for them all, and is only kept once each has been written.
+    let entries = unsafe {
+        let write = |(index, step)| {
+            Entry::new(&step, bias, first.add(index).as_ptr() as u64)
+                .map(|entry| first.add(index).write(entry))
+        };
+        let protect =
+            |()| mm::mprotect(first.as_ptr().cast(), bytes, MprotectFlags::READ | MprotectFlags::EXEC).ok();
+        if steps.enumerate().try_for_each(write).and_then(protect).is_none() {
+            let _ = mm::munmap(first.as_ptr().cast(), bytes);
+            return None;
+        }
+        core::slice::from_raw_parts(first.as_ptr(), count)
+    };
+    process.memory.list((first.as_ptr() as u64..first.as_ptr() as u64 + bytes as u64).into());
+    let patched =
+        Patched { identity: stacks::identity(object), bias, entries, mapping_code, older: List::new() };
+    process.memory.keep(patched).inspect(|patched| PATCHED.push(patched))
+}
+
+/// Maps `bytes` within a jump of all of `file`. It looks below the file first, since the break grows above an executable.
+fn map_near(file: AddressRange, bytes: usize) -> Option<NonNull<u8>> {
+    let gaps = (16..31).map(|bits| bytes as u64 + (1 << bits));
+    let hints = gaps
+        .clone()
+        .filter_map(|gap| file.start.checked_sub(gap))
+        .chain(gaps.rev().map(|gap| file.end + gap));
+    hints.map(|hint| hint as usize / page_bytes() * page_bytes()).find_map(|hint| {
+        // SAFETY: a new mapping affects nothing else, since the address is only a hint.
+        unsafe {
+            let start =
+                mm::mmap_anonymous(hint as _, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)
+                    .ok()?;
+            if [file.start, file.end].iter().all(|end| end.abs_diff(start as u64) < REACH_BYTES) {
+                return NonNull::new(start.cast());
+            }
+            let _ = mm::munmap(start, bytes);
+            None
+        }
+    })
+}
