@@ -116,25 +116,40 @@ pub struct Step {
 pub struct Detour {
     /// How far into the function the jump goes. A landing pad before it stays.
     pub offset: u8,
-    /// The bytes that the jump replaces. They must still be there.
-    pub replaced: [u8; Self::JUMP_BYTES],
+    /// The first bytes that the jump replaces. They must still be there.
+    pub replaced: [u8; 4],
     /// The displaced instructions and a jump to the rest, as if they were at the file's address 0.
     pub trampoline: [u8; TRAMPOLINE_BYTES],
-    /// A bit for each byte of the trampoline at which a 32-bit distance to some address of the file starts.
+    /// A bit for each byte of the trampoline at which a distance to some address of the file starts: on x86-64 a 32-bit field,
+    /// and on aarch64 a `b` or an `adrp`.
     pub distances: u32,
 }
 
 impl Detour {
-    /// The size of a jump.
-    pub const JUMP_BYTES: usize = 5;
+    /// The aarch64 trampoline for the address `svma` of the file, from which all the file's code must be in a branch's reach.
+    pub fn aarch64_trampoline_at(&self, svma: i64) -> Option<[u8; TRAMPOLINE_BYTES]> {
+        self.with_distances(|word| {
+            if word >> 31 == 0 {
+                return Some(word >> 26 << 26 | (word.wrapping_sub((svma >> 2) as u32) % (1 << 26)));
+            }
+            let pages = i64::from((word >> 5 & 0x7ffff) << 2 | word >> 29 & 3) - (svma >> 12);
+            let bits = (pages.abs() < 1 << 20).then_some(pages as u32)?;
+            Some(word & 0x9f00_001f | (bits & 3) << 29 | (bits >> 2 & 0x7ffff) << 5)
+        })
+    }
 
-    /// The trampoline for the address `svma` of the file, unless something is out of its reach from there.
-    pub fn trampoline_at(&self, svma: i64) -> Option<[u8; TRAMPOLINE_BYTES]> {
+    /// The x86-64 trampoline for the address `svma` of the file, unless something is out of its reach from there.
+    pub fn x86_64_trampoline_at(&self, svma: i64) -> Option<[u8; TRAMPOLINE_BYTES]> {
+        self.with_distances(|field| {
+            Some(i32::try_from(i64::from(field.cast_signed()).checked_sub(svma)?).ok()?.cast_unsigned())
+        })
+    }
+
+    fn with_distances(&self, change: impl Fn(u32) -> Option<u32>) -> Option<[u8; TRAMPOLINE_BYTES]> {
         let mut code = self.trampoline;
         for offset in (0..TRAMPOLINE_BYTES).filter(|offset| self.distances >> offset & 1 != 0) {
             let field = code[offset..].first_chunk_mut()?;
-            *field =
-                i32::try_from(i64::from(i32::from_le_bytes(*field)).checked_sub(svma)?).ok()?.to_le_bytes();
+            *field = change(u32::from_le_bytes(*field))?.to_le_bytes();
         }
         Some(code)
     }
@@ -142,7 +157,7 @@ impl Detour {
 
 impl Step {
     /// The size of a step in a plan.
-    pub const BYTES: usize = 5 + 8 + 8 + 1 + Detour::JUMP_BYTES + TRAMPOLINE_BYTES + 4;
+    pub const BYTES: usize = 5 + 8 + 8 + 1 + 4 + TRAMPOLINE_BYTES + 4;
 
     /// Gives `sink` the step's bytes, in pieces.
     pub fn encode(&self, sink: impl FnMut(&[u8])) {

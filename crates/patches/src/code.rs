@@ -3,10 +3,12 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
+use memline_layout::patches::Detour;
 use memline_symbols::elf::{Elf, is_defined_function};
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
 
-use crate::x86_64;
+use crate::stretch::{Entry, Stretch};
+use crate::{Obstacle, aarch64, x86_64};
 
 /// The most padding between two functions that is looked at.
 const MAX_PADDING_BYTES: u64 = 16;
@@ -25,23 +27,15 @@ impl Function<'_> {
     }
 }
 
-/// Some machine code, and its address.
-#[derive(Clone, Copy)]
-pub(crate) struct Stretch<'a> {
-    pub(crate) svma: u64,
-    pub(crate) bytes: &'a [u8],
-}
-
-/// All that decides whether a function can be patched.
-pub(crate) struct Entry<'a> {
-    pub(crate) body: Stretch<'a>,
-    /// What follows the body and belongs to no function.
-    pub(crate) padding: &'a [u8],
-    /// The parts that the compiler has split off, which jump back into the body.
-    pub(crate) cold_parts: Vec<Stretch<'a>>,
+/// What depends on the instruction set.
+pub(crate) struct Machine {
+    pub(crate) detour: fn(Entry) -> Result<Detour, Obstacle>,
+    calls: fn(Stretch, &[u64]) -> Vec<u64>,
+    stubs: fn(Stretch, &[u64]) -> Vec<u64>,
 }
 
 pub(crate) struct Code<'a> {
+    pub(crate) machine: Machine,
     pub(crate) binary: &'a Elf,
     /// In no order. A function that is exported may be here twice.
     pub(crate) functions: Vec<Function<'a>>,
@@ -54,7 +48,17 @@ pub(crate) struct Code<'a> {
 }
 
 impl<'a> Code<'a> {
-    pub(crate) fn new(binary: &'a Elf, debug_file: Option<&'a Elf>) -> Self {
+    /// The code of `binary`, unless that is for another machine than the recorder's two.
+    pub(crate) fn new(binary: &'a Elf, debug_file: Option<&'a Elf>) -> Option<Self> {
+        let machine = match binary.object().architecture() {
+            Architecture::X86_64 => {
+                Machine { detour: x86_64::detour, calls: x86_64::possible_calls, stubs: x86_64::stubs }
+            }
+            Architecture::Aarch64 => {
+                Machine { detour: aarch64::detour, calls: aarch64::calls, stubs: aarch64::stubs }
+            }
+            _ => return None,
+        };
         let named = debug_file.unwrap_or(binary);
         let symbols = named.object().symbols().chain(binary.object().dynamic_symbols());
         let functions = Vec::from_iter(symbols.filter(is_defined_function).filter_map(|symbol| {
@@ -68,7 +72,14 @@ impl<'a> Code<'a> {
             Function { name: &function.name[..end], ..*function }
         };
         let plain_functions = plain.map(without_version).collect();
-        Self { binary, functions, plain_functions, has_symtab: named.has_symtab(), starts: OnceCell::new() }
+        Some(Self {
+            machine,
+            binary,
+            functions,
+            plain_functions,
+            has_symtab: named.has_symtab(),
+            starts: OnceCell::new(),
+        })
     }
 
     pub(crate) fn defines(&self, name: &str) -> bool {
@@ -109,14 +120,14 @@ impl<'a> Code<'a> {
         targets.extend(relocations.filter(|(_, it)| exported.contains(&it.target())).map(|(slot, _)| slot));
         let (tables, texts): (Vec<_>, Vec<_>) =
             self.named_sections().partition(|(name, _)| name.starts_with(b".plt"));
-        let jumps =
-            Vec::from_iter(tables.into_iter().flat_map(|(_, table)| x86_64::possible_calls(table, &targets)));
-        targets.extend(jumps.into_iter().flat_map(x86_64::stub_starts));
+        let stubs =
+            Vec::from_iter(tables.into_iter().flat_map(|(_, table)| (self.machine.stubs)(table, &targets)));
+        targets.extend(stubs);
 
         let calls = texts
             .into_iter()
             .filter(|_| !targets.is_empty())
-            .flat_map(|(_, text)| x86_64::possible_calls(text, &targets));
+            .flat_map(|(_, text)| (self.machine.calls)(text, &targets));
         let foreign = calls.filter_map(|call| {
             let callers =
                 Vec::from_iter(self.functions.iter().filter(|function| function.range().contains(&call)));

@@ -4,14 +4,15 @@
 
 #![forbid(unsafe_code)]
 
+mod aarch64;
 mod apis;
 mod code;
 mod instances;
+mod stretch;
 mod x86_64;
 
 use memline_layout::patches::{Action, MAX_STEPS, Step};
 use memline_symbols::{Locator, ModuleIdentity};
-use object::{Architecture, Object};
 
 use self::code::Code;
 use self::instances::Instance;
@@ -37,10 +38,7 @@ pub fn plan(module: &ModuleIdentity) -> Vec<Step> {
     let Ok(files) = Locator::with_variables(Vec::new(), None, |_| None).with_symbols(module) else {
         return Vec::new();
     };
-    if files.0.object().architecture() != Architecture::X86_64 {
-        return Vec::new();
-    }
-    let code = Code::new(&files.0, files.1.as_ref());
+    let Some(code) = Code::new(&files.0, files.1.as_ref()) else { return Vec::new() };
     let planned = instances::find(&code).into_iter().flat_map(|instance| steps_of(&code, &instance));
     let steps: Vec<_> = planned.flatten().collect();
     if steps.len() <= MAX_STEPS { steps } else { Vec::new() }
@@ -58,7 +56,7 @@ fn steps_of(code: &Code, instance: &Instance) -> Result<Vec<Step>, Obstacle> {
             continue;
         }
         let other_svma = if signature.action == Action::DestroyHeap { instance.heap_visitor_svma } else { 0 };
-        let detour = x86_64::detour(code.entry_of(function))?;
+        let detour = (code.machine.detour)(code.entry_of(function))?;
         steps.push(Step {
             allocator: instance.allocator,
             signature: *signature,

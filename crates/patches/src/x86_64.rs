@@ -4,9 +4,10 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic
 use memline_layout::patches::Detour;
 
 use crate::Obstacle;
-use crate::code::{Entry, Stretch};
+use crate::stretch::{Entry, Stretch};
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+const JUMP_BYTES: usize = 5;
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
 
@@ -37,10 +38,11 @@ pub(crate) fn possible_calls(code: Stretch, targets: &[u64]) -> Vec<u64> {
     calls
 }
 
-/// Where the stub of the procedure linkage table may start whose jump has its distance at `field`.
-pub(crate) fn stub_starts(field: u64) -> [u64; 4] {
+/// Where the stubs may start in the procedure linkage `table` that jump through one of `slots`.
+pub(crate) fn stubs(table: Stretch, slots: &[u64]) -> Vec<u64> {
     // The jump may have the prefix `bnd`, and follow a landing pad.
-    [2, 3, 6, 7].map(|before| field.saturating_sub(before))
+    let starts = |field: u64| [2, 3, 6, 7].map(|before| field.saturating_sub(before));
+    possible_calls(table, slots).into_iter().flat_map(starts).collect()
 }
 
 /// A trampoline that is being written, as if it were at address 0.
@@ -112,19 +114,18 @@ pub(crate) fn detour(entry: Entry) -> Result<Detour, Obstacle> {
     let offset = if body.bytes.starts_with(&ENDBR64) { ENDBR64.len() } else { 0 };
     let site = Stretch { svma: body.svma + offset as u64, bytes: &body.bytes[offset..] };
     let (mut trampoline, mut instructions, mut goes_on) = (Trampoline::default(), decoder(site), true);
-    while instructions.position() < Detour::JUMP_BYTES && instructions.can_decode() {
+    while instructions.position() < JUMP_BYTES && instructions.can_decode() {
         let (start, instruction) = (instructions.position(), instructions.decode());
         let displacement = instructions.get_constant_offsets(&instruction).displacement_offset();
         trampoline.push(&instruction, &site.bytes[start..instructions.position()], displacement)?;
         goes_on = matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
     }
     let rest = site.svma + instructions.position() as u64;
-    if instructions.position() < Detour::JUMP_BYTES {
+    if instructions.position() < JUMP_BYTES {
         let fills =
             |instruction: &Instruction| matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
         let filler = decoder(Stretch { svma: rest, bytes: padding }).into_iter().take_while(fills);
-        if goes_on || instructions.position() + filler.map(|it| it.len()).sum::<usize>() < Detour::JUMP_BYTES
-        {
+        if goes_on || instructions.position() + filler.map(|it| it.len()).sum::<usize>() < JUMP_BYTES {
             return Err(Obstacle::TooShort);
         }
     }
@@ -155,7 +156,7 @@ mod tests {
     fn moved(bytes: &[u8], padding: &[u8], length: usize) -> Result<Vec<u8>, Obstacle> {
         let detour =
             detour(Entry { body: Stretch { svma: 0x1000, bytes }, padding, cold_parts: Vec::new() })?;
-        Ok(detour.trampoline_at(0x100).unwrap()[..length].to_vec())
+        Ok(detour.x86_64_trampoline_at(0x100).unwrap()[..length].to_vec())
     }
 
     #[test]

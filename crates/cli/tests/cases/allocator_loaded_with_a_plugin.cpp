@@ -2,11 +2,11 @@
 // build: -Wl,--as-needed
 // plugin: bringer.so -DPLUGIN -Wl,--no-as-needed -ltcmalloc_minimal
 // exit: 0
-// misses: late_allocator
+// expect: make allocations=1 allocated_bytes=1000
 #include <dlfcn.h>
 
 #ifdef PLUGIN
-extern "C" void *make() { return new char[1000]; }
+extern "C" void *make() { void *volatile block = new char[1000]; return block; }
 #else
 int main() { return !((void *(*)())dlsym(dlopen("./bringer.so", RTLD_NOW), "make"))(); }
 #endif

@@ -1,11 +1,11 @@
-// case: Only a library calls jemalloc's mallocx, so it is in no stack that is recorded.
+// case: Only a library calls jemalloc's mallocx.
 // build: -Wl,--no-as-needed -L. -Wl,-rpath,$ORIGIN -lbypass -ljemalloc
 // plugin: libbypass.so -DLIBRARY -ljemalloc
 // exit: 0
-// misses: allocator_api
+// expect: bypass allocations=1 allocated_bytes=100
 #ifdef LIBRARY
 #include <jemalloc/jemalloc.h>
-void *bypass(void) { return mallocx(100, 0); }
+void *bypass(void) { void *volatile block = mallocx(100, 0); return block; }
 #else
 void *bypass(void);
 int main(void) { return !bypass(); }

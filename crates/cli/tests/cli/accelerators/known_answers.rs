@@ -128,13 +128,13 @@ fn opencl_pipes_and_extensions_are_exact_through_the_real_loader() {
 fn nvidias_bindings_and_the_pyopencl_wheel_are_seen() {
     let lab = Lab::with(&[StandIn::Cuda]);
     lab.ok("profile $PYTHON $PROGRAMS/cuda_bindings.py");
-    let report = lab.report();
+    let report = lab.report_with("--top 1");
     let python = report.processes().iter().find(|process| !list(&process["devices"]).is_empty()).unwrap();
     let all = ["device", "pinned", "managed"].map(|kind| figures(python, kind));
     assert_eq!(all, [[2, 3003, 2002, 2002], [1, 3003, 3003, 3003], [1, 4004, 4004, 4004]]);
 
     lab.ok("profile $PYTHON $PROGRAMS/opencl_wheel.py");
-    let report = lab.report();
+    let report = lab.report_with("--top 1");
     let all = ["device", "managed"].map(|kind| figures(&report.processes()[0], kind));
     assert_eq!(all, [[2, 3003, 0, 2002], [1, 3003, 0, 3003]]);
 }

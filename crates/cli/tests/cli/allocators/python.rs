@@ -14,6 +14,10 @@ fn sum_through(report: &Report, function: &str, field: &str) -> u64 {
     sites.map(|site| number(&site[field])).sum()
 }
 
+fn extensions_sites(scratch: &Scratch) -> Report {
+    scratch.report_with("--top all --module extension.so")
+}
+
 fn with_extension() -> Scratch {
     let scratch = Scratch::new();
     let includes = format!("$({PYTHON} -c 'import sysconfig; print(sysconfig.get_path(\"include\"))')");
@@ -38,7 +42,7 @@ fn a_missing_decref_shows_at_the_extensions_line_whatever_the_interpreters_alloc
         (format!("env PYTHONMALLOC=malloc {PYTHON}"), "glibc"),
     ] {
         record(&scratch, &format!("{command} use.py"));
-        let report = scratch.report();
+        let report = extensions_sites(&scratch);
         let live = ["forget", "behave"]
             .map(|function| sum_through(report.assert_complete(), function, "live_bytes"));
         assert_eq!(live, [1000 * OBJECT_BYTES, 0], "{command}");
@@ -61,7 +65,7 @@ fn an_interpreter_that_a_program_loads_is_seen_too() {
     let library =
         format!("$({PYTHON} -c 'import sysconfig; print(sysconfig.get_config_var(\"INSTSONAME\"))')");
     record(&scratch, &format!("./host {library} use.py"));
-    assert_eq!(sum_through(&scratch.report(), "forget", "live_bytes"), 1000 * OBJECT_BYTES);
+    assert_eq!(sum_through(&extensions_sites(&scratch), "forget", "live_bytes"), 1000 * OBJECT_BYTES);
 }
 
 #[test]
@@ -77,7 +81,7 @@ fn the_peak_is_tracemallocs_and_no_arena_is_mapped() {
     let traced = scratch.sh(&format!("{PYTHON} -X tracemalloc traced.py")).succeeded().stdout;
     let traced: u64 = traced.trim().parse().unwrap();
     record(&scratch, &format!("{PYTHON} plain.py"));
-    let report = scratch.report();
+    let report = scratch.report_with("--top 1");
     // The two differ by the modules that they import, and by what precedes tracing.
     assert!(number(&report.heap()["peak_bytes"]).abs_diff(traced) < traced / 25);
     assert!(report.processes()[0]["memory"]["mapped"]["peak_bytes"].as_u64().unwrap_or(0) < 1 << 20);

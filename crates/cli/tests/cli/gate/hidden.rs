@@ -66,7 +66,7 @@ fn a_deeply_bound_library_still_goes_past_a_replacement_and_is_in_doubt() {
     let open = "import ctypes, os; ctypes.CDLL('libz.so.1', os.RTLD_DEEPBIND)";
     let preload = "LD_PRELOAD=$(gcc -print-file-name=libjemalloc.so)";
     scratch.profile(&format!("env {preload} /usr/bin/python3 -c \"{open}\"")).succeeded();
-    scratch.report().assert_misses("deep_binding");
+    scratch.report_with("--top 1").assert_misses("deep_binding");
 }
 
 #[test]

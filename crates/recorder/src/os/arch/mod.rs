@@ -33,3 +33,13 @@ pub fn add_to_word(word: &AtomicU64, amount: u64, shared: bool) -> u64 {
     }
     old
 }
+
+/// Defines a stub that has no symbol, for a layer that hands its address out: `observer` as [`export_observer`] makes one,
+/// `throwing` as [`export_throwing`] makes a detour, or `with_caller` as [`export_with_caller`] makes one.
+macro_rules! private_stub {
+    (observer $($rest:tt)*) => { $crate::os::arch::export_observer!(with [] $($rest)*); };
+    (throwing $($rest:tt)*) => { $crate::os::arch::export_throwing!(detour $($rest)*); };
+    (with_caller $($rest:tt)*) => { $crate::os::arch::export_with_caller!(with [] $($rest)*); };
+}
+
+pub(crate) use private_stub;

@@ -8,7 +8,7 @@ use memline_layout::{BlindSpot, HeapAllocator};
 
 use super::Resized;
 use crate::elf;
-use crate::os::arch::{self, Call, Caller, Decision, Then, ThrowingCall, export_observer, export_throwing};
+use crate::os::arch::{self, Call, Caller, Decision, Then, ThrowingCall, private_stub};
 use crate::sources::{accelerators, heap};
 use crate::tracker::sampler::{self, Inside};
 use crate::tracker::{process, stacks, thread};
@@ -30,8 +30,8 @@ pub struct Entry {
     heap_visitor: u64,
 }
 
-export_observer!(with [] hook => serve);
-export_throwing!(detour throwing_hook => before_throwing, after_throwing, when_thrown);
+private_stub!(observer hook => serve);
+private_stub!(throwing throwing_hook => before_throwing, after_throwing, when_thrown);
 
 impl Entry {
     /// The entry that will be at `address`, for `step` of a file with this `bias`.
@@ -40,7 +40,7 @@ impl Entry {
         let trampoline_svma = (address + core::mem::offset_of!(Self, trampoline) as u64).wrapping_sub(bias);
         Some(Self {
             code: arch::detour_to(hook as usize),
-            trampoline: step.detour.trampoline_at(trampoline_svma.cast_signed())?,
+            trampoline: arch::trampoline(&step.detour, trampoline_svma.cast_signed())?,
             signature: step.signature,
             allocator: step.allocator,
             heap_visitor: if step.other_svma == 0 { 0 } else { bias.wrapping_add(step.other_svma) },

@@ -3,11 +3,8 @@
 //! Their blocks go into the heap's index. A thread is marked as [inside](Inside) while it serves such a call, so that only the
 //! outermost call counts, and so that what it maps meanwhile is known to be the allocator's.
 
-#[cfg(target_arch = "x86_64")]
 mod entries;
-#[cfg(target_arch = "x86_64")]
 mod patching;
-#[cfg(target_arch = "x86_64")]
 mod plans;
 pub mod python;
 
@@ -65,21 +62,14 @@ pub fn notice_loads() {
 
 fn notice(process: &'static Process, map: &'static LinkMap) {
     python::notice(map);
-    #[cfg(target_arch = "x86_64")]
     patching::notice(process, map);
-    let _ = process;
 }
 
 /// Whether a mapping call from `caller` is an allocator's, which is mapping `bytes` if it maps any.
 pub fn is_mapping(caller: Caller, bytes: u64) -> bool {
-    let is_own_code = || {
-        #[cfg(target_arch = "x86_64")]
-        if patching::is_mapping_code(caller.return_address()) {
-            return true;
-        }
-        python::hook_at_first_arena(caller, bytes)
-    };
-    sampler::is_inside() || is_own_code()
+    sampler::is_inside()
+        || patching::is_mapping_code(caller.return_address())
+        || python::hook_at_first_arena(caller, bytes)
 }
 
 /// The descriptor of `allocator` in `process`.

@@ -6,7 +6,7 @@ use core::ffi::CStr;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
-use memline_layout::patches::{Action, Detour, Step};
+use memline_layout::patches::{Action, Step};
 use memline_layout::{BlindSpot, HeapAllocator, Record};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
@@ -17,9 +17,6 @@ use crate::os::arch::{self, page_bytes};
 use crate::os::once::{Linked, List};
 use crate::tracker::process::Process;
 use crate::tracker::{stacks, thread_state};
-
-/// A jump reaches this far, with room to spare.
-const REACH_BYTES: u64 = 0x7000_0000;
 
 /// A file that has been patched at one address. If it is unloaded and comes back there, it gets the same entries.
 struct Patched {
@@ -63,7 +60,7 @@ fn may_carry(map: &'static LinkMap) -> bool {
 
 /// Patches the allocators in the object of `map`, if it has any.
 pub fn notice(process: &'static Process, map: &'static LinkMap) {
-    if may_carry(map) && !arch::has_shadow_stack() {
+    if may_carry(map) && arch::allows_trampolines() {
         let _ = process.own_stacks.run(|| patch(process, &Object::by_iteration(map.inner_address())?));
     }
 }
@@ -77,7 +74,7 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
     let steps = plan.steps().filter(is_patched);
     let site = |step: &Step| object.bias().wrapping_add(step.svma) + u64::from(step.detour.offset);
     let sites = steps.clone().map(|step| site(&step)).min()?
-        ..steps.clone().map(|step| site(&step)).max()? + Detour::JUMP_BYTES as u64;
+        ..steps.clone().map(|step| site(&step)).max()? + arch::JUMP_BYTES as u64;
     // A debugger's breakpoint, or an earlier patch, is not to be moved.
     let is_intact = |step: Step| {
         object.bytes_from(site(&step)).is_some_and(|code| code.starts_with(&step.detour.replaced))
@@ -95,8 +92,9 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
     unsafe {
         mm::mprotect(pages, length, access | MprotectFlags::WRITE).ok()?;
         for (step, entry) in steps.clone().zip(patched.entries) {
-            (site(&step) as *mut [u8; Detour::JUMP_BYTES])
+            (site(&step) as *mut [u8; arch::JUMP_BYTES])
                 .write(arch::jump(site(&step), ptr::from_ref(entry) as u64));
+            arch::publish_code(&*(site(&step) as *const [u8; arch::JUMP_BYTES]));
             elf::notice_patch(object.bias().wrapping_add(step.svma) as usize, entry.original());
         }
         let _ = mm::mprotect(pages, length, access);
@@ -119,7 +117,7 @@ fn prepare(process: &Process, object: &Object, plan: &Plan) -> Option<&'static P
         *range = (bias.wrapping_add(step.svma)..bias.wrapping_add(step.other_svma)).into();
     }
     let bytes = (count * size_of::<Entry>()).next_multiple_of(page_bytes());
-    let first = map_near(object.range(), bytes)?.cast::<Entry>();
+    let first = map_near(object.code_range(), bytes)?.cast::<Entry>();
     // SAFETY: the mapping is new, has room for them all, and is only kept once each has been written.
     let entries = unsafe {
         let write = |(index, step)| {
@@ -132,6 +130,7 @@ fn prepare(process: &Process, object: &Object, plan: &Plan) -> Option<&'static P
             let _ = mm::munmap(first.as_ptr().cast(), bytes);
             return None;
         }
+        arch::publish_code(core::slice::from_raw_parts(first.as_ptr().cast(), count * size_of::<Entry>()));
         core::slice::from_raw_parts(first.as_ptr(), count)
     };
     process.memory.list((first.as_ptr() as u64..first.as_ptr() as u64 + bytes as u64).into());
@@ -140,7 +139,7 @@ fn prepare(process: &Process, object: &Object, plan: &Plan) -> Option<&'static P
     process.memory.keep(patched).inspect(|patched| PATCHED.push(patched))
 }
 
-/// Maps `bytes` within a jump of all of `file`. It looks below the file first, since the break grows above an executable.
+/// Maps `bytes` within a jump of all the code of a `file`. It looks below the file first, since the break grows above an executable.
 fn map_near(file: AddressRange, bytes: usize) -> Option<NonNull<u8>> {
     let gaps = (16..31).map(|bits| bytes as u64 + (1 << bits));
     let hints = gaps
@@ -153,7 +152,7 @@ fn map_near(file: AddressRange, bytes: usize) -> Option<NonNull<u8>> {
             let start =
                 mm::mmap_anonymous(hint as _, bytes, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)
                     .ok()?;
-            if [file.start, file.end].iter().all(|end| end.abs_diff(start as u64) < REACH_BYTES) {
+            if [file.start, file.end].iter().all(|end| end.abs_diff(start as u64) < arch::JUMP_REACH_BYTES) {
                 return NonNull::new(start.cast());
             }
             let _ = mm::munmap(start, bytes);

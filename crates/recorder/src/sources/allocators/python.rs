@@ -11,7 +11,7 @@ use memline_layout::HeapAllocator::Python;
 
 use super::Resized;
 use crate::elf::{LinkMap, Object, Real};
-use crate::os::arch::{Caller, export_with_caller};
+use crate::os::arch::{Caller, private_stub};
 use crate::tracker::environment;
 
 /// The values of `PyMemAllocatorDomain`. The raw domain ends in `malloc`, and is not hooked.
@@ -41,10 +41,10 @@ static WAS_CALLED: AtomicBool = AtomicBool::new(false);
 
 macro_rules! hooks {
     ($($domain:literal: $malloc:ident, $calloc:ident, $realloc:ident, $free:ident;)*) => {
-        $(export_with_caller!(with [] $malloc(2) => malloc::<$domain>);
-        export_with_caller!(with [] $calloc(3) => calloc::<$domain>);
-        export_with_caller!(with [] $realloc(3) => realloc::<$domain>);
-        export_with_caller!(with [] $free(2) => free::<$domain>);)*
+        $(private_stub!(with_caller $malloc(2) => malloc::<$domain>);
+        private_stub!(with_caller $calloc(3) => calloc::<$domain>);
+        private_stub!(with_caller $realloc(3) => realloc::<$domain>);
+        private_stub!(with_caller $free(2) => free::<$domain>);)*
 
         const HOOKS: [[unsafe extern "C" fn(); 4]; 2] = [$([$malloc, $calloc, $realloc, $free],)*];
     };

@@ -155,11 +155,18 @@ macro_rules! export_variadic {
 /// function runs, and `$personality` is told when an exception passes.
 ///
 /// It calls `$before(&mut ThrowingCall, $form) -> Decision`, and then, if that asks for a call,
-/// `$after(&mut ThrowingCall, result) -> result`.
+/// `$after(&mut ThrowingCall, result) -> result`. A `detour` is not exported, and has the address of its
+/// [code](super::detour_to) in the place of a form.
 macro_rules! export_throwing {
-    ($name:ident($form:expr) => $before:path, $after:path, $personality:path) => {
+    ($name:ident($form:expr) => $($hooks:path),*) => {
+        $crate::os::arch::export_throwing!([#[unsafe(no_mangle)]] $name, "mov w1, #{form}", $form => $($hooks),*);
+    };
+    (detour $name:ident => $($hooks:path),*) => {
+        $crate::os::arch::export_throwing!([] $name, "add x1, x9, #{form}", 0 => $($hooks),*);
+    };
+    ([$(#[$attribute:meta])*] $name:ident, $pass_form:literal, $form:expr => $before:path, $after:path, $personality:path) => {
         #[unsafe(naked)]
-        #[unsafe(no_mangle)]
+        $(#[$attribute])*
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 $crate::os::arch::begin_stub!(),
@@ -168,7 +175,7 @@ macro_rules! export_throwing {
                 $crate::os::arch::push_frame!(80),
                 "stp x0, x1, [sp]", "stp x2, x10, [sp, #16]", "str x11, [sp, #32]",
                 "mov x0, sp",
-                "mov w1, #{form}",
+                $pass_form,
                 "bl {before}",
                 "cbz x1, 2f",
                 "cmp x1, #1",

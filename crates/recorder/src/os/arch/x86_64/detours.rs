@@ -1,7 +1,13 @@
 //! The machine code that leads from a patched function to a hook.
 
+use memline_layout::patches::{Detour, TRAMPOLINE_BYTES};
+
 /// The size of what [`detour_to`] gives.
 pub const DETOUR_BYTES: usize = 24;
+/// The size of a [`jump`].
+pub const JUMP_BYTES: usize = 5;
+/// A jump reaches this far, with room to spare.
+pub const JUMP_REACH_BYTES: u64 = 0x7000_0000;
 
 /// Code that jumps to `hook`, with its own address in `rax` and `r11`.
 pub fn detour_to(hook: usize) -> [u8; DETOUR_BYTES] {
@@ -14,16 +20,24 @@ pub fn detour_to(hook: usize) -> [u8; DETOUR_BYTES] {
     code
 }
 
-/// The instruction at `from` that jumps to `to`, which is less than 2 GiB away.
-pub fn jump(from: u64, to: u64) -> [u8; 5] {
+/// The instruction at `from` that jumps to `to`, which is within reach.
+pub fn jump(from: u64, to: u64) -> [u8; JUMP_BYTES] {
     let [a, b, c, d] = (to.wrapping_sub(from + 5) as u32).to_le_bytes();
     [0xe9, a, b, c, d]
 }
 
-/// Whether the processor checks this thread's return addresses, and so would refuse one that a trampoline has pushed.
-pub fn has_shadow_stack() -> bool {
+/// The trampoline of `detour` for the address `svma` of its file.
+pub fn trampoline(detour: &Detour, svma: i64) -> Option<[u8; TRAMPOLINE_BYTES]> {
+    detour.x86_64_trampoline_at(svma)
+}
+
+/// Has the processors fetch `code` anew, which they do by themselves.
+pub fn publish_code(_code: &[u8]) {}
+
+/// Whether trampolines may run in this thread. A shadow stack would refuse a return address that one has pushed.
+pub fn allows_trampolines() -> bool {
     let mut pointer = 0u64;
     // SAFETY: it only reads a register, and does nothing where there is no shadow stack.
     unsafe { core::arch::asm!("rdsspq {}", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
-    pointer != 0
+    pointer == 0
 }
