@@ -5,7 +5,7 @@ use crate::support::{Scratch, source};
 /// Whether each process that a signal killed in a run of `command` was dismissed.
 fn dismissals(scratch: &Scratch, command: &str) -> Vec<bool> {
     scratch.sh(&format!("memline run --overwrite --no-symbols -o profile -- {command}"));
-    let report = scratch.report();
+    let report = scratch.report_with("--top 1");
     let killed = report.assert_complete().processes().iter().filter(|process| process["ended"] == "signal");
     killed.map(|process| process["dismissed"] == true).collect()
 }
