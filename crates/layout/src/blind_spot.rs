@@ -39,7 +39,7 @@ pub enum BlindSpot {
     HeapAbandoned = 15,
     /// The [control block](crate::control) was gone or damaged, so the image was recorded with default settings.
     NoControlBlock = 16,
-    /// A patched allocator was called in a way that is not followed, such as to reset one of jemalloc's arenas.
+    /// An allocator was used in a way that is not followed, such as to reset one of jemalloc's arenas.
     UnfollowedAllocatorCall = 17,
 }
 

@@ -6,8 +6,8 @@
 
 use crate::HeapAllocator;
 
-/// The name of the pipe in the live directory.
-pub const REQUEST_PIPE: &str = "requests";
+/// The path of the pipe in the live directory.
+pub const REQUEST_PIPE: &str = "plans/requests";
 /// The name of the plans' directory in the live directory. Only `memline run` may write to it.
 pub const PLAN_DIRECTORY: &str = "plans";
 /// A pipe keeps a message of up to this size whole.
@@ -42,15 +42,13 @@ pub enum Action {
     Resize,
     /// It is like `realloc`, but frees its subject when it fails.
     ResizeOrFree,
-    /// It returns its subject if that can have the new size where it is, and otherwise null.
-    ResizeInPlace,
     /// It is jemalloc's `xallocx`, and returns the size that its subject then has.
     ResizeWithExtra,
     /// It frees every block of a heap of mimalloc's.
     DestroyHeap,
     /// It takes the name of one of jemalloc's controls.
     Control,
-    /// It tells the program of a block's slack.
+    /// It tells the program of a block's slack, and is not patched.
     TellUsableSize,
     /// It allocates or frees in a way that is not followed.
     Unfollowed,
@@ -59,7 +57,7 @@ pub enum Action {
 }
 
 impl Action {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 13] = [
         Self::Allocate,
         Self::AllocateOrThrow,
         Self::AllocateInto,
@@ -67,7 +65,6 @@ impl Action {
         Self::Free,
         Self::Resize,
         Self::ResizeOrFree,
-        Self::ResizeInPlace,
         Self::ResizeWithExtra,
         Self::DestroyHeap,
         Self::Control,

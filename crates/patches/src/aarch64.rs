@@ -4,7 +4,7 @@
 
 use memline_layout::patches::Detour;
 
-use crate::Obstacle;
+use crate::obstacle::Obstacle;
 use crate::stretch::{Entry, Stretch};
 
 /// An unconditional branch by no distance.

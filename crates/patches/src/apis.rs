@@ -117,11 +117,10 @@ fn mimalloc(name: &str) -> Option<Signature> {
             taking(Action::Resize, "pns")
         }
         "reallocf" => taking(Action::ResizeOrFree, "ps"),
-        "expand" | "_expand" => taking(Action::ResizeInPlace, "ps"),
         "strdup" | "strndup" | "mbsdup" => Some(plain(Action::AllocateString)),
         "realpath" => taking(Action::AllocateString, "_p"),
         "free" | "free_size" | "ufree" => taking(Action::Free, "p"),
-        "usable_size" | "good_size" => Some(plain(Action::TellUsableSize)),
+        "usable_size" | "good_size" | "expand" | "_expand" => Some(plain(Action::TellUsableSize)),
         "new_realloc" | "new_reallocn" | "wcsdup" | "dupenv_s" | "wdupenv_s" => {
             Some(plain(Action::Unfollowed))
         }

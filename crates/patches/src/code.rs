@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use memline_layout::patches::Detour;
 use memline_symbols::elf::{Elf, is_defined_function};
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind, SymbolKind};
 
+use crate::obstacle::Obstacle;
 use crate::stretch::{Entry, Stretch};
-use crate::{Obstacle, aarch64, x86_64};
+use crate::{aarch64, x86_64};
 
 /// The most padding between two functions that is looked at.
 const MAX_PADDING_BYTES: u64 = 16;
@@ -37,6 +38,8 @@ pub(crate) struct Machine {
 pub(crate) struct Code<'a> {
     pub(crate) machine: Machine,
     pub(crate) binary: &'a Elf,
+    /// The file with the symbols.
+    named: &'a Elf,
     /// In no order. A function that is exported may be here twice.
     pub(crate) functions: Vec<Function<'a>>,
     /// Those that are in no namespace of C++ or Rust, and so may be an allocator's entries. In a large file they are few.
@@ -75,10 +78,24 @@ impl<'a> Code<'a> {
         Some(Self {
             machine,
             binary,
+            named,
             functions,
             plain_functions,
             has_symtab: named.has_symtab(),
             starts: OnceCell::new(),
+        })
+    }
+
+    /// Whether LLVM's link-time optimisation has made one of `functions` private. It may then drop arguments, and keep the name.
+    pub(crate) fn has_internalised(&self, functions: &[Function]) -> bool {
+        let mut is_merged_module = false;
+        self.named.object().symbols().filter(ObjectSymbol::is_local).any(|symbol| {
+            if symbol.kind() == SymbolKind::File {
+                is_merged_module = symbol.name() == Ok("ld-temp.o");
+            }
+            is_merged_module
+                && is_defined_function(&symbol)
+                && functions.iter().any(|it| it.svma == symbol.address())
         })
     }
 

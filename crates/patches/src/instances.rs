@@ -8,8 +8,9 @@ use memline_layout::HeapAllocator;
 use memline_layout::patches::{Action, Signature};
 use memline_symbols::Allocator;
 
+use crate::apis;
 use crate::code::{Code, Function};
-use crate::{Obstacle, apis};
+use crate::obstacle::Obstacle;
 
 /// How one allocator is recognised.
 struct Family {
@@ -80,7 +81,7 @@ pub(crate) struct Instance<'a> {
     /// Where `mi_heap_visit_blocks` is, or 0.
     pub(crate) heap_visitor_svma: u64,
     /// Whether the file is the allocator's own library, and has nothing else.
-    is_whole_file: bool,
+    pub(crate) is_whole_file: bool,
     family: &'static Family,
     prefix: &'a str,
 }
@@ -181,6 +182,9 @@ impl<'a> Instance<'a> {
     pub(crate) fn check_whole(&self, code: &Code<'a>) -> Result<(), Obstacle> {
         if !code.has_symtab && !self.family.usual.iter().all(|name| self.has(name)) {
             return Err(Obstacle::Incomplete);
+        }
+        if code.has_internalised(&Vec::from_iter(self.entries.iter().map(|(function, _)| *function))) {
+            return Err(Obstacle::Inlined);
         }
         if self.is_whole_file {
             return Ok(());

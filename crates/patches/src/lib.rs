@@ -8,29 +8,18 @@ mod aarch64;
 mod apis;
 mod code;
 mod instances;
+mod obstacle;
 mod stretch;
 mod x86_64;
+
+use std::ops::Range;
 
 use memline_layout::patches::{Action, MAX_STEPS, Step};
 use memline_symbols::{Locator, ModuleIdentity};
 
 use self::code::Code;
 use self::instances::Instance;
-
-/// Why an allocator cannot be patched.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-enum Obstacle {
-    #[error("a function is too short for a jump")]
-    TooShort,
-    #[error("a function begins with an instruction that cannot be moved")]
-    Immovable,
-    #[error("a branch leads into the bytes that a jump would replace")]
-    BranchIntoEntry,
-    #[error("a function has been inlined or specialised")]
-    Inlined,
-    #[error("some of the functions have no symbol")]
-    Incomplete,
-}
+use self::obstacle::Obstacle;
 
 /// The steps that patch each allocator in `module` of which that is certain to be safe and complete.
 pub fn plan(module: &ModuleIdentity) -> Vec<Step> {
@@ -46,8 +35,21 @@ pub fn plan(module: &ModuleIdentity) -> Vec<Step> {
 
 fn steps_of(code: &Code, instance: &Instance) -> Result<Vec<Step>, Obstacle> {
     instance.check_whole(code)?;
+    let unpatched = |action, range: &Range<u64>| Step {
+        allocator: instance.allocator,
+        signature: apis::plain(action),
+        svma: range.start,
+        other_svma: range.end,
+        detour: Default::default(),
+    };
     let mut steps: Vec<Step> = Vec::new();
     for (function, signature) in &instance.entries {
+        // A caller may count on such a leaf function to keep registers, which a hook would not. The allocator's own library
+        // is only called by its exports, whose importers the recorder sees.
+        if signature.action == Action::TellUsableSize {
+            steps.extend((!instance.is_whole_file).then(|| unpatched(Action::TellUsableSize, &(0..0))));
+            continue;
+        }
         // Aliases share their code, and the one that may throw decides how that is called.
         if let Some(alias) = steps.iter_mut().find(|step| step.svma == function.svma) {
             if signature.action == Action::AllocateOrThrow && alias.signature.action == Action::Allocate {
@@ -65,12 +67,6 @@ fn steps_of(code: &Code, instance: &Instance) -> Result<Vec<Step>, Obstacle> {
             detour,
         });
     }
-    steps.extend(instance.mapping_code.iter().map(|range| Step {
-        allocator: instance.allocator,
-        signature: apis::plain(Action::MapMemory),
-        svma: range.start,
-        other_svma: range.end,
-        detour: Default::default(),
-    }));
+    steps.extend(instance.mapping_code.iter().map(|range| unpatched(Action::MapMemory, range)));
     Ok(steps)
 }

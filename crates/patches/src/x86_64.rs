@@ -3,7 +3,7 @@
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use memline_layout::patches::Detour;
 
-use crate::Obstacle;
+use crate::obstacle::Obstacle;
 use crate::stretch::{Entry, Stretch};
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];

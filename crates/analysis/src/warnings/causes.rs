@@ -92,7 +92,7 @@ pub(super) fn of_blind_spot(blind_spot: BlindSpot) -> Cause {
         ),
         BlindSpot::UnfollowedAllocatorCall => cause(
             Warning::AllocatorApi,
-            "{}: an allocator was called in a way that is not followed, such as to reset or destroy an arena of jemalloc's; limit rss.peak in place of the heap",
+            "{}: an allocator was used in a way that is not followed, as to reset or destroy an arena of jemalloc's or to start Python a second time; limit rss.peak in place of the heap",
         ),
         BlindSpot::DeepBinding => cause(
             Warning::DeepBinding,

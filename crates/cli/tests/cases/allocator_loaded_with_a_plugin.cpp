@@ -2,7 +2,7 @@
 // build: -Wl,--as-needed
 // plugin: bringer.so -DPLUGIN -Wl,--no-as-needed -ltcmalloc_minimal
 // exit: 0
-// expect: make allocations=1 allocated_bytes=1000
+// expect: make allocations=1 allocated_bytes=1000 leaked_bytes=1000
 #include <dlfcn.h>
 
 #ifdef PLUGIN

@@ -20,7 +20,7 @@ pub use interposition::{
 };
 pub use list::{first_definition, for_each_new_object, is_adding, with_list_locked};
 pub use object::{AddressRange, Object, executed_path, initial_stack_pointer, is_glibc_at_least};
-pub use patching::{rebind, redirect, refers_to};
+pub use patching::{for_each_import, rebind, redirect};
 pub use probes::{is_malloc_ours, is_mmap_overwritten, refuses_heap, refusing_heap};
 pub use symbols::{Definition, LinkMap, SymbolTable, hook_address, link_maps, symbol_hash};
 pub use unloading::{note_unload, notice_free, unload_count, watch};

@@ -1,6 +1,6 @@
 //! Changes what the loader has bound, or will bind, a function's name to.
 
-use core::cell::Cell;
+use core::cell::RefCell;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Release;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -72,15 +72,22 @@ pub unsafe fn rebind(
     Ok(())
 }
 
-/// Whether `map` has a reference to `name`. Its hash table does not tell, if GNU ld found nothing in it to export.
-pub fn refers_to(map: &'static LinkMap, name: &CStr) -> bool {
-    let found = Cell::new(false);
-    let note = |_, its_name: &dyn Fn() -> &'static CStr| {
-        found.set(found.get() || its_name() == name);
+/// Gives `visit` the name of each symbol that `map` takes from other objects, and perhaps some of its own.
+pub fn for_each_import(map: &'static LinkMap, mut visit: impl FnMut(&CStr)) {
+    let symbols = map.symbols();
+    let mut imports = symbols.imports().peekable();
+    // GNU ld's hash table does not count the imports if nothing is exported, and leaves out those whose addresses a fixed
+    // executable takes.
+    if imports.peek().is_some() && !map.name().is_empty() {
+        return imports.for_each(|(name, _)| visit(name));
+    }
+    let visit = RefCell::new(visit);
+    let note = |_, name: &dyn Fn() -> &'static CStr| {
+        visit.borrow_mut()(name());
         None
     };
     // SAFETY: nothing is replaced.
-    unsafe { rebind(map, note) }.is_ok() && found.get()
+    let _ = unsafe { rebind(map, note) };
 }
 
 /// Stores a word in a loaded object, and leaves its page's protection as it was.

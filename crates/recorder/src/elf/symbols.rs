@@ -264,15 +264,19 @@ impl SymbolTable {
 
     /// Whether the object cannot run unless another defines `name`.
     pub fn requires(&self, name: &CStr) -> bool {
+        self.imports().any(|import| import == (name, true))
+    }
+
+    /// The name of each undefined symbol, and whether it must be defined.
+    pub fn imports(&self) -> impl Iterator<Item = (&'static CStr, bool)> {
+        let table = if self.gnu_hash.is_null() { self.hash } else { self.gnu_hash };
         // SAFETY: the second word of either hash table is a count of symbols that takes in the undefined ones.
-        unsafe {
-            let table = if self.gnu_hash.is_null() { self.hash } else { self.gnu_hash };
-            let count = if table.is_null() { 0 } else { *table.add(1) as usize };
-            (1..count).map(|index| &*self.symbols.add(index)).any(|symbol| {
-                (symbol.st_shndx, symbol.st_info >> 4) == (0, STB_GLOBAL)
-                    && CStr::from_ptr(self.strings.add(symbol.st_name as usize)) == name
-            })
-        }
+        let count = if table.is_null() { 0 } else { unsafe { *table.add(1) as usize } };
+        // SAFETY: the table has these symbols.
+        let symbols = (1..count).map(|index| unsafe { (self.name(index), &*self.symbols.add(index)) });
+        symbols
+            .filter(|(_, symbol)| symbol.st_shndx == 0)
+            .map(|(name, symbol)| (name, symbol.st_info >> 4 == STB_GLOBAL))
     }
 
     /// Visits the symbols in the hash bucket of `name`.

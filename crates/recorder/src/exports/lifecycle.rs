@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
 
-use super::endings;
+use super::{endings, inner_mappings};
 use crate::elf::{self, Real};
 use crate::observers;
 use crate::sources::allocators;
@@ -26,6 +26,7 @@ static CONSTRUCTOR: extern "C" fn() = start;
 /// Other libraries' constructors run first, so hooks may have been called already.
 extern "C" fn start() {
     extern "C" fn exiting(code: c_int, _: *mut c_void) {
+        allocators::python::check_at_exit();
         observers::at_exit();
         // Without our `malloc` no load was heard of. In a forked child the loader's lock may be held for good.
         let is_original = |process: &process::Process| process.ancestor.is_none();
@@ -44,6 +45,7 @@ extern "C" fn start() {
         allocators::python::hook_at_start();
     }
     elf::is_mmap_overwritten();
+    inner_mappings::replace_if_wanted();
     // SAFETY: the handlers stay loaded. With no library named, they are never unregistered, so a fork
     // after our destructors is still seen.
     unsafe {

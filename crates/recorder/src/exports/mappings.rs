@@ -30,7 +30,7 @@ const TMPFS_MAGIC: u32 = 0x0102_1994;
 const HUGETLBFS_MAGIC: u32 = 0x9584_58f6;
 
 /// Libraries besides the [`PATCHERS`] that write jumps over the C library's mapping functions.
-const OTHER_PATCHERS: [&[u8]; 2] = [b"libfabric", b"mca_memory_patcher"];
+pub(super) const OTHER_PATCHERS: [&[u8]; 2] = [b"libfabric", b"mca_memory_patcher"];
 
 macro_rules! export_mapping {
     ($($($name:ident),+ => $hook:ident, $real:ident, $work:ident;)*) => {$(
@@ -63,7 +63,7 @@ pub(super) fn real_function(name: &CStr) -> Option<Real> {
 
 zeroed_thread_local! {
     /// Whether the calling thread is inside a mapping function that a hook has called.
-    fn is_in_mapping_call() -> Cell<bool> = "memline_in_mapping_call";
+    pub(super) fn is_in_mapping_call() -> Cell<bool> = "memline_in_mapping_call";
 }
 
 export_observer!(mprotect => before_mprotect);

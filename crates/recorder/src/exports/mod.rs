@@ -5,6 +5,7 @@
 mod clear_refs;
 mod endings;
 mod exec;
+mod inner_mappings;
 mod kills;
 mod late_operators;
 mod libc_names;

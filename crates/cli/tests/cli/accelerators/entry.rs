@@ -41,7 +41,7 @@ fn two_drivers_that_come_and_go_with_plugins_are_seen_from_their_constructors() 
 #[test]
 fn a_program_with_its_own_malloc_still_shows_what_it_looks_up() {
     let lab = Lab::with(&[StandIn::Cuda]);
-    lab.check("build cuda.c -DBY_LOOK_UP=0 -l:libjemalloc_pic.a -lm -s && profile ./program", 19)
+    lab.check("build cuda.c -DBY_LOOK_UP=0 -l:libjemalloc_pic.a -lm && objcopy -N mallocx -N sdallocx -N mallctl program && profile ./program", 19)
         .assert_misses("own_allocator");
 }
 

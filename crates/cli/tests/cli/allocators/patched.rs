@@ -125,6 +125,32 @@ fn mimalloc_is_exact_in_the_executable_and_beside_jemalloc_and_unseen_once_inlin
 }
 
 #[test]
+fn an_optimised_whole_program_computes_the_same_and_is_exact_or_unseen() {
+    let scratch = Scratch::new();
+    // GCC keeps `sums` in registers that it knows `mi_good_size` to leave alone. Clang drops the constant arguments.
+    let user = r#"#include <stdio.h>
+        int main(int count, char **words) {
+            size_t sums[8] = {0};
+            for (size_t size = 1; size < 999 * count; size++) {
+                size_t good = mi_good_size(size);
+                for (int i = 0; i < 8; i++) sums[i] = sums[i] * (i + 3) + good;
+            }
+            for (int i = 0; i < 8; i++) printf("%zu %d\n", sums[i], !mi_calloc(10, 100));
+        }"#;
+    write(&scratch, "whole.c", &format!("#include \"{MIMALLOC_SOURCE}/static.c\"\n{user}"));
+    for (compiler, is_seen) in [("gcc -O2 -fno-inline", true), ("clang -Oz -flto -fuse-ld=lld", false)] {
+        let build =
+            format!("{compiler} -w -DNDEBUG -I{MIMALLOC_SOURCE}-headers whole.c -o program && ./program");
+        assert_eq!(scratch.sh(&build).succeeded().stdout, record(&scratch, "./program").stdout, "{compiler}");
+        let report = scratch.report();
+        assert_eq!(
+            json!([report.0["complete"], report.sum("main", "live_bytes")]),
+            json!([is_seen, 8000 * u64::from(is_seen)])
+        );
+    }
+}
+
+#[test]
 fn a_stripped_executable_is_patched_by_its_debug_file() {
     let scratch = in_executable("jemalloc", "-ljemalloc_pic");
     scratch

@@ -69,6 +69,21 @@ fn an_interpreter_that_a_program_loads_is_seen_too() {
 }
 
 #[test]
+fn an_interpreter_that_drops_the_hooks_at_its_second_start_is_in_doubt() {
+    let scratch = Scratch::new();
+    write(
+        &scratch,
+        "twice.c",
+        "#include <Python.h>\nint main(void) { for (int i = 0; i < 2; i++) Py_Initialize(), Py_Finalize(); }",
+    );
+    scratch
+        .sh(&format!("gcc twice.c $({PYTHON}-config --includes --ldflags --embed) -o program"))
+        .succeeded();
+    record(&scratch, "env PYTHONDEVMODE=1 ./program");
+    scratch.report_with("--top 1").assert_misses("allocator_api");
+}
+
+#[test]
 fn the_peak_is_tracemallocs_and_no_arena_is_mapped() {
     let scratch = Scratch::new();
     let work = "pairs = [(number, str(number)) for number in range(300_000)]";

@@ -28,6 +28,7 @@ fn lost_bytes_equal_those_of_a_model_on_random_graphs() {
         (Some("-ljemalloc"), 24..28),
         (Some("-ltcmalloc_minimal"), 28..32),
         (Some("-lmimalloc"), 32..36),
+        (Some("-Wl,--no-as-needed,-ltbbmalloc_proxy"), 36..40),
     ];
     for (library, seeds) in allocators {
         let scratch = compiled("graph.c", &Vec::from_iter(["-O1"].into_iter().chain(library)));
@@ -80,13 +81,10 @@ fn auto_scans_up_to_a_number_of_blocks_and_always_beyond() {
 
 #[test]
 fn an_allocator_whose_memory_is_not_known_leaves_the_figure_unknown() {
-    for flags in [&["-fsanitize=address"][..], &["-Wl,--no-as-needed", "-ltbbmalloc_proxy"]] {
-        let scratch = compiled("graph.c", flags);
-        scratch
-            .sh("ASAN_OPTIONS=detect_leaks=0 memline run -o profile --leak-scan always -- ./program 1")
-            .succeeded();
-        let report = scratch.report();
-        assert_eq!(last_process(&report)["leak_scan"]["state"], "unknown_allocator", "{flags:?}");
-        scratch.sh("memline check profile --max heap.lost=1GiB").said(2, "");
-    }
+    let scratch = compiled("graph.c", &["-fsanitize=address"]);
+    scratch
+        .sh("ASAN_OPTIONS=detect_leaks=0 memline run -o profile --leak-scan always -- ./program 1")
+        .succeeded();
+    assert_eq!(last_process(&scratch.report())["leak_scan"]["state"], "unknown_allocator");
+    scratch.sh("memline check profile --max heap.lost=1GiB").said(2, "");
 }

@@ -30,11 +30,16 @@ fn no_callback_runs_once_its_unsubscribe_has_returned() {
 }
 
 #[test]
-fn jemallocs_own_unmaps_are_delivered_and_glibcs_are_not() {
+fn every_block_of_glibcs_lies_in_an_announced_range_and_its_trims_are_heard() {
+    passes("heap");
+}
+
+#[test]
+fn jemallocs_and_glibcs_own_unmaps_are_delivered() {
     let scratch = built("gcc", "events.c");
     let jemalloc = "MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 LD_PRELOAD=$PWD/sdk/lib/libmemline.so:libjemalloc.so.2";
     assert_eq!(
         scratch.sh(&format!("{jemalloc} ./program allocator && ./program allocator")).succeeded().stdout,
-        "1\n0\n"
+        "1\n1\n"
     );
 }

@@ -86,6 +86,38 @@ static void watch(const memline_event *event, void *unused) {
     was_released |= watched >= (char *)event->address && watched < (char *)event->address + event->size;
 }
 
+// The ranges that have been announced as mapped, and how many bytes as unmapped.
+static struct { char *_Atomic start, *_Atomic end; } announced[10000];
+static atomic_size_t announced_count, unmapped_bytes;
+static void note(const memline_event *event, void *unused) {
+    (void)unused;
+    size_t place = event->type == MAPPED ? announced_count++ : 0;
+    if (event->type == MAPPED) announced[place].end = (char *)event->address + event->size, announced[place].start = event->address;
+    else unmapped_bytes += event->size;
+}
+
+static int is_announced(char *address) {
+    for (size_t i = 0; i < announced_count; i++)
+        if (announced[i].start && address >= announced[i].start && address < announced[i].end) return 1;
+    return 0;
+}
+
+// Takes 8 MB in small blocks and grows a large one. What lies below `old_break` was mapped before the subscription.
+static void *fill_heap(void *old_break) {
+    char *blocks[400];
+    for (int i = 0; i < 400; i++) {
+        char *last = (blocks[i] = malloc(20000)) + 19999;
+        CHECK(last < (char *)old_break || is_announced(last));
+    }
+    char *large = realloc(malloc(40 << 20), 80 << 20);
+    CHECK(is_announced(large) && is_announced(large + (80 << 20) - 1));
+    size_t before = unmapped_bytes;
+    for (int i = 0; i < 400; i++) free(blocks[i]);
+    CHECK(unmapped_bytes > before + 7000000);
+    free(large);
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     int found = 0, error = 0;
     pthread_t threads[8];
@@ -100,6 +132,8 @@ int main(int argc, char **argv) {
         HEARD(MAPPED, end + PAGE, 2 * PAGE), HEARD(UNMAPPED, end, 3 * PAGE), NOTHING_MORE();
         for (int i = 0; i < 8; i++) pthread_create(&threads[i], NULL, every_call, NULL);
         for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
+        // This thread has heard of the others' stacks.
+        checked_count = heard_count;
         if (fork() == 0) every_call(NULL), _exit(0);
         CHECK(wait(&error) > 0 && error == 0);
         free(realloc(earlier, 1000));
@@ -134,6 +168,13 @@ int main(int argc, char **argv) {
             memline_events_unsubscribe(BOTH, must_be_subscribed, NULL), is_subscribed = 0;
         }
         stop = 1;
+    }
+    SCENARIO("heap") {
+        char *old_break = sbrk(0);
+        CHECK(memline_events_subscribe(BOTH, 0, note, NULL) == 0);
+        fill_heap(old_break);
+        for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, fill_heap, NULL);
+        for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
     }
     SCENARIO("allocator") {
         CHECK(memline_events_subscribe(UNMAPPED, 0, watch, NULL) == 0);

@@ -5,6 +5,7 @@ use core::ffi::{c_int, c_uint};
 use rustix::io::Errno;
 
 use super::call;
+use crate::exports::inner_mappings;
 use crate::observers::events::{self, Callback};
 
 #[unsafe(no_mangle)]
@@ -14,6 +15,7 @@ unsafe extern "C" fn memline_events_subscribe(
     callback: Option<Callback>,
     argument: usize,
 ) -> c_int {
+    inner_mappings::replace();
     // SAFETY: the program vouches for its callback.
     call(|process| unsafe {
         events::subscribe(process, changes, priority, callback.ok_or(Errno::INVAL)?, argument)

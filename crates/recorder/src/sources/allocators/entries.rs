@@ -103,16 +103,12 @@ unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn(
                 if new == 0 { Resized::Refused { size, is_freed: true } } else { Resized::To(new, size) }
             });
         }
-        Action::ResizeInPlace => {
-            return resize(&|new| if new == 0 { Resized::Unchanged } else { Resized::To(new, size) });
-        }
         Action::ResizeWithExtra => {
             let most = size.saturating_add(call.arguments[2]);
             return resize(&|got| {
                 if got < size { Resized::Unchanged } else { Resized::To(subject, got.min(most)) }
             });
         }
-        Action::TellUsableSize => heap::note_slack_use(),
         // SAFETY: the heap is the program's own, and is about to be destroyed by this thread.
         Action::DestroyHeap if entry.heap_visitor != 0 => unsafe {
             count_heaps_end(entry.heap_visitor, subject)

@@ -69,7 +69,7 @@ fn notice(process: &'static Process, map: &'static LinkMap) {
 pub fn is_mapping(caller: Caller, bytes: u64) -> bool {
     sampler::is_inside()
         || patching::is_mapping_code(caller.return_address())
-        || python::hook_at_first_arena(caller, bytes)
+        || python::hook_at_arena(caller, bytes)
 }
 
 /// The descriptor of `allocator` in `process`.

@@ -15,6 +15,7 @@ use super::plans::Plan;
 use crate::elf::{self, AddressRange, LinkMap, Object};
 use crate::os::arch::{self, page_bytes};
 use crate::os::once::{Linked, List};
+use crate::sources::heap;
 use crate::tracker::process::Process;
 use crate::tracker::{stacks, thread_state};
 
@@ -48,25 +49,36 @@ pub fn is_mapping_code(address: u64) -> bool {
     files.any(|file| Object::containing(address).is_some_and(|object| file.is(&object)))
 }
 
-/// Whether the object of `map` may carry an allocator. jemalloc, mimalloc and tcmalloc all give pages back by `madvise`.
-fn may_carry(map: &'static LinkMap) -> bool {
-    const EXPORTS: [&CStr; 2] = [c"scalable_free", c"mallocx"];
-    let symbols = map.symbols();
-    !map.is_recorder()
-        && (symbols.requires(c"madvise")
-            || (map.name().is_empty() && elf::refers_to(map, c"madvise"))
-            || EXPORTS.iter().any(|name| symbols.find_function(name).is_some()))
-}
+/// The exports of allocators' libraries that tell of a block's slack.
+const SLACK_FUNCTIONS: [&[u8]; 8] = [
+    b"nallocx",
+    b"sallocx",
+    b"mi_usable_size",
+    b"mi_good_size",
+    b"mi_expand",
+    b"tc_malloc_size",
+    b"tc_nallocx",
+    b"scalable_msize",
+];
 
 /// Patches the allocators in the object of `map`, if it has any.
 pub fn notice(process: &'static Process, map: &'static LinkMap) {
-    if may_carry(map) && arch::allows_trampolines() {
+    const EXPORTS: [&CStr; 2] = [c"scalable_free", c"mallocx"];
+    let mut may_carry = EXPORTS.iter().any(|name| map.symbols().find_function(name).is_some());
+    elf::for_each_import(map, |name| match name.to_bytes() {
+        // jemalloc, mimalloc and tcmalloc all give pages back by it.
+        b"madvise" => may_carry = true,
+        b"malloc_usable_size" if elf::runtime().executable_has_malloc => heap::note_slack_use(),
+        name if SLACK_FUNCTIONS.contains(&name) => heap::note_slack_use(),
+        _ => {}
+    });
+    if may_carry && !map.is_recorder() && arch::allows_trampolines() {
         let _ = process.own_stacks.run(|| patch(process, &Object::by_iteration(map.inner_address())?));
     }
 }
 
 fn is_patched(step: &Step) -> bool {
-    step.signature.action != Action::MapMemory
+    !matches!(step.signature.action, Action::MapMemory | Action::TellUsableSize)
 }
 
 fn patch(process: &'static Process, object: &Object) -> Option<()> {
@@ -100,6 +112,9 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
         let _ = mm::mprotect(pages, length, access);
     }
     super::note_hook();
+    if plan.steps().any(|step| step.signature.action == Action::TellUsableSize) {
+        heap::note_slack_use();
+    }
     if !elf::has_unseen_malloc() {
         process.file.header.blind_spots.fetch_and(!BlindSpot::OwnAllocator.bit(), Relaxed);
     }
@@ -110,7 +125,10 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
 
 /// Makes the entries that `plan` needs for `object`.
 fn prepare(process: &Process, object: &Object, plan: &Plan) -> Option<&'static Patched> {
-    let (steps, inner) = (plan.steps().filter(is_patched), plan.steps().filter(|step| !is_patched(step)));
+    let (steps, inner) = (
+        plan.steps().filter(is_patched),
+        plan.steps().filter(|step| step.signature.action == Action::MapMemory),
+    );
     let (bias, count) = (object.bias(), steps.clone().count());
     let mapping_code = process.memory.kept_slice::<AddressRange>(inner.clone().count())?;
     for (range, step) in mapping_code.iter_mut().zip(inner) {

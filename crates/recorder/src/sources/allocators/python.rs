@@ -7,12 +7,13 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use memline_layout::BlindSpot;
 use memline_layout::HeapAllocator::Python;
 
 use super::Resized;
 use crate::elf::{LinkMap, Object, Real};
 use crate::os::arch::{Caller, private_stub};
-use crate::tracker::environment;
+use crate::tracker::{environment, process};
 
 /// The values of `PyMemAllocatorDomain`. The raw domain ends in `malloc`, and is not hooked.
 const RAW_DOMAIN: c_int = 0;
@@ -185,18 +186,46 @@ pub fn hook_if_loaded() {
     }
 }
 
-/// Hooks an interpreter that is mapping `bytes` for an arena though it has never called the hooks. Returns whether it is.
-pub(super) fn hook_at_first_arena(caller: Caller, bytes: u64) -> bool {
-    let is_first = ARENA_BYTES.contains(&bytes)
-        && !WAS_CALLED.load(Relaxed)
+/// Whether the interpreter has gone back to the allocator that the hooks wrapped, as when it is started a second time. That is
+/// then noted as a blind spot, since blocks may have come and gone meanwhile.
+///
+/// # Safety
+/// The interpreter must be loaded and relocated.
+unsafe fn note_if_dropped() -> bool {
+    // SAFETY: passed on to the caller.
+    let is_dropped = unsafe { functions_of(DOMAINS[1]) }.addresses[0] == REAL[1][0].load(Relaxed);
+    if is_dropped {
+        process::mark(BlindSpot::UnfollowedAllocatorCall);
+    }
+    is_dropped
+}
+
+/// Notes, as the process ends, whether its interpreter has stopped calling the hooks.
+pub fn check_at_exit() {
+    if WAS_CALLED.load(Relaxed) && interpreter().is_some() {
+        // SAFETY: it is loaded, and has run.
+        unsafe { note_if_dropped() };
+    }
+}
+
+/// Hooks an interpreter that is mapping `bytes` for an arena without having passed the hooks. Returns whether it is.
+pub(super) fn hook_at_arena(caller: Caller, bytes: u64) -> bool {
+    // SAFETY: its code is running.
+    let is_unhooked = || unsafe {
+        match WAS_CALLED.load(Relaxed) {
+            true => note_if_dropped(),
+            // With `PYTHONMALLOC=malloc` the domains are alike, and there are no arenas.
+            false => functions_of(DOMAINS[1]).addresses != functions_of(RAW_DOMAIN).addresses,
+        }
+    };
+    let is_arena = ARENA_BYTES.contains(&bytes)
         && interpreter().is_some_and(|object| object.range().contains(caller.return_address()))
-        // SAFETY: its code is running. With `PYTHONMALLOC=malloc` the domains are alike, and there are no arenas.
-        && unsafe { functions_of(DOMAINS[1]).addresses != functions_of(RAW_DOMAIN).addresses };
-    if is_first {
-        // SAFETY: its code is running, and an allocation that led to the hooks would have called them by now.
+        && is_unhooked();
+    if is_arena {
+        // SAFETY: its code is running, and its allocator does not lead to the hooks.
         unsafe { hook() }
     }
-    is_first
+    is_arena
 }
 
 /// Whether the heap may have [immortal strings](is_immortal_string).

@@ -41,3 +41,20 @@ pub fn publish_code(code: &[u8]) {
         };
     }
 }
+
+/// The size of a [`far_jump`].
+pub const FAR_JUMP_BYTES: usize = 20;
+
+/// Code that jumps to `to` from anywhere.
+pub fn far_jump(to: usize) -> [u8; FAR_JUMP_BYTES] {
+    core::array::from_fn(|index| detour_to(to)[DETOUR_BYTES - FAR_JUMP_BYTES + index])
+}
+
+/// Whether a function with this `code` begins as patchers and debuggers leave one: with `b`, `br` or `brk` before its system call.
+pub fn starts_with_jump(code: &[u8]) -> bool {
+    let words = code.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).take(8);
+    let is_jump = |word: u32| {
+        word >> 26 == 0b000101 || word & !0x3e0 == 0xd61f_0000 || word & 0xffe0_001f == 0xd420_0000
+    };
+    words.take_while(|&word| word != 0xd400_0001).any(is_jump)
+}

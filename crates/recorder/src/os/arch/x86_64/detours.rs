@@ -41,3 +41,17 @@ pub fn allows_trampolines() -> bool {
     unsafe { core::arch::asm!("rdsspq {}", inout(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer == 0
 }
+
+/// The size of a [`far_jump`].
+pub const FAR_JUMP_BYTES: usize = 14;
+
+/// Code that jumps to `to` from anywhere: `jmp [rip]`, and the address.
+pub fn far_jump(to: usize) -> [u8; FAR_JUMP_BYTES] {
+    core::array::from_fn(|index| detour_to(to)[DETOUR_BYTES - FAR_JUMP_BYTES + index])
+}
+
+/// Whether a function with this `code` begins as patchers and debuggers leave one: with a jump, the load of an address, or a trap.
+pub fn starts_with_jump(code: &[u8]) -> bool {
+    let code = code.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(code);
+    matches!(code, [0xe9 | 0xeb | 0xcc, ..] | [0xff, 0x25, ..] | [0x48 | 0x49, 0xb8..=0xbf, ..])
+}
