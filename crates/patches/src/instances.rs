@@ -90,6 +90,11 @@ fn contains(name: &[u8], part: &str) -> bool {
     name.len() >= part.len() && memmem::find(name, part.as_bytes()).is_some()
 }
 
+/// The name of `function` without the suffix of a clone or a part.
+fn stem<'a>(function: &Function<'a>) -> &'a [u8] {
+    function.name.split(|&byte| byte == b'.').next().unwrap_or_default()
+}
+
 /// The copies in `code`.
 pub(crate) fn find<'a>(code: &Code<'a>) -> Vec<Instance<'a>> {
     let own_library = code.soname().and_then(HeapAllocator::of_library);
@@ -99,20 +104,27 @@ pub(crate) fn find<'a>(code: &Code<'a>) -> Vec<Instance<'a>> {
             let (_, kept) = family.anchors.iter().find(|(end, _)| function.name.ends_with(end.as_bytes()))?;
             str::from_utf8(&function.name[..function.name.len() - kept]).ok()
         };
-        let mut prefixes: BTreeSet<_> = code.plain_functions.iter().filter_map(prefix_of).collect();
-        // Beside the usual prefix, a longer one is a wrapper's, whose arguments are not known.
-        let (anchor, kept) = family.anchors[0];
-        let usual = &anchor[..anchor.len() - kept];
-        if !usual.is_empty() && prefixes.contains(usual) {
-            prefixes.retain(|&prefix| prefix == usual);
-        }
+        let prefixes: BTreeSet<_> = code.plain_functions.iter().filter_map(prefix_of).collect();
         // CPython inlines its mimalloc, and its objects are counted by its own hooks.
         let is_pythons = || family.allocator == HeapAllocator::Mimalloc && code.defines("PyObject_Malloc");
         if prefixes.is_empty() || is_pythons() || !family.strings.has_strings_in(code.binary) {
             continue;
         }
         let copies = prefixes.into_iter().map(|prefix| Instance::new(code, family, prefix));
-        instances.extend(copies.filter(Instance::is_allocator));
+        let mut copies = Vec::from_iter(copies.filter(Instance::is_allocator));
+        // Beside the usual prefix, a longer one that has only a few functions is a wrapper's, whose arguments are not known.
+        let (anchor, kept) = family.anchors[0];
+        let usual = &anchor[..anchor.len() - kept];
+        if !usual.is_empty() && copies.iter().any(|copy| copy.prefix == usual) {
+            copies.retain(|copy| copy.prefix == usual || copy.has_usual());
+        }
+        // A copy that is not recognised still has its slow path, and must not pass for seen.
+        let stems = code.plain_functions.iter().map(stem);
+        let slow_paths =
+            stems.filter(|stem| family.slow_paths.first().is_some_and(|end| stem.ends_with(end.as_bytes())));
+        if BTreeSet::from_iter(slow_paths).len() <= copies.len() {
+            instances.extend(copies);
+        }
     }
     // The standard names belong to the allocator only where it replaces them. A static C++ runtime has them too.
     let replaces =
@@ -168,6 +180,10 @@ impl<'a> Instance<'a> {
         self.entries.iter().any(|(function, _)| Self::unprefixed(self.prefix, function) == Some(name))
     }
 
+    fn has_usual(&self) -> bool {
+        self.family.usual.iter().all(|name| self.has(name))
+    }
+
     /// Whether the prefix is an allocator's, and not that of an inner function or of a wrapper with a similar name.
     fn is_allocator(&self) -> bool {
         let does = |action| self.entries.iter().any(|(_, signature)| signature.action == action);
@@ -180,7 +196,7 @@ impl<'a> Instance<'a> {
 
     /// Fails if the program may allocate or free without passing one of the entries.
     pub(crate) fn check_whole(&self, code: &Code<'a>) -> Result<(), Obstacle> {
-        if !code.has_symtab && !self.family.usual.iter().all(|name| self.has(name)) {
+        if !code.has_symtab && !self.has_usual() {
             return Err(Obstacle::Incomplete);
         }
         if code.has_internalised(&Vec::from_iter(self.entries.iter().map(|(function, _)| *function))) {
@@ -199,8 +215,7 @@ impl<'a> Instance<'a> {
             })
         };
         let is_slow_path = |function: &&Function| {
-            let stem = function.name.split(|&byte| byte == b'.').next().unwrap_or_default();
-            self.family.slow_paths.iter().any(|end| stem.ends_with(end.as_bytes()))
+            self.family.slow_paths.iter().any(|end| stem(function).ends_with(end.as_bytes()))
                 && !contains(function.name, ".cold")
         };
         let inner =

@@ -28,8 +28,12 @@ pub fn plan(module: &ModuleIdentity) -> Vec<Step> {
         return Vec::new();
     };
     let Some(code) = Code::new(&files.0, files.1.as_ref()) else { return Vec::new() };
-    let planned = instances::find(&code).into_iter().flat_map(|instance| steps_of(&code, &instance));
-    let steps: Vec<_> = planned.flatten().collect();
+    let (instances, mut steps) = (instances::find(&code), Vec::new());
+    // A report knows an allocator by its file, so its copies there are all patched or none.
+    for copies in instances.chunk_by(|one, other| one.allocator == other.allocator) {
+        let planned: Result<Vec<_>, _> = copies.iter().map(|copy| steps_of(&code, copy)).collect();
+        steps.extend(planned.into_iter().flatten().flatten());
+    }
     if steps.len() <= MAX_STEPS { steps } else { Vec::new() }
 }
 

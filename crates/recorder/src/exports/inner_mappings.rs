@@ -9,9 +9,8 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::mm::{self, MprotectFlags};
 
-use super::libraries::PATCHERS;
 use super::mapping_events;
-use super::mappings::{FAILED, OTHER_PATCHERS, is_in_mapping_call};
+use super::mappings::{FAILED, is_in_mapping_call, is_patcher};
 use crate::elf::{self, Object, Real};
 use crate::observers::events;
 use crate::os::arch::{self, page_bytes};
@@ -52,9 +51,6 @@ pub(super) fn replace() {
 
 fn write_jumps() -> Option<()> {
     let first = |name: &CStr| elf::link_maps().find_map(|map| map.symbols().find(name));
-    let is_patcher = |object: Object| {
-        PATCHERS.iter().chain(&OTHER_PATCHERS).any(|start| object.file_name().starts_with(start))
-    };
     let has_patcher =
         elf::link_maps().filter_map(|map| Object::containing(map.inner_address())).any(is_patcher);
     let c_library = elf::link_maps()

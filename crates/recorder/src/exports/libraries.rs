@@ -10,7 +10,7 @@ use memline_layout::BlindSpot;
 
 use super::{late_operators, mappings};
 use crate::elf::{self, Object, Real, deep_binding};
-use crate::os::arch::{Call, Caller, Decision, Then, export_observer};
+use crate::os::arch::{Call, Decision, Then, export_observer};
 use crate::sources::{accelerators, allocators};
 use crate::tracker::{process, stacks};
 
@@ -76,8 +76,15 @@ unsafe extern "C" fn before_dlsym(&Call { arguments: [handle, name, ..], caller,
     } else if handle == libc::RTLD_DEFAULT as usize {
         mappings::real_function(name).filter(|_| from_patcher()).map(Real::address)
     } else if let Some(function) = mappings::real_function(name).filter(|_| deep_binding::is_redirected()) {
-        // Any library may be about to write over the function.
-        Some(function.address()).filter(|_| !is_before_recorder(caller))
+        // The caller may be about to write over the function, so it must not be given the hook in the C library's place.
+        let finds_hook = match handle == libc::RTLD_NEXT as usize {
+            true => Object::containing(caller.return_address()).is_some_and(mappings::is_patcher),
+            // SAFETY: that is its type, and the program's own arguments.
+            false => {
+                Some(unsafe { Real::Dlsym.get::<Dlsym>()(handle, name.as_ptr()) }) == elf::hook_address(name)
+            }
+        };
+        finds_hook.then(|| function.address())
     } else if name.to_bytes().starts_with(b"memline_") && handle != libc::RTLD_NEXT as usize {
         // The program may have opened another copy of this library, which does nothing.
         // SAFETY: that is its type, and the program's own arguments.
@@ -93,11 +100,6 @@ unsafe extern "C" fn before_dlsym(&Call { arguments: [handle, name, ..], caller,
     // SAFETY: that is its type. The look-up succeeds, and so leaves `dlerror` as this one should.
     unsafe { Real::Dlsym.get::<Dlsym>()(libc::RTLD_DEFAULT as usize, Real::Dlsym.name().as_ptr()) };
     Decision(address, Then::Return)
-}
-
-/// Whether `caller` is in the executable, whose next definition of a hooked name is the hook.
-fn is_before_recorder(caller: Caller) -> bool {
-    Object::containing(caller.return_address()).is_some_and(|object| object.name().is_empty())
 }
 
 /// Whether a look-up of `function` would give glibc's own, which is also what our hook calls.

@@ -30,7 +30,12 @@ const TMPFS_MAGIC: u32 = 0x0102_1994;
 const HUGETLBFS_MAGIC: u32 = 0x9584_58f6;
 
 /// Libraries besides the [`PATCHERS`] that write jumps over the C library's mapping functions.
-pub(super) const OTHER_PATCHERS: [&[u8]; 2] = [b"libfabric", b"mca_memory_patcher"];
+const OTHER_PATCHERS: [&[u8]; 2] = [b"libfabric", b"mca_memory_patcher"];
+
+/// Whether `object` is one of the libraries that write jumps over the C library's mapping functions.
+pub(super) fn is_patcher(object: Object) -> bool {
+    PATCHERS.iter().chain(&OTHER_PATCHERS).any(|patcher| object.file_name().starts_with(patcher))
+}
 
 macro_rules! export_mapping {
     ($($($name:ident),+ => $hook:ident, $real:ident, $work:ident;)*) => {$(
@@ -277,9 +282,6 @@ pub(super) unsafe fn through_syscall(number: c_long, call: &Call) -> Option<Deci
         _ => return None,
     };
     // A library that has taken the place of the C library's `mmap` ends in `syscall`, for `malloc`'s calls too.
-    let is_patcher = |object: Object| {
-        PATCHERS.iter().chain(&OTHER_PATCHERS).any(|patcher| object.file_name().starts_with(patcher))
-    };
     if is_in_mapping_call().get() || Object::containing(call.caller.return_address()).is_some_and(is_patcher)
     {
         return None;

@@ -42,9 +42,8 @@ impl Delivery {
         let on_stack = if self == Self::SignalStack { libc::SA_ONSTACK } else { 0 };
         let flags = (libc::SA_SIGINFO | libc::SA_RESTART | on_stack) as usize | SA_RESTORER;
         let action = [handler, flags, arch::return_from_signal as *const () as usize, usize::MAX];
-        if let [old, ..] = sys::signal_action(SIGNAL)
-            && old != handler
-        {
+        let [old, ..] = sys::signal_action(SIGNAL);
+        if old != handler {
             GLIBC_HANDLER.store(old, Release);
         }
         // SAFETY: the kernel reads one action, and the recorder is never unloaded.

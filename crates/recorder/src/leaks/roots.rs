@@ -102,6 +102,7 @@ impl<'s> Roots<'s> {
             }
         });
         for_each_early_mapping(process, blocks, |range| holes.add(range));
+        python::uncounted_range().into_iter().for_each(|range| late.add(range));
         add_stacks(process, (threads, is_main_gone), reader, &mut holes, &mut late);
         process.memory.listed().for_each(|range| holes.add(range.start..range.end));
         process.file.ranges().chain(scratch.ranges()).for_each(|range| holes.add(range));

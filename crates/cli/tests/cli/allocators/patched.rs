@@ -117,6 +117,14 @@ fn mimalloc_is_exact_in_the_executable_and_beside_jemalloc_and_unseen_once_inlin
     assert_eq!(both.assert_complete().sum("tiny", "allocations"), 200_000);
     assert_eq!(allocators_of(&both, "tiny"), ["jemalloc", "mimalloc"]);
 
+    // A second copy in the same file, under another prefix.
+    let rename = "nm -g --defined-only static.o | awk '{print $3, \"other_\" $3}' > names && objcopy --redefine-syms names static.o other.o";
+    let calls = "void *mi_malloc(long), *other_mi_malloc(long); int main(void) { return !mi_malloc(1000) + !other_mi_malloc(20000); }";
+    write(&scratch, "two.c", calls);
+    scratch.sh(&format!("{rename} && gcc two.c static.o other.o -o program")).succeeded();
+    record(&scratch, "./program");
+    assert_eq!(scratch.report().assert_complete().sum("main", "live_bytes"), 21_000);
+
     let user = "extern inline __attribute__((always_inline)) void *mi_malloc(size_t);\nint main(void) { return !mi_malloc(8); }";
     write(&scratch, "whole.c", &format!("#include \"{MIMALLOC_SOURCE}/static.c\"\n{user}"));
     scratch.sh(&format!("gcc -O2 -DNDEBUG -I{MIMALLOC_SOURCE}-headers whole.c -o program")).succeeded();

@@ -61,6 +61,19 @@ fn renamed_copies_of_mimalloc_and_tcmalloc_are_known_by_their_contents() {
 }
 
 #[test]
+fn a_deep_binding_changes_no_other_librarys_names() {
+    let scratch = Scratch::new();
+    write(&scratch, "own.c", "int mmap(void) { return 42; }");
+    write(
+        &scratch,
+        "look.py",
+        "import ctypes, os\nctypes.CDLL('libz.so.1', os.RTLD_DEEPBIND)\nprint(ctypes.CDLL('./own.so').mmap())",
+    );
+    scratch.sh("gcc -shared -fPIC own.c -o own.so").succeeded();
+    assert_eq!(scratch.profile("/usr/bin/python3 look.py").stdout, "42\n");
+}
+
+#[test]
 fn a_deeply_bound_library_still_goes_past_a_replacement_and_is_in_doubt() {
     let scratch = Scratch::new();
     let open = "import ctypes, os; ctypes.CDLL('libz.so.1', os.RTLD_DEEPBIND)";

@@ -63,7 +63,7 @@ impl Entry {
 unsafe extern "C" fn serve(call: &Call) -> Decision {
     type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> usize;
     // SAFETY: an entry's code passes that entry.
-    let (entry, &Call { arguments: [a, b, c, d, e, f], caller, .. }) =
+    let (entry, &Call { arguments: [a, b, c, d, e, f, ..], caller, .. }) =
         (unsafe { &*(call.number as *const Entry) }, call);
     let Entry { signature: Signature { action, subject, .. }, allocator, .. } = *entry;
     let subject = call.arguments.get(usize::from(subject)).copied().unwrap_or(0);

@@ -40,6 +40,10 @@ static REAL: [[AtomicUsize; 4]; 2] = [const { [const { AtomicUsize::new(0) }; _]
 static WAS_HOOKED: AtomicBool = AtomicBool::new(false);
 static WAS_CALLED: AtomicBool = AtomicBool::new(false);
 
+/// The address of the arena at whose mapping the hooks went in, 0, or [`AWAITED`].
+static LATE_ARENA: AtomicU64 = AtomicU64::new(0);
+const AWAITED: u64 = u64::MAX;
+
 macro_rules! hooks {
     ($($domain:literal: $malloc:ident, $calloc:ident, $realloc:ident, $free:ident;)*) => {
         $(private_stub!(with_caller $malloc(2) => malloc::<$domain>);
@@ -222,10 +226,24 @@ pub(super) fn hook_at_arena(caller: Caller, bytes: u64) -> bool {
         && interpreter().is_some_and(|object| object.range().contains(caller.return_address()))
         && is_unhooked();
     if is_arena {
+        LATE_ARENA.store(AWAITED, Relaxed);
         // SAFETY: its code is running, and its allocator does not lead to the hooks.
         unsafe { hook() }
     }
     is_arena
+}
+
+/// Notes that an allocator has mapped memory at `address`.
+pub fn note_mapping(address: u64) {
+    let _ = LATE_ARENA.compare_exchange(AWAITED, address, Relaxed, Relaxed);
+}
+
+/// The addresses among which lies the one object that was being allocated as the hooks went in: its arena's first aligned pool.
+pub fn uncounted_range() -> Option<core::ops::Range<u64>> {
+    const POOL_BYTES: u64 = 16 << 10;
+    Some(LATE_ARENA.load(Relaxed))
+        .filter(|address| ![0, AWAITED].contains(address))
+        .map(|start| start..start + 2 * POOL_BYTES)
 }
 
 /// Whether the heap may have [immortal strings](is_immortal_string).
