@@ -41,11 +41,13 @@ pub enum BlindSpot {
     NoControlBlock = 16,
     /// An allocator was used in a way that is not followed, such as to reset one of jemalloc's arenas.
     UnfollowedAllocatorCall = 17,
+    /// A library's constructor may have had blocks from an allocator before that was patched.
+    EarlyAllocation = 18,
 }
 
 impl BlindSpot {
     /// Every blind spot.
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::DiskFull,
         Self::FileLimit,
         Self::OutOfMemory,
@@ -64,6 +66,7 @@ impl BlindSpot {
         Self::HeapAbandoned,
         Self::NoControlBlock,
         Self::UnfollowedAllocatorCall,
+        Self::EarlyAllocation,
     ];
 
     /// Its bit in [`Header::blind_spots`](crate::Header::blind_spots).

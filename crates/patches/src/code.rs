@@ -122,13 +122,8 @@ impl<'a> Code<'a> {
         })
     }
 
-    /// The functions outside any `is_own` one that call those which are `inner`, directly or through the linkage table.
-    /// Code without a symbol is `None`.
-    pub(crate) fn foreign_callers(
-        &self,
-        inner: &[Function],
-        is_own: impl Fn(&Function) -> bool,
-    ) -> Vec<Option<Function<'a>>> {
+    /// Whether any code but the `is_own` functions calls one of those which are `inner`, directly or through the linkage table.
+    pub(crate) fn has_foreign_caller(&self, inner: &[Function], is_own: impl Fn(&Function) -> bool) -> bool {
         let (file, mut targets) =
             (self.binary.object(), Vec::from_iter(inner.iter().map(|function| function.svma)));
         let exported = file.dynamic_symbols().filter(|symbol| targets.contains(&symbol.address()));
@@ -145,12 +140,16 @@ impl<'a> Code<'a> {
             .into_iter()
             .filter(|_| !targets.is_empty())
             .flat_map(|(_, text)| (self.machine.calls)(text, &targets));
-        let foreign = calls.filter_map(|call| {
-            let callers =
-                Vec::from_iter(self.functions.iter().filter(|function| function.range().contains(&call)));
-            (!callers.iter().any(|caller| is_own(caller))).then(|| callers.first().map(|&&caller| caller))
-        });
-        foreign.collect()
+        let mut calls = Vec::from_iter(calls.map(|call| (call, false)));
+        calls.sort_unstable();
+        for function in &self.functions {
+            let [first, end] = [function.svma, function.range().end]
+                .map(|svma| calls.partition_point(|&(call, _)| call < svma));
+            if first != end && is_own(function) {
+                calls[first..end].iter_mut().for_each(|(_, is_own)| *is_own = true);
+            }
+        }
+        calls.iter().any(|&(_, is_own)| !is_own)
     }
 
     /// The bytes at `range`, as far as one section has them.

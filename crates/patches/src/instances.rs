@@ -23,7 +23,7 @@ struct Family {
     usual: &'static [&'static str],
     /// How the names end of the inner functions that an inlined entry calls, if the compiler may inline one.
     slow_paths: &'static [&'static str],
-    /// Parts of the names of the inner functions that map memory.
+    /// Parts of the names of the inner functions that map memory or start the allocator.
     mapping_code: &'static [&'static str],
 }
 
@@ -34,7 +34,14 @@ const FAMILIES: [Family; 4] = [
         anchors: &[("mallocx", 7), ("sdallocx", 8), ("mallctl", 7)],
         usual: &["malloc", "realloc", "free", "mallocx", "rallocx", "dallocx", "sdallocx"],
         slow_paths: &["malloc_default", "free_default", "sdallocx_default", "calloc_internal"],
-        mapping_code: &["je_pages_", "os_pages_", "pages_commit_impl", "extent_alloc_dss"],
+        mapping_code: &[
+            "je_pages_",
+            "os_pages_",
+            "pages_commit_impl",
+            "extent_alloc_dss",
+            "malloc_init_hard",
+            "jemalloc_constructor",
+        ],
     },
     Family {
         allocator: HeapAllocator::Mimalloc,
@@ -49,7 +56,7 @@ const FAMILIES: [Family; 4] = [
             "_realloc_zero",
             "_mi_page_malloc",
         ],
-        mapping_code: &["unix_mmap", "_mi_prim_", "mi_os_"],
+        mapping_code: &["unix_mmap", "_mi_prim_", "mi_os_", "mi_process_", "mi_auto_process_"],
     },
     Family {
         allocator: HeapAllocator::Tcmalloc,
@@ -225,12 +232,13 @@ impl<'a> Instance<'a> {
         if !code.has_symtab && targets.is_empty() && !self.family.slow_paths.is_empty() {
             return Err(Obstacle::Incomplete);
         }
+        // The allocators' inner functions have one of two words in their names, after any prefix.
         let is_own = |function: &Function| {
-            let marks = ["mi_", "je_", "fallback_impl", "malloc_default", "free_default", "sdallocx_default"];
             self.entries.iter().any(|(entry, _)| entry.svma == function.svma)
-                || marks.iter().any(|mark| contains(function.name, mark))
-                || (!self.prefix.is_empty() && function.name.starts_with(self.prefix.as_bytes()))
+                || function.name.split(|&byte| byte == b'_').any(|word| matches!(word, b"mi" | b"je"))
+                || is_slow_path(&function)
+                || contains(function.name, "fallback_impl")
         };
-        code.foreign_callers(&targets, is_own).is_empty().then_some(()).ok_or(Obstacle::Inlined)
+        if code.has_foreign_caller(&targets, is_own) { Err(Obstacle::Inlined) } else { Ok(()) }
     }
 }

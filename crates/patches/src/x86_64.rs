@@ -18,24 +18,41 @@ fn decoder(code: Stretch) -> Decoder {
 /// The addresses in `code` of the 32-bit distances by which an instruction would call or jump to one of `targets`, or through one.
 /// A text of many megabytes is not decoded, so the bytes may also be the middle of other instructions.
 pub(crate) fn possible_calls(code: Stretch, targets: &[u64]) -> Vec<u64> {
-    let mut is_near = vec![false; 1 << 16];
+    const CHUNK_BYTES: usize = 64;
+    let (mut is_near, mut calls) = (vec![false; 1 << 16], Vec::new());
     targets.iter().for_each(|&target| is_near[usize::from(target as u16)] = true);
-    let (is_near, mut calls): (&[bool; 1 << 16], _) =
-        (is_near[..].try_into().expect("that is its length"), Vec::new());
-    for (offset, field) in code.bytes.array_windows().enumerate() {
-        let svma = code.svma + offset as u64;
-        let target = (svma + 4).wrapping_add_signed(i32::from_le_bytes(*field).into());
-        if is_near[usize::from(target as u16)]
-            && matches!(
-                code.bytes[..offset],
-                [.., CALL | JUMP] | [.., 0x0f, 0x80..=0x8f] | [.., 0xff, 0x15 | 0x25]
-            )
-            && targets.contains(&target)
-        {
-            calls.push(svma);
+    for start in (0..code.bytes.len()).step_by(CHUNK_BYTES) {
+        // The two bytes before each of the chunk's fields. This form lets the compiler test many at once.
+        let mut window = [0; CHUNK_BYTES + 1];
+        let bytes = &code.bytes[start.saturating_sub(1)..code.bytes.len().min(start + CHUNK_BYTES)];
+        window[usize::from(start == 0)..][..bytes.len()].copy_from_slice(bytes);
+        let flags: [u8; CHUNK_BYTES] =
+            std::array::from_fn(|index| ends_opcode(window[index], window[index + 1]).into());
+        let pack = |bits, flags: &[u8; 8]| {
+            bits << 8 | u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56
+        };
+        let mut bits = flags.as_chunks().0.iter().rev().fold(0u64, pack);
+        while bits != 0 {
+            let offset = start + bits.trailing_zeros() as usize + 1;
+            bits &= bits - 1;
+            let Some(&field) = code.bytes.get(offset..).and_then(<[u8]>::first_chunk) else { break };
+            let svma = code.svma + offset as u64;
+            let target = (svma + 4).wrapping_add_signed(i32::from_le_bytes(field).into());
+            if is_near[usize::from(target as u16)] && targets.contains(&target) {
+                calls.push(svma);
+            }
         }
     }
     calls
+}
+
+/// Whether `last`, after `before`, ends the opcode of a call or jump that a 32-bit distance follows.
+#[inline(always)]
+fn ends_opcode(before: u8, last: u8) -> bool {
+    (last == CALL)
+        | (last == JUMP)
+        | (before == 0x0f) & (last & 0xf0 == 0x80)
+        | (before == 0xff) & ((last == 0x15) | (last == 0x25))
 }
 
 /// Where the stubs may start in the procedure linkage `table` that jump through one of `slots`.
@@ -173,6 +190,17 @@ mod tests {
         // cmp byte [0x1017], 1; ret
         let code = [0x80, 0x3d, 0x10, 0, 0, 0, 0x01, 0xc3];
         assert_eq!(moved(&code, &[], 7), Ok(vec![0x80, 0x3d, 0x10, 0x0f, 0, 0, 0x01]));
+    }
+
+    #[test]
+    fn every_sort_of_call_is_found_wherever_it_lies() {
+        for opcode in [&[CALL][..], &[JUMP], &[0x0f, 0x85], &[0xff, 0x15], &[0xff, 0x25]] {
+            for start in 0..140 {
+                let code = [&vec![0x90; start], opcode, &[0, 1, 0, 0]].concat();
+                let field = (0x1000 + start + opcode.len()) as u64;
+                assert_eq!(possible_calls(Stretch { svma: 0x1000, bytes: &code }, &[field + 0x104]), [field]);
+            }
+        }
     }
 
     #[test]

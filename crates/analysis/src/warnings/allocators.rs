@@ -170,7 +170,7 @@ fn of_allocators(allocators: &[Allocator], path: &str, is_executable: bool, mapp
         _ if is_executable => (
             Warning::AllocatorInExecutable,
             "the executable",
-            ", or build the program with the system's allocator",
+            ", or keep its symbols and build it without link-time optimisation",
         ),
         name if name.starts_with("libarrow.so") => {
             (Warning::AllocatorInLibrary, name, ", or set ARROW_DEFAULT_MEMORY_POOL=system")

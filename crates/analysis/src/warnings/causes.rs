@@ -94,6 +94,10 @@ pub(super) fn of_blind_spot(blind_spot: BlindSpot) -> Cause {
             Warning::AllocatorApi,
             "{}: an allocator was used in a way that is not followed, as to reset or destroy an arena of jemalloc's or to start Python a second time; limit rss.peak in place of the heap",
         ),
+        BlindSpot::EarlyAllocation => cause(
+            Warning::AllocatorApi,
+            "{}: a library's constructor may have had blocks from a linked-in allocator before memline could start; limit rss.peak in place of the heap, or link the allocator as a shared library",
+        ),
         BlindSpot::DeepBinding => cause(
             Warning::DeepBinding,
             "{}: a library opened with RTLD_DEEPBIND goes past another library's replacement of the C library's functions, and is not seen; open it without that flag",

@@ -6,13 +6,13 @@ mod stacks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_analysis::{Kind, Totals};
+use memline_analysis::{HeapAllocator, Kind, Totals};
 
 pub use self::frames::{FrameChange, FrameDiff};
 pub(crate) use self::owners::{Comparison, Pair};
 pub use self::stacks::{MatchedStack, matched_stacks};
 use crate::snapshot::Program;
-use crate::{Doubt, Location, Metric, Part, Snapshot};
+use crate::{Doubt, Location, Metric, Part, Reason, Snapshot};
 
 /// RSS varies between runs of one program, with where its pages fall. A change below this is taken for that.
 const RSS_NOISE_BYTES: u64 = 512 << 10;
@@ -159,10 +159,15 @@ impl Diff {
             };
             snapshot.doubts.iter().map(told)
         });
-        Self {
-            programs: names.into_iter().map(compare).filter(has_changed).collect(),
-            doubts: doubts.collect(),
-        }
+        let other_views = names.iter().filter_map(|&(old_name, new_name)| {
+            let (before, after) = (old.programs[old_name?].hooked_allocators, new.programs[new_name?].hooked_allocators);
+            let allocator = HeapAllocator::among(before ^ after).next()?;
+            let (side, name) = (if after & allocator.bit() != 0 { "new" } else { "old" }, new_name?);
+            let message = format!("only the {side} profile counts blocks of the allocator {} in `{name}`, so its heap may differ with no change to the program", allocator.name());
+            Some(Doubt::new(Reason::BadBaseline, message))
+        });
+        let doubts = doubts.chain(other_views).collect();
+        Self { programs: names.into_iter().map(compare).filter(has_changed).collect(), doubts }
     }
 }
 

@@ -79,8 +79,8 @@ unsafe extern "C" fn before_dlsym(&Call { arguments: [handle, name, ..], caller,
         // The caller may be about to write over the function, so it must not be given the hook in the C library's place.
         let finds_hook = match handle == libc::RTLD_NEXT as usize {
             true => Object::containing(caller.return_address()).is_some_and(mappings::is_patcher),
-            // SAFETY: that is its type, and the program's own arguments.
             false => {
+                // SAFETY: that is its type, and the program's own arguments.
                 Some(unsafe { Real::Dlsym.get::<Dlsym>()(handle, name.as_ptr()) }) == elf::hook_address(name)
             }
         };

@@ -50,7 +50,7 @@ use crate::tracker::threads::excursion;
 use crate::tracker::{self, environment, thread_state};
 
 /// After any of these, some blocks are unknown, and so are the pointers in them.
-const BLIND_SPOTS: [BlindSpot; 10] = [
+const BLIND_SPOTS: [BlindSpot; 11] = [
     BlindSpot::DiskFull,
     BlindSpot::FileLimit,
     BlindSpot::OutOfMemory,
@@ -60,6 +60,7 @@ const BLIND_SPOTS: [BlindSpot; 10] = [
     BlindSpot::MissedFree,
     BlindSpot::OddAddress,
     BlindSpot::HeapAbandoned,
+    BlindSpot::EarlyAllocation,
     BlindSpot::UnfollowedAllocatorCall,
 ];
 /// A scan that needs less memory than this does not ask whether the cgroup has room.

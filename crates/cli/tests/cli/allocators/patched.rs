@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{allocators_of, program, record};
 use crate::gate::{assert_doubts, check, write};
-use crate::support::{Report, Scratch};
+use crate::support::{Report, Scratch, number, source};
 
 const MIMALLOC_SOURCE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/mimalloc");
 const HIDDEN: &str = "-Wl,--exclude-libs,ALL";
@@ -125,7 +125,7 @@ fn mimalloc_is_exact_in_the_executable_and_beside_jemalloc_and_unseen_once_inlin
     record(&scratch, "./program");
     assert_eq!(scratch.report().assert_complete().sum("main", "live_bytes"), 21_000);
 
-    let user = "extern inline __attribute__((always_inline)) void *mi_malloc(size_t);\nint main(void) { return !mi_malloc(8); }";
+    let user = "extern inline __attribute__((always_inline)) void *mi_malloc(size_t);\n__attribute__((noipa)) void *semi_join(void) { return mi_malloc(8); }\nint main(void) { return !semi_join(); }";
     write(&scratch, "whole.c", &format!("#include \"{MIMALLOC_SOURCE}/static.c\"\n{user}"));
     scratch.sh(&format!("gcc -O2 -DNDEBUG -I{MIMALLOC_SOURCE}-headers whole.c -o program")).succeeded();
     record(&scratch, "./program");
@@ -159,6 +159,23 @@ fn an_optimised_whole_program_computes_the_same_and_is_exact_or_unseen() {
 }
 
 #[test]
+fn pyarrows_blocks_at_the_peak_are_what_its_pool_counts() {
+    let (scratch, script) = (Scratch::new(), source("../../../bench/workloads/arrow_pools.py"));
+    let python = concat!(env!("CARGO_TARGET_TMPDIR"), "/wheels/bin/python");
+    for pool in ["mimalloc", "jemalloc"] {
+        let run = format!(
+            "memline run --overwrite --python-objects off -o profile -- {python} -B {} {pool}",
+            script.display()
+        );
+        let own: u64 = scratch.sh(&run).succeeded().stdout.lines().last().unwrap().parse().unwrap();
+        let report = scratch.report_with("--top 50");
+        let sites =
+            report.assert_complete().sites("heap").into_iter().filter(|site| site["allocator"] == pool);
+        assert_eq!(sites.map(|site| number(&site["at_peak_bytes"])).sum::<u64>(), own, "{pool}");
+    }
+}
+
+#[test]
 fn a_stripped_executable_is_patched_by_its_debug_file() {
     let scratch = in_executable("jemalloc", "-ljemalloc_pic");
     scratch
@@ -167,6 +184,42 @@ fn a_stripped_executable_is_patched_by_its_debug_file() {
     assert_exact(run(&scratch).assert_complete(), "jemalloc");
     scratch.sh("rm debug").succeeded();
     run(&scratch).assert_misses("own_allocator");
+}
+
+#[test]
+fn a_block_that_a_constructor_took_before_the_patches_leaves_the_heap_in_doubt() {
+    let scratch = Scratch::new();
+    write(
+        &scratch,
+        "early.c",
+        "#include <stdlib.h>\nvoid *table;\n__attribute__((constructor)) void start(void) { table = calloc(50, 1 << 20); }",
+    );
+    write(
+        &scratch,
+        "main.c",
+        "#include <stdlib.h>\nextern void *table;\nint main(void) { return !table + !malloc(1); }",
+    );
+    scratch.sh("gcc -shared -fPIC early.c -o libearly.so").succeeded();
+    for allocator in ["-ljemalloc_pic", "-l:libtcmalloc_minimal.a -lstdc++"] {
+        scratch.sh(&format!("gcc main.c {allocator} -lm -L. -learly -Wl,-rpath,$PWD -o program")).succeeded();
+        record(&scratch, "./program");
+        assert_doubts(&check(&scratch, "profile --max heap.peak=1MiB"), "allocator_api", "constructor");
+    }
+}
+
+#[test]
+fn an_allocators_own_constructor_is_no_doubt() {
+    let scratch = Scratch::new();
+    write(
+        &scratch,
+        "hold.c",
+        "void *mallocx(long, int), *volatile kept; void hold(void) { kept = mallocx(4321, 0); }",
+    );
+    write(&scratch, "main.c", "void hold(void); int main(void) { hold(); }");
+    let library = format!("gcc -shared -fPIC hold.c -ljemalloc_pic -lm {HIDDEN} -o libhold.so");
+    scratch.sh(&format!("{library} && gcc main.c -L. -lhold -Wl,-rpath,$PWD -o program")).succeeded();
+    record(&scratch, "./program");
+    assert_eq!(scratch.report().assert_complete().sum("hold", "live_bytes"), 4321);
 }
 
 #[test]

@@ -115,4 +115,5 @@ fn a_baseline_that_saw_other_blocks_must_be_saved_again() {
         assert_doubts(&check(&scratch, &format!("on --baseline {baseline}")), "bad_baseline", "saved again");
     }
     assert_doubts(&check(&scratch, "off --baseline on.baseline"), "bad_baseline", "Python's objects");
+    assert!(scratch.sh("memline diff off on").stdout.contains("only the new profile counts"));
 }

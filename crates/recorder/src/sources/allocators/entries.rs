@@ -96,6 +96,9 @@ unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn(
     let (allocator, size) = (*allocator, entry.size(&call.arguments));
     let resize =
         |outcome: &dyn Fn(usize) -> Resized| super::resize(allocator, subject, caller, real, outcome);
+    // SAFETY: this is only asked of a control, whose name is a C string.
+    let discards_arena =
+        || subject != 0 && is_arenas_end(unsafe { CStr::from_ptr(subject as *const c_char) });
     match action {
         Action::Resize => return resize(&|new| Resized::by_realloc(new, size)),
         Action::ResizeOrFree => {
@@ -113,9 +116,7 @@ unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn(
         Action::DestroyHeap if entry.heap_visitor != 0 => unsafe {
             count_heaps_end(entry.heap_visitor, subject)
         },
-        // SAFETY: the name of a control is a C string.
-        Action::Control
-            if subject == 0 || !discards_arena(unsafe { CStr::from_ptr(subject as *const c_char) }) => {}
+        Action::Control if !discards_arena() => {}
         Action::DestroyHeap | Action::Control | Action::Unfollowed => {
             process::mark(BlindSpot::UnfollowedAllocatorCall)
         }
@@ -125,8 +126,8 @@ unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn(
     let result = real();
     drop(inside);
     match (action, result as c_int) {
-        // SAFETY: on success the function has stored a block there.
         (Action::AllocateInto, 0) => {
+            // SAFETY: on success the function has stored a block there.
             super::count(allocator, unsafe { *(subject as *const usize) }, size, caller)
         }
         (Action::AllocateInto, libc::ENOMEM) => super::count(allocator, 0, size, caller),
@@ -140,7 +141,7 @@ unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn(
 }
 
 /// Whether jemalloc's control of this `name` frees all the blocks of an arena.
-fn discards_arena(name: &CStr) -> bool {
+fn is_arenas_end(name: &CStr) -> bool {
     let name = name.to_bytes();
     name.starts_with(b"arena.") && (name.ends_with(b".reset") || name.ends_with(b".destroy"))
 }

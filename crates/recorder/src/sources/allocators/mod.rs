@@ -3,6 +3,7 @@
 //! Their blocks go into the heap's index. A thread is marked as [inside](Inside) while it serves such a call, so that only the
 //! outermost call counts, and so that what it maps meanwhile is known to be the allocator's.
 
+mod early;
 mod entries;
 mod patching;
 mod plans;
@@ -45,6 +46,9 @@ pub fn note_hook() {
 pub fn notice_first_libraries(process: &'static Process) {
     SEEN_LOADS.store(elf::link_maps().count() as u64, Relaxed);
     elf::link_maps().for_each(|map| notice(process, map));
+    if is_any_hooked() {
+        early::check(process);
+    }
 }
 
 /// Hooks the allocators in the objects that the loader has mapped since, and has not yet run.
