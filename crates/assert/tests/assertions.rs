@@ -77,9 +77,10 @@ fn only_blocks_that_no_pointer_leads_to_are_lost_while_other_threads_scan_too() 
     std::thread::scope(|scope| {
         for length in 100..103 {
             scope.spawn(move || {
-                let lose = || std::mem::forget(black_box(vec![make_table(length), make_table(200)]));
-                assert_eq!(figure(Metric::LostBytes, lose), 2 * 24 + 4 * length as u64 + 800);
-                // This comes second, since a dangling pointer to its freed table would keep the next block there.
+                let lose = || (0..200).for_each(|_| std::mem::forget(make_table(length)));
+                let (lost, table_bytes) = (figure(Metric::LostBytes, lose), 4 * length as u64);
+                // The thread may have the stack and the arena of another test's, whose stale pointers keep a few.
+                assert!(lost % table_bytes == 0 && (180..=200).contains(&(lost / table_bytes)), "{lost}");
                 let keep = || (CACHE.lock().unwrap().push(make_table(500)), make_table(500));
                 assert_eq!(memline_assert::loses_nothing(keep).1.len(), 500);
             });

@@ -82,6 +82,11 @@ unsafe extern "C" fn serve(call: &Call) -> Decision {
     let result = match action {
         Action::Allocate => super::allocate(allocator, entry.size(&call.arguments), caller, real),
         Action::Free => super::free(subject, real),
+        // Some of these may throw, which no Rust frame must see.
+        Action::Unfollowed => {
+            process::mark(BlindSpot::UnfollowedAllocatorCall);
+            return Decision(entry.original(), Then::Jump);
+        }
         // SAFETY: as above.
         _ => unsafe { serve_rarer(entry, call, subject, &real) },
     };
@@ -117,9 +122,7 @@ unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn(
             count_heaps_end(entry.heap_visitor, subject)
         },
         Action::Control if !discards_arena() => {}
-        Action::DestroyHeap | Action::Control | Action::Unfollowed => {
-            process::mark(BlindSpot::UnfollowedAllocatorCall)
-        }
+        Action::DestroyHeap | Action::Control => process::mark(BlindSpot::UnfollowedAllocatorCall),
         _ => {}
     }
     let inside = Inside::enter();
