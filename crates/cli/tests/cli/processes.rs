@@ -145,6 +145,7 @@ fn processes_with_the_same_number_in_two_namespaces_are_kept_apart() {
 #[test]
 fn a_program_that_removes_the_profile_does_not_lose_its_figures() {
     let scratch = Scratch::new();
-    scratch.profile("rm -r profile").succeeded();
+    // memline may add a file meanwhile, which would make `rm` fail.
+    scratch.profile(r#"perl -MFile::Path -e 'rmtree("profile") while -e "profile"'"#).succeeded();
     assert_eq!(scratch.report().assert_complete().endings(), ["exit 0"]);
 }
