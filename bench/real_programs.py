@@ -26,8 +26,9 @@ ISOLATED = [
     'PATH=$PATH:/usr/sbin ip link set lo up; exec unshare --map-user=65534 --map-group=65534 "$@"',
     "sh",
 ]
-# These depend on the debug packages that are installed, and on generated code.
-NOTES = {"missing_symbols", "debug_info", "cut_stacks"}
+# These leave a profile complete. They depend on debug packages, generated code and the programs' own pools.
+NOTES = {"missing_symbols", "debug_info", "cut_stacks", "outside_heap"}
+MANAGED = frozenset({"managed_runtime"})
 TEST_RESULTS = "results.xml"
 
 
@@ -67,9 +68,9 @@ WORKLOADS = {
     "make": script("parallel_build.sh"),
     "postgresql": script("pgbench.sh", "failed_allocation"),  # It tries for huge pages first.
     "redis": script("redis_saves.sh"),
-    "java": Workload(["java", "-Xmx64m", f"{HERE}/workloads/Threads.java"]),
-    "node": Workload(["node", f"{HERE}/workloads/workers.mjs"]),
-    "go": script("cgo.sh", "unhooked_exit"),
+    "java": Workload(["java", "-Xmx64m", f"{HERE}/workloads/Threads.java"], MANAGED),
+    "node": Workload(["node", f"{HERE}/workloads/workers.mjs"], MANAGED),
+    "go": script("cgo.sh", "unhooked_exit", *MANAGED),
 }
 
 
