@@ -76,8 +76,8 @@ const FAMILIES: [Family; 4] = [
     },
 ];
 
-/// After these in a name, a function may take other arguments than its source says.
-const SPECIALISED: [&str; 3] = [".constprop", ".isra", ".specialized"];
+/// What a compiler adds to a function's name for a copy or a piece of it, which callers may enter instead of the function.
+const CLONE_SUFFIXES: [&str; 4] = [".constprop", ".isra", ".specialized", ".part"];
 
 /// One copy of an allocator.
 pub(crate) struct Instance<'a> {
@@ -217,7 +217,7 @@ impl<'a> Instance<'a> {
             let parts =
                 Self::unprefixed(self.prefix, function).and_then(|name| Some(name.split_at(name.find('.')?)));
             parts.is_some_and(|(name, suffix)| {
-                SPECIALISED.iter().chain(&[".part"]).any(|mark| suffix.starts_with(mark))
+                CLONE_SUFFIXES.iter().any(|mark| suffix.starts_with(mark))
                     && apis::of(self.allocator, name).is_some()
             })
         };

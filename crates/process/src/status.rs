@@ -7,13 +7,16 @@ pub fn line_bytes(line: &[u8], label: &str) -> Option<u64> {
     core::str::from_utf8(digits).ok()?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
+/// The words after `label` in a `status`.
+pub fn field<'a>(status: &'a [u8], label: &str) -> Option<core::str::SplitAsciiWhitespace<'a>> {
+    let rest = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(label.as_bytes()))?;
+    Some(str::from_utf8(rest).ok()?.split_ascii_whitespace())
+}
+
 /// How many seccomp filters a `status` shows. Before Linux 5.9 it only shows whether there are any.
 pub fn seccomp_filters(status: &[u8]) -> u64 {
-    let number = |label: &[u8]| {
-        let rest = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(label))?;
-        core::str::from_utf8(rest).ok()?.trim().parse::<u64>().ok()
-    };
-    number(b"Seccomp_filters:").or_else(|| Some(number(b"Seccomp:")?.min(1))).unwrap_or(0)
+    let number = |label| field(status, label)?.next()?.parse::<u64>().ok();
+    number("Seccomp_filters:").or_else(|| Some(number("Seccomp:")?.min(1))).unwrap_or(0)
 }
 
 /// The bytes in the first line of `text` that starts with `label`.

@@ -12,7 +12,7 @@ use core::{ptr, slice};
 
 use libc::Elf64_Phdr;
 
-use super::{Object, link_maps, with_list_locked};
+use super::{Object, with_new_objects};
 
 struct Entry {
     start: AtomicU64,
@@ -60,12 +60,7 @@ pub(super) fn is_complete() -> bool {
 #[inline(never)]
 pub fn notice_loads() {
     if is_complete() {
-        with_list_locked(|loads| {
-            let new_count = loads.saturating_sub(SEEN_LOADS.swap(loads, Relaxed)) as usize;
-            if new_count != 0 {
-                add_after(link_maps().count().saturating_sub(new_count));
-            }
-        });
+        with_new_objects(&SEEN_LOADS, add_after);
     }
 }
 

@@ -25,19 +25,29 @@ pub fn with_list_locked<T>(work: impl FnOnce(u64) -> T) -> Option<T> {
     result
 }
 
+/// Runs `work` under the lock of [`with_list_locked`] if objects have been loaded since `seen_loads` was last passed here. `work` is
+/// told how many of the list to skip. Some new objects may have been unloaded already, so the rest can take in a few old ones.
+pub fn with_new_objects(seen_loads: &AtomicU64, work: impl FnOnce(usize)) {
+    with_list_locked(|loads| old_object_count(seen_loads, loads).map(work));
+}
+
+/// Notes that `loads` objects have ever been loaded. If that is news, returns how many of the list are known to be old.
+fn old_object_count(seen_loads: &AtomicU64, loads: u64) -> Option<usize> {
+    let new_count = loads.saturating_sub(seen_loads.swap(loads, Relaxed)) as usize;
+    (new_count != 0).then(|| symbols::link_maps().count().saturating_sub(new_count))
+}
+
 /// Gives `visit` each object that has been loaded since `seen_loads` was last passed here, and perhaps a few older
 /// ones. It takes the lock of [`with_list_locked`].
 pub fn for_each_new_object(seen_loads: &AtomicU64, mut visit: impl FnMut(&Object)) {
     let mut old_count = None;
     iterate(&mut |info| {
-        let new_count = info.dlpi_adds.saturating_sub(seen_loads.swap(info.dlpi_adds, Relaxed)) as usize;
-        if old_count.is_none() && new_count == 0 {
-            return true;
-        }
-        match old_count.get_or_insert_with(|| symbols::link_maps().count().saturating_sub(new_count)) {
+        old_count = old_count.or_else(|| old_object_count(seen_loads, info.dlpi_adds));
+        match &mut old_count {
+            None => return true,
             // SAFETY: the loader describes a loaded object.
-            0 => visit(&unsafe { Object::described_by(info) }),
-            left => *left -= 1,
+            Some(0) => visit(&unsafe { Object::described_by(info) }),
+            Some(left) => *left -= 1,
         }
         false
     });

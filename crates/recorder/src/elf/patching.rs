@@ -1,7 +1,8 @@
-//! Changes what the loader has bound, or will bind, a function's name to.
+//! Changes loaded objects: what the loader has bound, or will bind, a function's name to, and their code.
 
 use core::cell::RefCell;
 use core::ffi::CStr;
+use core::ops::Range;
 use core::sync::atomic::Ordering::Release;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -88,6 +89,31 @@ pub fn for_each_import(map: &'static LinkMap, mut visit: impl FnMut(&CStr)) {
     };
     // SAFETY: nothing is replaced.
     let _ = unsafe { rebind(map, note) };
+}
+
+/// Writes each of `jumps` at its address, and leaves the pages of `sites` readable and executable. If write access is refused,
+/// nothing is changed.
+///
+/// # Safety
+/// `sites` must be readable, executable code that takes in every jump. No other thread may be in the bytes that are replaced,
+/// no call may return to them, and each jump must lead to code that does what they did.
+pub unsafe fn write_jumps<const BYTES: usize>(
+    sites: Range<usize>,
+    jumps: impl Iterator<Item = (usize, [u8; BYTES])>,
+) -> Result<(), Errno> {
+    let start = sites.start / page_bytes() * page_bytes();
+    let (length, access) = (sites.end - start, MprotectFlags::READ | MprotectFlags::EXEC);
+    // SAFETY: the code only gains write access, and the caller vouches for the jumps.
+    unsafe {
+        mm::mprotect(start as _, length, access | MprotectFlags::WRITE)?;
+        for (site, jump) in jumps {
+            (site as *mut [u8; BYTES]).write(jump);
+            arch::publish_code(&*(site as *const [u8; BYTES]));
+        }
+        // The jumps are in force whether or not this succeeds.
+        let _ = mm::mprotect(start as _, length, access);
+    }
+    Ok(())
 }
 
 /// Stores a word in a loaded object, and leaves its page's protection as it was.

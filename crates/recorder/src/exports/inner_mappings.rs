@@ -7,8 +7,6 @@ use core::ffi::{CStr, c_int, c_long};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use rustix::mm::{self, MprotectFlags};
-
 use super::mapping_events;
 use super::mappings::{FAILED, is_in_mapping_call, is_patcher};
 use crate::elf::{self, Object, Real};
@@ -45,17 +43,17 @@ pub(super) fn replace_if_wanted() {
 /// Replaces glibc's functions, if that is safe and has not been done.
 pub(super) fn replace() {
     if elf::runtime().is_single_threaded() && !IS_REPLACED.swap(true, Relaxed) {
-        crate::os::sys::without_signals(|| elf::with_list_locked(|_| write_jumps()));
+        crate::os::sys::without_signals(|| elf::with_list_locked(|_| replace_functions()));
     }
 }
 
-fn write_jumps() -> Option<()> {
+fn replace_functions() -> Option<()> {
     let first = |name: &CStr| elf::link_maps().find_map(|map| map.symbols().find(name));
-    let has_patcher =
-        elf::link_maps().filter_map(|map| Object::containing(map.inner_address())).any(is_patcher);
-    let c_library = elf::link_maps()
-        .find(|map| !has_patcher && map.symbols().find(c"gnu_get_libc_version").is_some())?
-        .symbols();
+    if elf::link_maps().filter_map(|map| Object::containing(map.inner_address())).any(is_patcher) {
+        return None;
+    }
+    let c_library =
+        elf::link_maps().find(|map| map.symbols().find(c"gnu_get_libc_version").is_some())?.symbols();
     let object = Object::containing(c_library.find(c"gnu_get_libc_version")?.address() as u64)?;
     KNOWN_BREAK.store(first(c"__curbrk")?.address(), Relaxed);
 
@@ -64,19 +62,10 @@ fn write_jumps() -> Option<()> {
     let is_intact =
         |&site: &usize| object.bytes_from(site as u64).is_some_and(|code| !arch::starts_with_jump(code));
     sites.iter().all(is_intact).then_some(())?;
-    let start = sites.iter().min()? / page_bytes() * page_bytes();
-    let (length, access) =
-        (sites.iter().max()? + arch::FAR_JUMP_BYTES - start, MprotectFlags::READ | MprotectFlags::EXEC);
-    // SAFETY: the code only gains write access. No thread is in those functions, each of which is longer than a jump, and the
-    // replacements do what they did.
-    unsafe {
-        mm::mprotect(start as _, length, access | MprotectFlags::WRITE).ok()?;
-        for (site, (_, replacement)) in sites.into_iter().zip(REPLACEMENTS) {
-            (site as *mut [u8; arch::FAR_JUMP_BYTES]).write(arch::far_jump(replacement as usize));
-            arch::publish_code(&*(site as *const [u8; arch::FAR_JUMP_BYTES]));
-        }
-        mm::mprotect(start as _, length, access).ok()
-    }
+    let code = *sites.iter().min()?..sites.iter().max()? + arch::FAR_JUMP_BYTES;
+    let jumps = REPLACEMENTS.map(|(_, replacement)| arch::far_jump(replacement as usize));
+    // SAFETY: no thread is in those functions, each of which is longer than a jump, and the replacements do what they did.
+    unsafe { elf::write_jumps(code, sites.into_iter().zip(jumps)) }.ok()
 }
 
 /// Does what glibc's function for the system call `NUMBER` does, and tells subscribers unless an exported hook does that.

@@ -237,12 +237,12 @@ unsafe fn observe(request: &Request, count: impl FnOnce(&Process, &dyn Fn() -> u
             (FAILED, bytes @ 1..) if is_out_of_memory() && give_way::make_room(bytes) => forward_once(),
             (result, _) => result,
         };
-        if is_allocators && request.function == Real::Mmap && result != FAILED {
-            allocators::python::note_mapping(result as u64);
-        }
         match request.function {
             _ if result == FAILED => {}
             Real::Mmap => {
+                if is_allocators {
+                    allocators::python::note_mapping(result as u64);
+                }
                 stacks::note_protection(pages(result, request.arguments[1]), request.arguments[2] as c_int);
                 set_owner(pages(result, request.arguments[1]), is_allocators)
             }

@@ -9,13 +9,11 @@ use core::ffi::{c_int, c_void};
 
 use super::malloc::{self, Block};
 use crate::elf::{self, AddressRange, Real, bootstrap, watched_frees};
-use crate::os::arch::{Caller, Decision, Then, ThrowingCall, export_throwing, export_with_caller};
+use crate::os::arch::{
+    Caller, Decision, Then, ThrowingCall, export_throwing, export_with_caller, pass_exception,
+};
 use crate::sources::heap;
 use crate::tracker::thread;
-
-/// From the Itanium C++ ABI.
-const UA_CLEANUP_PHASE: c_int = 2;
-const URC_CONTINUE_UNWIND: c_int = 8;
 
 macro_rules! export_new {
     ($($name:ident => $form:ident,)*) => {
@@ -124,7 +122,7 @@ extern "C" fn after_new(call: &mut ThrowingCall, block: Block) -> Block {
     malloc::count(block, call.arguments[0], call.caller)
 }
 
-/// The personality routine of the stubs. The stack is still whole while the unwinder calls it.
+/// The personality routine of the stubs.
 extern "C" fn when_new_throws(
     _version: c_int,
     actions: c_int,
@@ -132,12 +130,13 @@ extern "C" fn when_new_throws(
     _: *mut c_void,
     _: *mut c_void,
 ) -> c_int {
-    let thread = thread::current();
-    if actions & UA_CLEANUP_PHASE != 0 && thread.inside_allocator.take().is_some() {
-        let (size, caller) = thread.pending_new.get();
-        heap::refused(size as u64, caller);
-    }
-    URC_CONTINUE_UNWIND
+    pass_exception(actions, || {
+        let thread = thread::current();
+        if thread.inside_allocator.take().is_some() {
+            let (size, caller) = thread.pending_new.get();
+            heap::refused(size as u64, caller);
+        }
+    })
 }
 
 /// # Safety

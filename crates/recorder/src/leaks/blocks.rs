@@ -153,6 +153,11 @@ impl<'s> Blocks<'s> {
         (first + self.all[first..end].partition_point(|block| block.start() <= address)).checked_sub(1)
     }
 
+    /// Whether a block has a part in `range`.
+    pub fn has_any_in(&self, range: &Range<u64>) -> bool {
+        self.all.get(self.first_above(range.start)).is_some_and(|block| block.start() < range.end)
+    }
+
     /// The number of the first block that ends above `address`, or the number of blocks.
     pub fn first_above(&self, address: u64) -> usize {
         self.all.partition_point(|block| block.range().end <= address)

@@ -181,7 +181,7 @@ fn count_threads(scratch: &Scratch, mode: ScanMode) -> Result<usize, ScanOutcome
     if mode == ScanMode::Auto && status::seccomp_filters(status) > environment::settings().seccomp_filters {
         return Err(ScanOutcome::Seccomp);
     }
-    tasks::field(status, "Threads:")
+    status::field(status, "Threads:")
         .and_then(|mut words| words.next()?.parse().ok())
         .ok_or(ScanOutcome::NoProc)
 }

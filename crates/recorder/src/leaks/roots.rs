@@ -94,10 +94,8 @@ impl<'s> Roots<'s> {
             }
         }
         process.sources.allocator_ranges.for_each(|range| {
-            let has_block =
-                blocks.all.get(blocks.first_above(range.start)).is_some_and(|it| it.start() < range.end);
             // An unknown library may have mappings for other purposes.
-            if libraries.allocator.is_some() || allocators::is_any_hooked() || has_block {
+            if libraries.allocator.is_some() || allocators::is_any_hooked() || blocks.has_any_in(&range) {
                 holes.add(range);
             }
         });
@@ -187,8 +185,7 @@ fn for_each_early_mapping(process: &Process, blocks: &Blocks, mut visit: impl Fn
     let hooked = process.file.header.hooked_allocators.load(Relaxed);
     if hooked != 0 && hooked & HeapAllocator::Rust.bit() == 0 {
         process.sources.mappings.for_each_anonymous(0..u64::MAX, |range| {
-            if blocks.all.get(blocks.first_above(range.start)).is_some_and(|block| block.start() < range.end)
-            {
+            if blocks.has_any_in(&range) {
                 visit(range);
             }
         });

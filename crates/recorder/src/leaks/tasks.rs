@@ -5,6 +5,7 @@ use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
 
 use memline_layout::leaks::ScanOutcome;
+use memline_process::status::field;
 use rustix::fs::RawDir;
 
 use crate::os::sys;
@@ -29,12 +30,6 @@ pub struct Task {
     pub is_running: bool,
     /// Whether it cannot take the scan's signal now: it blocks that, is stopped, or waits in the kernel uninterruptibly.
     pub is_deaf: bool,
-}
-
-/// The words after `label` in a `status`.
-pub fn field<'a>(status: &'a [u8], label: &str) -> Option<core::str::SplitAsciiWhitespace<'a>> {
-    let rest = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(label.as_bytes()))?;
-    Some(str::from_utf8(rest).ok()?.split_ascii_whitespace())
 }
 
 /// Reads the `file` of the thread called `name`.

@@ -1,5 +1,7 @@
 //! What the stubs and the hooks behind them pass to each other.
 
+use core::ffi::c_int;
+
 use memline_unwind::UnwindRegs;
 
 /// The frame of a stub made by [`export_observer`](super::export_observer).
@@ -22,6 +24,18 @@ pub struct ThrowingCall {
     pub caller: Caller,
     /// Kept from `before` to `after`.
     pub saved: core::mem::MaybeUninit<[usize; 4]>,
+}
+
+/// The body of such a stub's personality routine, given the unwinder's `actions`. Runs `clean_up` when the exception is leaving
+/// the stub, with the stack still whole, and returns the answer that lets the exception go on.
+pub fn pass_exception(actions: c_int, clean_up: impl FnOnce()) -> c_int {
+    /// From the Itanium C++ ABI.
+    const UA_CLEANUP_PHASE: c_int = 2;
+    const URC_CONTINUE_UNWIND: c_int = 8;
+    if actions & UA_CLEANUP_PHASE != 0 {
+        clean_up();
+    }
+    URC_CONTINUE_UNWIND
 }
 
 /// What a stub does next.

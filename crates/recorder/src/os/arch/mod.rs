@@ -18,6 +18,18 @@ pub use x86_64::*;
 /// The smallest page of any architecture. What holds for one address of so many holds for them all.
 pub const MIN_PAGE_BYTES: usize = 4096;
 
+/// The registers of a system call that has just returned. Each architecture's `signals` reads them from a handler's context.
+pub struct SystemCall {
+    /// What the call returned.
+    pub result: u64,
+    /// Its arguments. On aarch64 the result has taken the place of the first.
+    pub arguments: [u64; 6],
+    /// The stack pointer.
+    pub sp: u64,
+    /// The address after its instruction.
+    pub pc: u64,
+}
+
 /// The size of a transparent huge page: as many pages as one page of a page table maps.
 pub fn huge_page_bytes() -> usize {
     page_bytes() * (page_bytes() / 8)

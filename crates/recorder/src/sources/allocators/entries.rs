@@ -13,10 +13,6 @@ use crate::sources::{accelerators, heap};
 use crate::tracker::sampler::{self, Inside};
 use crate::tracker::{process, stacks, thread};
 
-/// From the Itanium C++ ABI.
-const UA_CLEANUP_PHASE: c_int = 2;
-const URC_CONTINUE_UNWIND: c_int = 8;
-
 /// What a patched function jumps to. It is executable, and lies within a jump of its file.
 #[repr(C, align(64))]
 pub struct Entry {
@@ -211,7 +207,7 @@ extern "C" fn after_throwing(call: &mut ThrowingCall, block: usize) -> usize {
     block
 }
 
-/// The personality routine of the stub. The stack is still whole while the unwinder calls it.
+/// The personality routine of the stub.
 extern "C" fn when_thrown(
     _version: c_int,
     actions: c_int,
@@ -219,12 +215,11 @@ extern "C" fn when_thrown(
     _: *mut c_void,
     _: *mut c_void,
 ) -> c_int {
-    if actions & UA_CLEANUP_PHASE != 0 {
+    arch::pass_exception(actions, || {
         sampler::forget_gap();
         let (size, caller): (usize, Caller) = thread::current().pending_new.get();
         if !heap::is_inner(caller) {
             heap::refused(size as u64, caller);
         }
-    }
-    URC_CONTINUE_UNWIND
+    })
 }

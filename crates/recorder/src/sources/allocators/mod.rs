@@ -55,12 +55,8 @@ pub fn notice_first_libraries(process: &'static Process) {
 #[cold]
 pub fn notice_loads() {
     let Some(process) = process::profiled() else { return };
-    elf::with_list_locked(|loads| {
-        let new_count = loads.saturating_sub(SEEN_LOADS.swap(loads, Relaxed)) as usize;
-        if new_count != 0 {
-            let old_count = elf::link_maps().count().saturating_sub(new_count);
-            elf::link_maps().skip(old_count).for_each(|map| notice(process, map));
-        }
+    elf::with_new_objects(&SEEN_LOADS, |old_count| {
+        elf::link_maps().skip(old_count).for_each(|map| notice(process, map));
     });
 }
 

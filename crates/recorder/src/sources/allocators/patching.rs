@@ -96,20 +96,15 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
     (steps.clone().all(is_intact) && ptr::eq(object.segment_with(sites.end - 1)?, segment)).then_some(())?;
 
     let patched = PATCHED.iter().find(|file| file.is(object)).or_else(|| prepare(process, object, &plan))?;
-    let start = sites.start as usize / page_bytes() * page_bytes();
-    let (pages, length, access) =
-        (start as _, sites.end as usize - start, MprotectFlags::READ | MprotectFlags::EXEC);
-    // SAFETY: the code only gains write access, and is left alone if that is refused. No other thread is in it, no call returns
-    // to the replaced bytes, and each entry does what they did.
-    unsafe {
-        mm::mprotect(pages, length, access | MprotectFlags::WRITE).ok()?;
-        for (step, entry) in steps.clone().zip(patched.entries) {
-            (site(&step) as *mut [u8; arch::JUMP_BYTES])
-                .write(arch::jump(site(&step), ptr::from_ref(entry) as u64));
-            arch::publish_code(&*(site(&step) as *const [u8; arch::JUMP_BYTES]));
-            elf::notice_patch(object.bias().wrapping_add(step.svma) as usize, entry.original());
-        }
-        let _ = mm::mprotect(pages, length, access);
+    let entries = steps.clone().zip(patched.entries);
+    let jumps = entries
+        .clone()
+        .map(|(step, entry)| (site(&step) as usize, arch::jump(site(&step), ptr::from_ref(entry) as u64)));
+    // SAFETY: the sites are in one segment of code, no other thread is in it, no call returns to the replaced bytes, and each
+    // entry does what they did.
+    unsafe { elf::write_jumps(sites.start as usize..sites.end as usize, jumps) }.ok()?;
+    for (step, entry) in entries {
+        elf::notice_patch(object.bias().wrapping_add(step.svma) as usize, entry.original());
     }
     super::note_hook();
     if plan.steps().any(|step| step.signature.action == Action::TellUsableSize) {

@@ -5,6 +5,7 @@ use core::ops::Range;
 
 use libc::ucontext_t;
 
+use crate::os::arch::SystemCall;
 use crate::os::sys;
 
 /// How far below the stack pointer a function may keep its variables.
@@ -26,18 +27,6 @@ pub fn saved_vectors(context: &ucontext_t) -> Range<u64> {
     const RECORD_BYTES: u64 = 528;
     let start = ((&raw const context.uc_mcontext.pstate) as u64 + 8).next_multiple_of(16);
     start..start + RECORD_BYTES
-}
-
-/// The registers of a system call that has just returned.
-pub struct SystemCall {
-    /// What it returned.
-    pub result: u64,
-    /// Its arguments, with the result in the place of the first.
-    pub arguments: [u64; 6],
-    /// The stack pointer.
-    pub sp: u64,
-    /// The address after its instruction.
-    pub pc: u64,
 }
 
 impl SystemCall {

@@ -7,6 +7,8 @@ use libc::{
     REG_R8, REG_R9, REG_R10, REG_RAX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP, ucontext_t,
 };
 
+use crate::os::arch::SystemCall;
+
 /// How far below the stack pointer a function may keep its variables.
 pub const RED_ZONE_BYTES: u64 = 128;
 
@@ -37,18 +39,6 @@ pub fn saved_vectors(context: &ucontext_t) -> Range<u64> {
     // SAFETY: the kernel has saved at least the legacy area there.
     let [magic, bytes] = unsafe { ((start + DESCRIPTION_OFFSET) as *const [u32; 2]).read() };
     start..start + if magic == MAGIC { bytes.into() } else { LEGACY_BYTES }
-}
-
-/// The registers of a system call that has just returned.
-pub struct SystemCall {
-    /// What it returned.
-    pub result: u64,
-    /// Its arguments.
-    pub arguments: [u64; 6],
-    /// The stack pointer.
-    pub sp: u64,
-    /// The address after its instruction.
-    pub pc: u64,
 }
 
 impl SystemCall {

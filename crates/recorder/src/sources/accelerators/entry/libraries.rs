@@ -57,13 +57,7 @@ pub fn notice_libraries() {
     if process::current().is_none() {
         return;
     }
-    elf::with_list_locked(|loads| {
-        let new_count = loads.saturating_sub(SEEN_LOADS.swap(loads, Relaxed)) as usize;
-        if new_count == 0 {
-            return;
-        }
-        // Some of the new ones may have been unloaded already, so this takes in a few old ones.
-        let old_count = elf::link_maps().count().saturating_sub(new_count);
+    elf::with_new_objects(&SEEN_LOADS, |old_count| {
         for library in loaded() {
             let is_it = |(index, map)| library.is(map) && (index < old_count || library.is_wrapped(map));
             if !elf::link_maps().enumerate().any(is_it) {
