@@ -13,6 +13,8 @@ pub enum Gap {
     LiveFilesGone(String),
     /// A live file could not be read, for this reason.
     Unreadable(String),
+    /// Descendants of the program were left, which may not have made their live files yet.
+    Survivors,
 }
 
 /// A profile, apart from its images.

@@ -60,6 +60,7 @@ pub(crate) fn resume_all(
         if let Some(error @ Error::Io { action: "read", .. }) = error {
             contents.gaps.push(Gap::Unreadable(error.to_string()));
         }
+        contents.gaps.extend(has_survivors.then_some(Gap::Survivors));
         contents.runs.push(run);
         resumed.insert(stem);
     }

@@ -131,7 +131,7 @@ warnings! {
     Overwritten = "overwritten", Process: RECORDED | RSS;
     /// A process died of SIGSYS.
     Seccomp = "seccomp", Process: RECORDED | RSS;
-    /// The program that `memline run` started had not ended, and may yet start others.
+    /// The program that `memline run` started had not ended, and may yet start others. Or a descendant had no live file yet.
     StillRunning = "still_running", Profile: RECORDED | RSS;
     /// A descendant outlived the program.
     DescendantRunning = "still_running", Process: RECORDED | RSS;

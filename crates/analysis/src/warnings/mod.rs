@@ -91,12 +91,18 @@ fn about_gaps(gaps: &[Gap], members: &[Member]) -> Vec<Notice> {
     let missing = format!("{}: missing from the profile; copy the whole directory", list(&files));
     let mut warnings = Vec::from_iter((!files.is_empty()).then(|| Warning::MissingFile.notice(missing)));
     warnings.extend(gaps.iter().filter_map(|gap| match gap {
-        Gap::MissingFile(_) | Gap::LiveFilesGone(_) => None,
+        Gap::MissingFile(_) | Gap::LiveFilesGone(_) | Gap::Survivors => None,
         Gap::NoRun => Some(Warning::MissingFile.notice("the profile has no record of `memline run` itself, which could not write it or was killed at once; run the program again",
         )),
         Gap::Unreadable(reason) => Some(Warning::UnfinishedRun.notice(format!("{reason}; run `memline report` as the user who ran the program"))),
     }));
     warnings.extend(jobs::about_lost_live_files(gaps));
+    // A process that is known to be running has a warning of its own.
+    if gaps.contains(&Gap::Survivors) && members.iter().all(|member| member.process.ending != Ending::Running) {
+        warnings.push(Warning::StillRunning.notice(
+            "a descendant of the program was still running when last seen; `memline report` takes in the rest after the end",
+        ));
+    }
     if warnings.is_empty() && members.iter().all(|member| member.process.ending == Ending::Exec) {
         warnings.push(
             Warning::LostProcess.notice("the profile has no process that ended; run the program again"),

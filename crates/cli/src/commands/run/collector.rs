@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use memline_analysis::{Merger, Query};
-use memline_profile::{Contents, Error, Launch, Recording};
+use memline_profile::{Contents, Error, Gap, Launch, Recording};
 
 use crate::console::Progress;
 use crate::launch::Outcome;
@@ -161,7 +161,8 @@ pub(super) fn collect(
     }
     recording.poll(!outcome.survivors, &mut |image| merger.add(image));
     let (run, names, error) = recording.finish(outcome.survivors, &mut |image| merger.add(image));
-    let contents = Contents { is_excerpt: run.rank.is_some(), runs: vec![run], names, gaps: Vec::new() };
+    let gaps = Vec::from_iter(outcome.survivors.then_some(Gap::Survivors));
+    let contents = Contents { is_excerpt: run.rank.is_some(), runs: vec![run], names, gaps };
     Some(Collected { merger, contents, error, has_failed, duration })
 }
 
