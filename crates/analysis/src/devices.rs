@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use memline_profile::{Api, DeviceNumber, DriverUse, Image, NodeId};
+use memline_profile::{Api, DeviceNumber, DriverUse, Image, StackPair};
 
 use crate::text::text;
 use crate::{Kind, Memory, StackId, Totals};
@@ -94,7 +94,10 @@ pub struct Holders {
 }
 
 impl Holders {
-    pub(crate) fn new(stored: &memline_profile::Holders, mut stack: impl FnMut(NodeId) -> StackId) -> Self {
+    pub(crate) fn new(
+        stored: &memline_profile::Holders,
+        mut stack: impl FnMut(StackPair) -> StackId,
+    ) -> Self {
         let mut largest = stored.largest().map(|(node, bytes)| (stack(node), bytes));
         Self { live_bytes: stored.live_bytes, largest: std::array::from_fn(|_| largest.next()) }
     }

@@ -58,7 +58,7 @@ pub use memory::Memory;
 pub use merger::Merger;
 pub use nodes::{JointPeak, Node};
 pub use notices::{Caveat, Figures, Notice, Reach, Warning};
-pub use owners::{Owner, OwnerFinder};
+pub use owners::{GroupBy, Owner, OwnerFinder, Via};
 pub use process::{Ending, Point, Process, Thread};
 pub use query::{Cost, Patterns, Query};
 pub use ranks::{Roll, rank_list};

@@ -18,8 +18,8 @@ use crate::sites::SiteMerger;
 use crate::text::text;
 use crate::warnings::Evidence;
 use crate::{
-    Analysis, Chains, DeviceId, Failure, Growth, History, Holders, Job, Kill, Kind, Process, Query,
-    RegionPath, RegionPaths, Sampling, Site, Sites, Thread, drivers, nodes, ranks, regions,
+    Analysis, Chains, DeviceId, Failure, Growth, History, Holders, Job, Kill, Kind, NamedFrame, Process,
+    Query, RegionPath, RegionPaths, Sampling, Site, Sites, Thread, drivers, nodes, ranks, regions,
 };
 
 /// A process exists for a moment before its recorder starts.
@@ -56,6 +56,9 @@ impl Merger {
         if self.ignores_resets {
             process.regions = regions::of_image(image, true);
         }
+        // A program's own suppressions may name the interpreter's functions.
+        self.query.folds_interpreter &=
+            image.leak_scan.as_ref().is_none_or(|scan| scan.default_suppressions.is_empty());
         self.sampling = self.sampling.max(sampling_of(image));
         let paths = self.region_paths.add(&image.regions);
         process.open_regions = image.regions.open_paths().map(|path| paths[path]).collect();
@@ -170,7 +173,7 @@ impl Merger {
                 holders: failure
                     .holders
                     .as_ref()
-                    .map(|holders| Holders::new(holders, |node| translator.translate(node))),
+                    .map(|holders| Holders::new(holders, |stacks| translator.translate_pair(stacks))),
             });
         }
         process.threads.extend(image.threads.iter().map(|thread| Thread {
@@ -179,7 +182,8 @@ impl Merger {
             peak_bytes: thread.peak_bytes,
             lower_bound: thread.lower_bound,
             size_bytes: Some(thread.size_bytes).filter(|&size| size != 0),
-            deepest_call: thread.deepest_call().map(|(node, bytes)| (translator.translate(node), bytes)),
+            deepest_call:
+                thread.deepest_call().map(|(stacks, bytes)| (translator.translate_pair(stacks), bytes)),
             overflowed: thread.overflowed,
         }));
         findings
@@ -192,7 +196,8 @@ impl Merger {
         let roll = ranks::assign(&mut members, &contents.runs);
         let nodes = nodes::assemble(&mut members, &contents.runs);
 
-        let mut finisher = StackFinisher::new(stacks.into_stacks(), &contents.names);
+        let keeps = |frame: &NamedFrame| !query.folds_interpreter || query.names(frame);
+        let mut finisher = StackFinisher::new(stacks, &contents.names, keeps);
         let is_selected = |process: &Process| {
             query.selects_process(process.pid, &process.command) && query.selects_rank(process.rank)
         };

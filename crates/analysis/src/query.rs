@@ -1,9 +1,10 @@
 //! What a report asks of a profile.
 
 use globset::{Glob, GlobSet};
+use memline_runtimes::python::Installed;
 use memline_symbols::spelling;
 
-use crate::{CallTree, Kind, NamedFrame, StackId, Totals};
+use crate::{CallTree, Kind, Language, NamedFrame, StackId, Totals};
 
 /// A figure by which sites are ranked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,15 +101,33 @@ impl Patterns {
     }
 
     /// Whether a pattern matches the module at `path`, or its file name. A library's version may be left off, as reports do, and as a budget must to
-    /// outlast a release.
+    /// outlast a release. A file of an installed Python package also goes by the names that it and its packages are imported by.
     pub fn matches_module(&self, path: &str) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        let mut import_names = Installed::at(path).into_iter().flat_map(Installed::import_path).scan(
+            String::new(),
+            |name, part| {
+                *name = if name.is_empty() { part.to_owned() } else { format!("{name}.{part}") };
+                Some(name.clone())
+            },
+        );
         let unversioned = path.rfind(".so.").map(|at| &path[..at + ".so".len()]);
-        self.matches_path(path) || unversioned.is_some_and(|path| self.matches_path(path))
+        self.matches_path(path)
+            || unversioned.is_some_and(|path| self.matches_path(path))
+            || import_names.any(|name| self.matches(&name))
     }
 
     /// Whether a pattern matches the function of `frame`, in any of its spellings.
     pub fn matches_function(&self, frame: &NamedFrame) -> bool {
         let name = frame.function.filter(|_| !self.is_empty());
+        if frame.language == Language::Python {
+            // A function inside another also goes by its own name.
+            return name.is_some_and(|name| {
+                self.matches(name) || name.rsplit_once("<locals>.").is_some_and(|(_, own)| self.matches(own))
+            });
+        }
         // A glob is for the names that reports show.
         name.into_iter().flat_map(spelling::all).any(|name| self.matches(&name))
             || frame.aliases.iter().any(|alias| self.texts.contains(alias))
@@ -144,6 +163,8 @@ pub struct Query {
     pub only_holders: bool,
     /// Leave each process its own sites, unfiltered, in place of merging them.
     pub sites_by_process: bool,
+    /// Leave an interpreter's own frames out of the stacks that have Python's, but for those that a filter names.
+    pub folds_interpreter: bool,
 }
 
 impl Query {
@@ -153,6 +174,14 @@ impl Query {
             && self.modules.is_empty()
             && self.excluded.is_empty()
             && self.regions.is_empty())
+    }
+
+    /// Whether a filter matches `frame`.
+    pub(crate) fn names(&self, frame: &NamedFrame) -> bool {
+        [&self.functions, &self.excluded].iter().any(|patterns| patterns.matches_function(frame))
+            || [&self.modules, &self.excluded]
+                .iter()
+                .any(|patterns| patterns.matches_module(frame.module_path))
     }
 
     /// Whether it leaves out processes.

@@ -292,7 +292,7 @@ impl SiteMerger {
     pub(crate) fn add(&mut self, site: Site) {
         let class = self.sites.class_id(&site);
         let id_plus_one = match class {
-            PLAIN_HEAP => self.plain_heap_ids.entry(site.stack),
+            PLAIN_HEAP if site.stack.pair().is_none() => self.plain_heap_ids.entry(site.stack),
             _ => self.other_ids.entry((class, site.stack)).or_default(),
         };
         if *id_plus_one == 0 {

@@ -34,6 +34,8 @@ impl Location {
 /// The name of a frame that lasts from one build to the next.
 pub(crate) fn stable_name(frame: &NamedFrame) -> String {
     match frame.bare_function() {
+        // Every file has a `<module>`, and many have a `main`.
+        Some(name) if frame.language == Language::Python => format!("{name} ({})", frame.module()),
         Some(name) => name.to_owned(),
         None if frame.language == Language::Generated => "(generated code)".into(),
         None => match frame.module().split_once(".so") {

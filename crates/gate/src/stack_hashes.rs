@@ -13,7 +13,7 @@ impl StackHashes {
     pub(crate) fn new(stacks: &CallTree) -> Self {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         let names = |frame_id| -> Vec<_> {
-            let frames = stacks.frames_at(frame_id).filter(|frame| !frame.is_runtime());
+            let frames = stacks.frames_at(frame_id).filter(|frame| !frame.is_plumbing());
             frames.map(|frame| hasher.hash_one(stable_name(&frame))).collect()
         };
         let by_frame = stacks.map_frames(names);

@@ -9,7 +9,7 @@
 
 use crate::{
     AllocatorId, AllocatorInfo, Backing, FrameId, HeapAllocator, MemoryKind, ModuleId, NodeId, Outcome,
-    PreloadBlocker, SiteId, SiteKey, Unwinding,
+    PreloadBlocker, SiteId, SiteKey, TextId, Unwinding,
 };
 
 /// The bytes at this place in a log are not a record.
@@ -142,7 +142,7 @@ macro_rules! id_fields {
         }
     )*};
 }
-id_fields!(AllocatorId, ModuleId, NodeId, SiteId);
+id_fields!(AllocatorId, ModuleId, NodeId, SiteId, TextId);
 
 impl Field<'_> for Option<SiteId> {
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
@@ -331,6 +331,29 @@ records! {
         address: u64,
         /// What leads to its caller.
         unwinding: Unwinding,
+    }
+    /// A name or a path, as the Python interpreter stores it. It takes the next [`TextId`].
+    42 Text {
+        /// The bytes in each character: 1, 2 or 4.
+        width: u8,
+        /// The code point of each character.
+        characters: &'a [u8],
+    }
+    /// A frame of the Python interpreter's. It takes the next [`FrameId`].
+    43 PythonFrame {
+        /// The function's name, or [`TextId::NONE`] for a frame that tracebacks leave out.
+        function: TextId,
+        /// The path of its source file, or [`TextId::NONE`] for such a frame.
+        file: TextId,
+        /// The line that is running, or 0.
+        line: u32,
+        /// 1 if it is the outermost frame of one call of the evaluation loop, and otherwise 0.
+        is_entry: u8,
+    }
+    /// The process runs CPython. This comes before its first frame.
+    44 Python {
+        /// The 11 of version 3.11, or 0 if the frames of this version or build cannot be read.
+        minor_version: u8,
     }
     /// Where `memline run` finds perf's map file, if the process has other mounts and that is not the usual path.
     41 PerfMap {

@@ -5,6 +5,8 @@
 
 pub mod builtin_suppressions;
 mod frames;
+pub mod frameworks;
 pub mod libraries;
+pub mod python;
 
 pub use frames::*;

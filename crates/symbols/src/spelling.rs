@@ -51,6 +51,10 @@ pub fn source_name(function: &str) -> String {
 
 /// `name` without parameters, long template arguments or inline namespaces.
 pub fn shorten(name: &str) -> String {
+    // Python's brackets are whole parts of a name: `<module>`, `load.<locals>.<lambda>`.
+    if !name.contains([':', '(']) && name.split('.').all(|part| part.rfind('<').is_none_or(|at| at == 0)) {
+        return name.to_owned();
+    }
     let name = NOISE.iter().fold(name.to_owned(), |name, noise| name.replace(noise, ""));
     let mut short = String::new();
     let mut rest = name.as_str();

@@ -9,6 +9,8 @@
 //! Code without `.eh_frame` gets its rule from a [`DebugFrame`], from its [`ReturnSite`], or else is left
 //! [by its frame pointer](FrameRule::by_frame_pointer).
 //!
+//! [`python`] reads the stacks of CPython's interpreter.
+//!
 //! Both architectures compile on any host. [`Rule`] and [`Registers`] are the host's.
 
 #![no_std]
@@ -20,6 +22,7 @@ mod frame_pointer;
 mod machine;
 mod origin;
 pub mod predictor;
+pub mod python;
 mod registers;
 mod return_site;
 mod row;

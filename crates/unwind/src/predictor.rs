@@ -17,6 +17,17 @@ use crate::{Memory, UnwindRegs};
 const ROOT: u32 = u32::MAX;
 /// The [`Step::result`] of a step that branches on the frame pointer's register.
 const BRANCH_ON_REGISTER: u32 = u32::MAX;
+/// The [`Step::result`] of a stack that was remembered with a [`Prediction::Wide`], which is the next step's value.
+const WIDE: u32 = u32::MAX - 1;
+
+/// What a stack is remembered with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prediction {
+    /// A number below `u32::MAX - 1`.
+    Narrow(NonZeroU32),
+    /// Any number, at the cost of one more step.
+    Wide(u64),
+}
 
 /// A value that decides how a stack unwinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +63,7 @@ pub struct Step {
     value: u64,
     /// From the slot of the innermost return address to the word.
     offset: u32,
-    /// 0 for an ordinary step, [`BRANCH_ON_REGISTER`], or what the stack that ends here was remembered with.
+    /// 0 for an ordinary step, [`BRANCH_ON_REGISTER`], [`WIDE`], or the [`Prediction::Narrow`] of the stack that ends here.
     result: u32,
 }
 
@@ -118,7 +129,7 @@ impl<E: DerefMut<Target = [Edge]>, S: DerefMut<Target = [Step]>> Predictor<E, S>
     /// The slot of the innermost return address must be readable, and not hold 0. Each word of a remembered stack must still be readable
     /// in `memory`, if unwinding this stack leads to it. The code of remembered stacks must not have changed.
     #[inline(always)]
-    pub unsafe fn predict(&self, start: Start, memory: &impl Memory) -> Option<NonZeroU32> {
+    pub unsafe fn predict(&self, start: Start, memory: &impl Memory) -> Option<Prediction> {
         let (steps, base) = (&*self.steps, start.registers.return_address_slot());
         let (mut from, mut value) = (ROOT, start.hash());
         loop {
@@ -138,27 +149,27 @@ impl<E: DerefMut<Target = [Edge]>, S: DerefMut<Target = [Step]>> Predictor<E, S>
             match step.result {
                 0 => {}
                 BRANCH_ON_REGISTER => value = start.registers.fp,
-                result => return NonZeroU32::new(result),
+                WIDE => return Some(Prediction::Wide(steps.get(at + 1)?.value)),
+                result => return NonZeroU32::new(result).map(Prediction::Narrow),
             }
             from = at as u32;
         }
     }
 
-    /// Remembers `result`, which is below `u32::MAX`, for a stack of at most `depth` frames. `dependencies` gives its
+    /// Remembers `result` for a stack of at most `depth` frames. `dependencies` gives its
     /// argument the stack's dependencies in order, as [`Walker::dependencies`](crate::Walker::dependencies) does.
     pub fn learn(
         &mut self,
         start: Start,
         depth: usize,
-        result: NonZeroU32,
+        result: Prediction,
         dependencies: impl FnOnce(&mut dyn FnMut(Dependency)) -> bool,
     ) -> Result<(), Full> {
-        debug_assert!(result.get() != BRANCH_ON_REGISTER);
         // A stack leaves the tree once, and may branch on the register after that.
         if self.edge_count + 2 > self.edges.len() / 2 {
             return Err(Full::Edges);
         }
-        if self.step_count + 3 * depth + 1 > self.steps.len() {
+        if self.step_count + 3 * depth + 2 > self.steps.len() {
             return Err(Full::Steps);
         }
         let (base, old_step_count) = (start.registers.return_address_slot(), self.step_count);
@@ -187,7 +198,13 @@ impl<E: DerefMut<Target = [Edge]>, S: DerefMut<Target = [Step]>> Predictor<E, S>
             self.step_count = old_step_count;
             return Ok(());
         }
-        self.step_at(self.step_count, Step { result: result.get(), ..Step::default() });
+        let (result, value) = match result {
+            Prediction::Narrow(number) => (number.get(), None),
+            Prediction::Wide(value) => (WIDE, Some(value)),
+        };
+        debug_assert!(result < WIDE || value.is_some());
+        self.step_at(self.step_count, Step { result, ..Step::default() });
+        value.map(|value| self.step_at(self.step_count, Step { value, ..Step::default() }));
         for edge in new_edges.into_iter().flatten() {
             let index = self.edge_index(edge.from, edge.value);
             (self.edges[index], self.edge_count) = (edge, self.edge_count + 1);

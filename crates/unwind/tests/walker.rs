@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use memline_unwind::predictor::{Edge, Predictor, Start, Step};
+use memline_unwind::predictor::{Edge, Prediction, Predictor, Start, Step};
 use memline_unwind::x86_64::Rule;
 use memline_unwind::{FrameRule, Memory, Origin, StackEnd, UnwindRegs};
 use proptest::prelude::*;
@@ -167,14 +167,21 @@ proptest! {
             let read = |&(function, registers): &(u64, UnwindRegs)| (registers.sp, (function == STRAY).then_some(registers.fp));
             let shape = (stack.clone(), machine.frames.iter().map(read).collect::<Vec<_>>());
             // SAFETY: the machine checks every read.
-            if let Some(number) = unsafe { predictor.predict(start, &machine) } {
-                prop_assert_eq!(&stacks[number.get() as usize - 1], &stack);
+            if let Some(prediction) = unsafe { predictor.predict(start, &machine) } {
+                let number = match prediction {
+                    Prediction::Narrow(number) => number.get().into(),
+                    Prediction::Wide(complement) => !complement,
+                };
+                prop_assert_eq!(&stacks[number as usize - 1], &stack);
                 continue;
             }
             prop_assert!(!remembered.contains(&shape), "{:?} was not predicted", shape);
             machine.capture(&mut walker, &mut Functions);
             stacks.push(stack);
-            let number = NonZeroU32::new(stacks.len() as u32).unwrap();
+            let number = match stacks.len() as u32 {
+                count if count % 3 == 0 => Prediction::Wide(!u64::from(count)),
+                count => Prediction::Narrow(NonZeroU32::new(count).unwrap()),
+            };
             let depth = walker.frames().len();
             match predictor.learn(start, depth, number, |visit| walker.dependencies(&mut Functions, &mut machine, visit)) {
                 Ok(()) => remembered.extend((machine.frames.len() <= DEPTH).then_some(shape)),

@@ -1,9 +1,10 @@
 //! Turns recorded stacks into those that reports show.
 
-use memline_profile::{FrameId, IdVec, Names, Node, NodeId, Stacks};
+use memline_profile::{FrameId, IdVec, Names, Node, NodeId};
 
+use super::merging::{Pairs, StackMerger};
 use super::splicing::Splicer;
-use super::{CallTree, FrameInfo, StackId};
+use super::{CallTree, FrameInfo, NamedFrame, StackId};
 
 /// Makes the [`CallTree`] of some merged stacks. Each of those must go through [`StackFinisher::finish`] exactly once.
 pub(crate) struct StackFinisher {
@@ -11,30 +12,46 @@ pub(crate) struct StackFinisher {
     /// For each merged node, the same stack with its tail calls restored. Empty if none were.
     restored: IdVec<NodeId, NodeId>,
     is_allocator: IdVec<FrameId, bool>,
+    pairs: Pairs,
     splicer: Option<Splicer>,
 }
 
 impl StackFinisher {
-    pub(crate) fn new(stacks: Stacks, names: &Names) -> Self {
+    /// Of an interpreter's own frames, stacks with interpreted ones only keep those that `keeps` accepts.
+    pub(crate) fn new(merger: StackMerger, names: &Names, keeps: impl Fn(&NamedFrame) -> bool) -> Self {
+        let (stacks, pairs) = merger.into_stacks();
         let mut tree = CallTree::new(stacks, names);
         let restored = tree.restore(names);
         tree.drop_inlined_allocators();
+        tree.find_provenances();
         // A frame that puts its callers in doubt stays, to say so.
-        let is_allocator =
-            tree.infos.map(|info| info.function().is_some_and(is_allocator) && !info.has_uncertain_caller());
-        Self { splicer: Splicer::new(&tree), tree, restored, is_allocator }
+        let is_allocator = (tree.infos).map(|info| {
+            info.function().is_some_and(is_allocator)
+                && !info.has_uncertain_caller()
+                && !info.is_interpreted()
+        });
+        Self { splicer: Splicer::new(&tree, keeps), tree, restored, is_allocator, pairs }
     }
 
     /// `stack` with its tail calls restored, its interpreted frames in their places, and without the allocator's frames,
     /// such as `operator new`.
     pub(crate) fn finish(&mut self, stack: StackId) -> StackId {
-        let mut node = self.restored.get(stack.node()).copied().unwrap_or(stack.node());
+        let (pair, restored) = (stack.pair().map(|pair| self.pairs[pair]), |node| {
+            self.restored.get(node).copied().unwrap_or(node)
+        });
+        let (mut node, interpreted) =
+            (restored(pair.map_or(stack.node(), |pair| pair[0])), pair.map(|pair| restored(pair[1])));
         while let Node::Call { frame, caller } = self.tree.stacks.node(node)
             && self.is_allocator[frame]
         {
             node = caller;
         }
-        StackId::of(self.splicer.as_mut().map_or(node, |splicer| splicer.splice(&mut self.tree.stacks, node)))
+        let splicing = self.splicer.as_mut().zip(interpreted);
+        StackId::of(
+            splicing.map_or(node, |(splicer, interpreted)| {
+                splicer.splice(&mut self.tree.stacks, node, interpreted)
+            }),
+        )
     }
 
     pub(crate) fn into_tree(self) -> CallTree {

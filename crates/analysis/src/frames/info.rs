@@ -2,7 +2,7 @@
 
 use memline_profile::{CalledAs, GeneratedFrame, InlineFrames, InterpretedFrame, SourceFrame, Unwinding};
 
-use super::{Language, NamedFrame};
+use super::{Language, NamedFrame, Provenance};
 
 /// What is known of one recorded frame.
 #[derive(Clone)]
@@ -16,6 +16,7 @@ pub(super) struct FrameInfo {
     pub allocator: Option<String>,
     pub is_tail_call: bool,
     pub language: Language,
+    pub provenance: Provenance,
     /// What leads from it to its caller.
     pub unwinding: Unwinding,
     pub keeps_frame_pointer: bool,
@@ -46,6 +47,7 @@ impl FrameInfo {
             allocator,
             is_tail_call: false,
             language: Language::Native,
+            provenance: Provenance::Unknown,
             unwinding: Unwinding::EhFrame,
             keeps_frame_pointer,
         }
@@ -117,6 +119,7 @@ impl FrameInfo {
             file: source.file.as_deref(),
             line: source.line,
             language: self.language,
+            provenance: self.provenance,
             found_by: Unwinding::EhFrame,
             module_path,
             offset,

@@ -1,12 +1,12 @@
 //! Merges the call trees of many images into one.
 
 use memline_profile::{
-    Frame, FrameId, GeneratedFrame, IdVec, InterpretedFrame, Module, ModuleId, Node, NodeId, SiteKey, Stacks,
-    Unwinding,
+    Frame, FrameId, GeneratedFrame, IdVec, InterpretedFrame, Module, ModuleId, Node, NodeId, SiteKey,
+    StackPair, Stacks, Unwinding,
 };
 use rustc_hash::FxHashMap;
 
-use crate::StackId;
+use super::{PairId, StackId};
 
 /// A root is no node's callee, so its id can stand for none.
 const NO_CALLEE: NodeId = NodeId(0);
@@ -24,7 +24,12 @@ pub(crate) struct StackMerger {
     /// Most nodes have a few callees, which were added close together. A hash of millions would miss the cache each time.
     callee_lists: IdVec<NodeId, CalleeList>,
     unlisted_callees: FxHashMap<(NodeId, FrameId), NodeId>,
+    pairs: Pairs,
+    pair_ids: FxHashMap<[NodeId; 2], PairId>,
 }
+
+/// The native and the interpreted stack of each pair.
+pub(super) type Pairs = IdVec<PairId, [NodeId; 2]>;
 
 /// One node's links in the lists of callees.
 #[derive(Clone, Copy, Default)]
@@ -43,8 +48,8 @@ impl StackMerger {
         })
     }
 
-    pub(crate) fn into_stacks(self) -> Stacks {
-        self.stacks
+    pub(super) fn into_stacks(self) -> (Stacks, Pairs) {
+        (self.stacks, self.pairs)
     }
 
     /// The id of `frame`, whose module has its merged id, unless it is one of memline's own.
@@ -112,7 +117,7 @@ impl<'a> Translator<'a> {
     }
 
     /// The merged stack for `node`.
-    pub(crate) fn translate(&mut self, mut node: NodeId) -> StackId {
+    fn translate(&mut self, mut node: NodeId) -> StackId {
         let mut merged = loop {
             match (self.nodes[node].checked_sub(1), self.from.node(node)) {
                 (Some(merged), _) => break NodeId(merged),
@@ -130,15 +135,19 @@ impl<'a> Translator<'a> {
         StackId::of(merged)
     }
 
-    /// One merged stack for the native and the interpreted stack of `key`.
-    ///
-    /// Only names tell where the interpreted frames belong. Until those are known, they are the outermost.
+    /// One merged stack for the stacks of the site with `key`.
     pub(crate) fn translate_site(&mut self, key: &SiteKey) -> StackId {
-        let native = key.native_stack;
-        let Some(interpreted) = key.interpreted_stack else { return self.translate(native) };
-        let frames: Vec<_> = self.from.frame_ids(native).chain(self.from.frame_ids(interpreted)).collect();
-        let root = Stacks::root(self.from.end(native));
-        StackId::of(frames.into_iter().rfold(root, |caller, frame| self.extend(caller, frame)))
+        self.translate_pair(StackPair::of(key))
+    }
+
+    /// One id for a native and an interpreted stack. Only names tell where the interpreted frames belong, so until those are known
+    /// it stands for the [pair](StackId::pair).
+    pub(crate) fn translate_pair(&mut self, StackPair { native, interpreted }: StackPair) -> StackId {
+        let native = self.translate(native);
+        let Some(interpreted) = interpreted else { return native };
+        let (pair, StackMerger { pairs, pair_ids, .. }) =
+            ([native, self.translate(interpreted)].map(StackId::node), &mut *self.into);
+        StackId::of_pair(*pair_ids.entry(pair).or_insert_with(|| pairs.push(pair)))
     }
 
     /// The merged node that has the image's `frame` inside the merged node `caller`.
@@ -174,6 +183,6 @@ mod tests {
         let [earlier, later] = [earlier, later]
             .map(|nodes| Vec::from_iter(nodes.iter().map(|&node| translator.translate(node))));
         assert_eq!(earlier, later);
-        assert_eq!(merger.into_stacks().calls().count(), 21);
+        assert_eq!(merger.into_stacks().0.calls().count(), 21);
     }
 }

@@ -4,6 +4,7 @@ mod finishing;
 mod info;
 mod merging;
 mod presence;
+mod provenance;
 mod restoring;
 mod splicing;
 
@@ -18,15 +19,30 @@ pub(crate) use self::finishing::StackFinisher;
 use self::info::FrameInfo;
 pub(crate) use self::merging::{StackMerger, Translator};
 pub use self::presence::{Finder, Presence, Presences, Sought};
+pub use self::provenance::Provenance;
 use self::restoring::Restoration;
 use crate::text::{file_name, text};
 
 memline_ids::index_types! {
     /// A call stack in a [`CallTree`]. A caller's stack has a lower id than its callees'.
     pub StackId;
+    /// A native and an interpreted stack that have yet to be spliced.
+    pub(crate) PairId;
 }
 
 impl StackId {
+    /// Set in the id of a pair. No finished tree has those.
+    const PAIR_BIT: u32 = 1 << 31;
+
+    fn of_pair(pair: PairId) -> Self {
+        Self(pair.0 | Self::PAIR_BIT)
+    }
+
+    /// The pair that it stands for while stacks are being merged, if it is no single stack.
+    pub(crate) fn pair(self) -> Option<PairId> {
+        (self.0 & Self::PAIR_BIT != 0).then_some(PairId(self.0 & !Self::PAIR_BIT))
+    }
+
     fn of(node: NodeId) -> Self {
         Self(node.0)
     }
@@ -45,7 +61,7 @@ pub enum Language {
     /// Machine code in an ELF file.
     #[default]
     Native,
-    /// A function that Python's interpreter runs. It has no ELF file, and no offset.
+    /// A function that Python's interpreter runs. Its source file stands for its module, and it has no offset.
     Python,
     /// Machine code that the program generated. It has no ELF file, and its offset is its address in the process.
     Generated,
@@ -62,9 +78,11 @@ pub struct NamedFrame<'a> {
     pub line: Option<u32>,
     /// The sort of code.
     pub language: Language,
+    /// What its place says of whose it is.
+    pub provenance: Provenance,
     /// What led here from the frame before. Only [`CallTree::frames`] knows of any but the usual way.
     pub found_by: Unwinding,
-    /// The path of the ELF file.
+    /// The path of the ELF file, or of a Python function's source file.
     pub module_path: &'a str,
     /// An address inside the call instruction, as the ELF file states it.
     pub offset: u64,
@@ -97,6 +115,7 @@ pub(crate) struct NamedModule {
     pub(crate) notes: Vec<String>,
     lacks_code: bool,
     has_rust: bool,
+    has_local_sources: bool,
     has_frames: bool,
 }
 
@@ -108,6 +127,7 @@ impl NamedModule {
             notes: names.map(|names| names.notes.clone()).unwrap_or_default(),
             lacks_code: names.is_some_and(|names| names.lacks_code),
             has_rust: names.is_some_and(|names| names.has_rust),
+            has_local_sources: names.is_some_and(|names| names.has_local_sources),
             has_frames: false,
         }
     }
@@ -183,10 +203,13 @@ impl CallTree {
     }
 
     /// The recorded frames of `stack` from the innermost outward, as far as each is certain to have called the one before.
+    /// An interpreter's frames are certain wherever they are.
     pub fn certain_frame_ids(&self, stack: StackId) -> impl Iterator<Item = FrameId> + Clone {
         let mut is_certain = true;
-        self.frame_ids(stack).take_while(move |&frame| {
-            std::mem::replace(&mut is_certain, !self.infos[frame].has_uncertain_caller())
+        self.frame_ids(stack).filter(move |&frame| {
+            let (info, was_certain) = (&self.infos[frame], is_certain);
+            is_certain &= !info.has_uncertain_caller();
+            was_certain || info.is_interpreted()
         })
     }
 
@@ -238,11 +261,11 @@ impl CallTree {
         info.frames.iter().map(move |source| info.named(source, module_path, svma))
     }
 
-    /// The path of the module of `frame` and its address there. An interpreted frame has an empty path.
+    /// The path of the module of `frame` and its address there.
     fn location(&self, frame: FrameId) -> (&str, u64) {
         match self.stacks.frame(frame) {
             Frame::Native { module, svma } => (&self.modules[module].path, svma),
-            Frame::Interpreted(_) => ("", 0),
+            Frame::Interpreted(frame) => (&frame.file, 0),
             Frame::Generated(frame) => (GENERATED_MODULE, frame.address),
         }
     }

@@ -1,6 +1,6 @@
 //! Tells whether some function or module was active in a stack, where the frames alone do not settle it.
 
-use memline_profile::{Detail, IdVec, ModuleId};
+use memline_profile::{Detail, IdVec, ModuleId, StackEnd};
 use rustc_hash::FxHashMap;
 
 use super::info::{FrameInfo, Identity};
@@ -66,9 +66,17 @@ pub struct Finder<'a> {
 /// The presence of something in every stack.
 pub struct Presences {
     by_stack: IdVec<StackId, Presence>,
+    is_interpreted: bool,
 }
 
 impl Presences {
+    /// Whether what is sought may be among the frames that a stack with this `end` has lost. An interpreter's frames are read
+    /// whether or not the native stack can be followed.
+    pub fn may_be_beyond(&self, end: StackEnd) -> bool {
+        end != StackEnd::Complete
+            && (!self.is_interpreted || matches!(end, StackEnd::TooDeep | StackEnd::NotTaken))
+    }
+
     /// The presence in `stack`, as the whole stack of a site.
     pub fn of(&self, stack: StackId) -> Presence {
         self.by_stack[stack]
@@ -86,7 +94,7 @@ impl<'a> Finder<'a> {
     /// A distribution's file is taken to hold it only if it shows there. The user's own may hold anything, except a
     /// function that debug information places in one compilation unit.
     pub fn expect(&mut self, sought: Sought, matches: impl Fn(&NamedFrame) -> bool) {
-        if sought == Sought::Module {
+        if sought == Sought::Module || self.tree.has_only_interpreted(&matches) {
             return;
         }
         self.seeks_functions = true;
@@ -109,6 +117,15 @@ impl<'a> Finder<'a> {
     /// Looks for the frames that `matches` accepts.
     pub fn search(&self, matches: impl Fn(&NamedFrame) -> bool) -> Presences {
         let (tree, restoration) = (self.tree, &self.tree.restoration);
+        if !self.seeks_functions && tree.has_only_interpreted(&matches) {
+            let is_match = tree.map_frames(|frame| tree.frames_at(frame).any(|frame| matches(&frame)));
+            let by_stack =
+                tree.fold(
+                    Presence::Absent,
+                    |outer, frame| if is_match[frame] { Presence::Present } else { outer },
+                );
+            return Presences { by_stack, is_interpreted: true };
+        }
         let by_frame = tree.map_frames(|frame| {
             let (info, (module_path, svma)) = (&tree.infos[frame], tree.location(frame));
             let may_hide = tree.module_of(frame).is_some_and(|module| {
@@ -180,7 +197,19 @@ impl<'a> Finder<'a> {
         for (node, ..) in tree.stacks.calls() {
             by_stack[StackId::of(node)] = by_stack[StackId::of(node)].max(inside(node, None));
         }
-        Presences { by_stack }
+        Presences { by_stack, is_interpreted: false }
+    }
+}
+
+impl CallTree {
+    /// Whether `matches` accepts interpreted frames, and no others. No compiler can have hidden those.
+    fn has_only_interpreted(&self, matches: impl Fn(&NamedFrame) -> bool) -> bool {
+        let has = |is_interpreted: bool| {
+            let frames =
+                self.all_frames().filter(|&frame| self.infos[frame].is_interpreted() == is_interpreted);
+            frames.flat_map(|frame| self.frames_at(frame)).any(|frame| matches(&frame))
+        };
+        has(true) && !has(false)
     }
 }
 

@@ -1,71 +1,152 @@
-//! Puts an interpreter's frames among the native frames that ran them.
+//! Puts an interpreter's frames among the native frames that ran them, and may fold the interpreter's own away.
 //!
-//! Each call of the interpreter's evaluation loop runs one entry frame, and the frames that this calls without
-//! returning to native code. The two stacks are matched from the innermost outward, since a stack that was cut short
+//! Each call of the interpreter's evaluation loop runs one *run* of frames: an entry frame, and the frames that this calls
+//! without returning to native code. Loops and runs are matched from the innermost outward, since a stack that was cut short
 //! lacks its outer frames.
 
-use memline_profile::{Frame, FrameId, IdVec, NodeId, Stacks};
+use memline_profile::{Frame, FrameId, IdVec, Node, NodeId, StackEnd, Stacks};
+use memline_runtimes::python::EVALUATION_LOOP;
 use rustc_hash::FxHashMap;
 
-use super::CallTree;
-
-/// The native functions that run interpreted frames.
-const EVALUATION_LOOPS: [&str; 1] = ["_PyEval_EvalFrameDefault"];
+use super::{CallTree, NamedFrame, Provenance};
 
 /// What a frame is to a splice.
+#[derive(Clone, Copy)]
+struct Role {
+    /// Whether it is an evaluation loop, or an entry frame.
+    is_boundary: bool,
+    showing: Showing,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Native,
-    EvaluationLoop,
-    Interpreted { is_entry: bool },
+enum Showing {
+    Always,
+    /// It is a native frame that is no runtime's, and its callee is shown whatever that is.
+    WithCallee,
+    /// It is the interpreter's, which is folded away.
+    AsCallee,
+    Never,
 }
 
 /// Splices the stacks of one tree.
 pub(super) struct Splicer {
     roles: IdVec<FrameId, Role>,
+    /// For each native node, the interpreted stack that it was last spliced with, and what the two became. A root is none.
+    latest: IdVec<NodeId, (NodeId, NodeId)>,
+    /// What each loop has become with each interpreted stack.
+    loops: FxHashMap<(NodeId, NodeId), NodeId>,
     /// The nodes that it has added, by their callers and frames.
     callees: FxHashMap<(NodeId, FrameId), NodeId>,
+    /// The native nodes that are yet to be spliced, innermost first. Each has the interpreted frames that it and its callers ran.
+    path: Vec<(NodeId, FrameId, NodeId)>,
+    run: Vec<FrameId>,
 }
 
 impl Splicer {
-    /// A splicer for `tree`, unless that has no interpreted frames.
-    pub(super) fn new(tree: &CallTree) -> Option<Self> {
-        let roles = tree.map_frames(|id| match tree.stacks.frame(id) {
-            Frame::Interpreted(frame) => Role::Interpreted { is_entry: frame.is_entry },
-            _ if tree.infos[id].function().is_some_and(|name| EVALUATION_LOOPS.contains(&name)) => {
-                Role::EvaluationLoop
-            }
-            _ => Role::Native,
+    /// A splicer for `tree`, unless that has no interpreted frames. Of the interpreter's own frames it shows those that `keeps`
+    /// accepts, and those that other native code has called.
+    pub(super) fn new(tree: &CallTree, keeps: impl Fn(&NamedFrame) -> bool) -> Option<Self> {
+        tree.infos.iter().any(|info| info.is_interpreted()).then_some(())?;
+        let roles = tree.map_frames(|id| {
+            let is_folded = tree.infos[id].provenance == Provenance::Interpreter
+                && !tree.frames_at(id).any(|it| keeps(&it));
+            let (is_boundary, showing) = match tree.stacks.frame(id) {
+                // A frame with no name only marks where a run begins.
+                Frame::Interpreted(frame) if is_folded || frame.function.is_empty() => {
+                    (frame.is_entry, Showing::Never)
+                }
+                Frame::Interpreted(frame) => (frame.is_entry, Showing::Always),
+                _ => (
+                    tree.infos[id].function() == Some(EVALUATION_LOOP),
+                    match tree.frames_at(id).all(|frame| frame.is_plumbing()) {
+                        _ if is_folded => Showing::AsCallee,
+                        true => Showing::Always,
+                        false => Showing::WithCallee,
+                    },
+                ),
+            };
+            Role { is_boundary, showing }
         });
-        roles.iter().any(|role| role.is_interpreted()).then(|| Self { roles, callees: FxHashMap::default() })
-    }
-
-    /// `stack`, whose interpreted frames are its outermost, with each of them inside the loop that ran it. Those that
-    /// have no loop stay the outermost.
-    pub(super) fn splice(&mut self, stacks: &mut Stacks, stack: NodeId) -> NodeId {
-        let (interpreted, native): (Vec<_>, Vec<_>) =
-            stacks.frame_ids(stack).partition(|&frame| self.roles[frame].is_interpreted());
-        if interpreted.is_empty() {
-            return stack;
-        }
-        let mut runs =
-            interpreted.split_inclusive(|&frame| self.roles[frame] == Role::Interpreted { is_entry: true });
-        let mut frames = Vec::new();
-        for frame in native {
-            if self.roles[frame] == Role::EvaluationLoop {
-                frames.extend(runs.next().unwrap_or_default());
-            }
-            frames.push(frame);
-        }
-        frames.extend(runs.flatten());
-        frames.into_iter().rfold(Stacks::root(stacks.end(stack)), |caller, frame| {
-            *self.callees.entry((caller, frame)).or_insert_with(|| stacks.push(frame, caller))
+        let (loops, callees, path, run) = Default::default();
+        Some(Self {
+            roles,
+            latest: vec![Default::default(); tree.all().len()].into(),
+            loops,
+            callees,
+            path,
+            run,
         })
     }
-}
 
-impl Role {
-    fn is_interpreted(self) -> bool {
-        matches!(self, Self::Interpreted { .. })
+    /// The `native` stack with each run of the `interpreted` one inside the loop that ran it. Runs that have no loop are the
+    /// outermost frames.
+    pub(super) fn splice(
+        &mut self,
+        stacks: &mut Stacks,
+        mut native: NodeId,
+        mut interpreted: NodeId,
+    ) -> NodeId {
+        let mut spliced = loop {
+            let (frame, caller) = match (stacks.node(native), self.latest[native]) {
+                (_, (known, spliced)) if known == interpreted && spliced >= Stacks::FIRST_NODE => {
+                    break spliced;
+                }
+                (Node::Call { frame, caller }, _) => (frame, caller),
+                (Node::Root(end), _) => {
+                    let end = if end == StackEnd::Complete { stacks.end(interpreted) } else { end };
+                    self.run.extend(stacks.frame_ids(interpreted));
+                    break self.push_run(stacks, Stacks::root(end));
+                }
+            };
+            let is_loop = self.roles[frame].is_boundary;
+            if let Some(&spliced) = is_loop.then(|| self.loops.get(&(native, interpreted))).flatten() {
+                break spliced;
+            }
+            self.path.push((std::mem::replace(&mut native, caller), frame, interpreted));
+            if is_loop {
+                interpreted = self.take_run(stacks, interpreted);
+                self.run.clear();
+            }
+        };
+        let mut caller = stacks.innermost(native).map_or(Showing::Always, |frame| self.roles[frame].showing);
+        while let Some((node, frame, interpreted)) = self.path.pop() {
+            let Role { is_boundary, showing } = self.roles[frame];
+            if showing != Showing::AsCallee || caller == Showing::WithCallee {
+                spliced = self.push(stacks, spliced, frame);
+            }
+            if is_boundary {
+                self.take_run(stacks, interpreted);
+                spliced = self.push_run(stacks, spliced);
+                self.loops.insert((node, interpreted), spliced);
+            }
+            (self.latest[node], caller) = ((interpreted, spliced), showing);
+        }
+        spliced
+    }
+
+    /// Notes the frames of the innermost run of the `interpreted` stack, and returns the stack outside them.
+    fn take_run(&mut self, stacks: &Stacks, mut interpreted: NodeId) -> NodeId {
+        while let Node::Call { frame, caller } = stacks.node(interpreted) {
+            self.run.push(frame);
+            interpreted = caller;
+            if self.roles[frame].is_boundary {
+                break;
+            }
+        }
+        interpreted
+    }
+
+    /// The stack that has the frames which were noted inside `caller`.
+    fn push_run(&mut self, stacks: &mut Stacks, mut caller: NodeId) -> NodeId {
+        while let Some(frame) = self.run.pop() {
+            if self.roles[frame].showing != Showing::Never {
+                caller = self.push(stacks, caller, frame);
+            }
+        }
+        caller
+    }
+
+    fn push(&mut self, stacks: &mut Stacks, caller: NodeId, frame: FrameId) -> NodeId {
+        *self.callees.entry((caller, frame)).or_insert_with(|| stacks.push(frame, caller))
     }
 }

@@ -165,6 +165,8 @@ warnings! {
     UnbalancedRegion = "unbalanced_region";
     /// An arena reported a block twice, or released more than it had.
     UnbalancedArena = "unbalanced_arena";
+    /// The frames of a version or a build of Python cannot be read.
+    UnknownPython = "unknown_python";
     /// Some stacks lack their outer frames. A scope allows for each such stack by itself.
     CutStacks = "cut_stacks";
     /// Some files have no symbols or no lines.

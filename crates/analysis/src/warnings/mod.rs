@@ -28,12 +28,15 @@ pub(crate) struct Evidence {
     /// For each [`StackEnd`], the allocations whose stacks end so.
     endings: [u64; StackEnd::ALL.len()],
     mistakes: Mistakes,
+    /// The programs that ran a Python whose frames cannot be read.
+    unknown_pythons: BTreeSet<String>,
 }
 
 impl Evidence {
     pub(crate) fn add(&mut self, image: &Image, process: &Process) {
         self.images.add(image, process);
         self.mistakes.add(&image.mistakes);
+        self.unknown_pythons.extend(image.has_unknown_python.then(|| process.program().to_owned()));
         for (count, more) in self.endings.iter_mut().zip(image.cut_allocations()) {
             *count = count.saturating_add(more);
         }
@@ -57,6 +60,7 @@ impl Evidence {
         warnings.extend(about_names(stacks));
         warnings.extend(about_failures(failures, stacks));
         warnings.extend(self.mistakes.warnings());
+        warnings.extend(about_unknown_pythons(self.unknown_pythons));
         warnings.extend(cut_stacks);
         warnings
             .sort_by_key(|notice| (notice.warning != Warning::MemlineShare, !notice.warning.is_incomplete()));
@@ -98,7 +102,7 @@ fn about_gaps(gaps: &[Gap], members: &[Member]) -> Vec<Notice> {
     }));
     warnings.extend(jobs::about_lost_live_files(gaps));
     // A process that is known to be running has a warning of its own.
-    if gaps.contains(&Gap::Survivors) && members.iter().all(|member| member.process.ending != Ending::Running) {
+    if gaps.contains(&Gap::Survivors) && members.iter().all(|member| !member.process.approximate) {
         warnings.push(Warning::StillRunning.notice(
             "a descendant of the program was still running when last seen; `memline report` takes in the rest after the end",
         ));
@@ -109,6 +113,15 @@ fn about_gaps(gaps: &[Gap], members: &[Member]) -> Vec<Notice> {
         );
     }
     warnings
+}
+
+fn about_unknown_pythons(programs: BTreeSet<String>) -> Option<Notice> {
+    let programs = Vec::from_iter(programs);
+    let message = format!(
+        "{}: stacks are native only, because memline cannot read the frames of this Python; it reads those of CPython 3.9 to 3.14",
+        list(&programs)
+    );
+    (!programs.is_empty()).then(|| Warning::UnknownPython.notice(message))
 }
 
 fn about_pools(members: &[Member], contents: &Contents) -> Option<Notice> {

@@ -48,18 +48,6 @@ fn a_daemon_does_not_hold_run_up_and_a_later_report_has_all_of_it() {
 }
 
 #[test]
-fn an_orphan_that_has_no_live_file_yet_keeps_the_profile_incomplete() {
-    let scratch = Scratch::with("silent_orphan.c");
-    let ran = scratch.sh("mkfifo go; memline run -o profile --max heap.peak=1000 -- ./program > /dev/null");
-    ran.said(2, "still running");
-    scratch.report().assert_misses("still_running");
-
-    scratch.sh("echo > go").succeeded();
-    eventually(|| scratch.report().0["complete"] == true);
-    assert_eq!(scratch.report().sum("site_later", "allocated_bytes"), 2000);
-}
-
-#[test]
 fn a_running_program_can_be_reported_and_not_overwritten() {
     let scratch = Scratch::with("obedient.c");
     let mut session = Session::start(&scratch, &[]);

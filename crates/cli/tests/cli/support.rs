@@ -144,6 +144,9 @@ impl Scratch {
 }
 
 /// A script for root that runs `command` in a new memory cgroup with this `limit`, and no swap.
+///
+/// While the OOM killer's victim is exiting, the kernel may kill any other process of the cgroup that needs a page. If it
+/// has done so, `./profile` is removed and the command runs again.
 pub fn in_cgroup(limit: &str, command: &str) -> String {
     format!(
         r#"own=$(sed -n 's/^[0-9]*:memory://p' /proc/self/cgroup)
@@ -152,12 +155,17 @@ pub fn in_cgroup(limit: &str, command: &str) -> String {
         else
             group=/sys/fs/cgroup/memline-test-$$; limits=memory.max
         fi
-        mkdir $group || exit
-        for file in $limits; do echo {limit} > $group/$file; done
-        echo 0 2> /dev/null > $group/memory.swap.max
-        (echo $BASHPID > $group/cgroup.procs; exec {command})
-        status=$?
-        until rmdir $group 2> /dev/null; do sleep 0.02; done
+        for attempt in 1 2 3 4; do
+            mkdir $group || exit
+            for file in $limits; do echo {limit} > $group/$file; done
+            echo 0 2> /dev/null > $group/memory.swap.max
+            (echo $BASHPID > $group/cgroup.procs; exec {command})
+            status=$?
+            kills=$(sed -n 's/^oom_kill //p' $group/memory.oom_control $group/memory.events 2> /dev/null)
+            until rmdir $group 2> /dev/null; do sleep 0.02; done
+            [ "$kills" -gt 1 ] || break
+            memline report profile > /dev/null; rm -r profile
+        done
         exit $status"#
     )
 }

@@ -122,7 +122,7 @@ impl<'s> SiteFilter<'s> {
                         less.add(amount, Some(reason));
                     }
                 }
-                _ if self.analysis.stacks.end(site.stack) != StackEnd::Complete => more.add(amount, None),
+                _ if self.may_be_beyond(self.analysis.stacks.end(site.stack)) => more.add(amount, None),
                 Presence::Absent => {}
                 reason => more.add(amount, Some(reason)),
             }
@@ -140,6 +140,10 @@ impl<'s> SiteFilter<'s> {
         }
         .or_lower(lacks_names.then(nameless))
         .or_higher_by(more.total, may_be_more)
+    }
+
+    fn may_be_beyond(&self, end: StackEnd) -> bool {
+        [&self.function, &self.module].into_iter().flatten().any(|presences| presences.may_be_beyond(end))
     }
 
     fn selects_by_stack(&self) -> bool {

@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Overwritten;
 use super::perf_map::PerfMap;
+use super::python::PythonNames;
 use super::scans::Scans;
 use super::sites::SiteKeys;
 use crate::{
@@ -35,6 +36,7 @@ pub(super) struct Replay {
     pub(super) names: FxHashMap<u64, Vec<u8>>,
     pub(super) scans: Scans,
     pub(super) perf_map: PerfMap,
+    python: PythonNames,
     refusals: FxHashMap<SiteId, Refusal>,
     /// Nodes that have not been logged, though later ones have. The stacks have placeholders for them.
     missing_nodes: FxHashSet<NodeId>,
@@ -49,9 +51,15 @@ impl Replay {
     /// Who held memory when the largest request of `site` was refused.
     pub(super) fn holders(&self, site: SiteId) -> Option<Holders> {
         let Refusal { live_bytes, owners, .. } = self.refusals.get(&site)?;
-        let known = |&(site, bytes): &(SiteId, u64)| Some((self.sites.native_stack(site)?.0, bytes));
-        let (nodes, bytes) = owners.iter().filter_map(known).unzip();
-        Some(Holders { live_bytes: *live_bytes, nodes, bytes })
+        let mut holders = Holders { live_bytes: *live_bytes, ..Holders::default() };
+        for (stacks, bytes) in
+            owners.iter().filter_map(|&(site, bytes)| Some((self.sites.stacks(site)?, bytes)))
+        {
+            holders.nodes.push(stacks.native.0);
+            holders.interpreted_nodes.push(stacks.interpreted.map_or(0, |stack| stack.0));
+            holders.bytes.push(bytes);
+        }
+        Some(holders)
     }
 
     /// Applies the whole records in `bytes` of the log of `writer`, up to the first that refers to something unknown, and returns how many
@@ -125,6 +133,15 @@ impl Replay {
             Record::GeneratedFrame { address, unwinding } => {
                 let frame = GeneratedFrame { address, function: None };
                 image.stacks.add_frame_with(Frame::Generated(&frame), unwinding);
+            }
+            Record::Python { minor_version } => {
+                image.has_unknown_python |= minor_version == 0;
+                self.python.set_version(minor_version);
+            }
+            Record::Text { width, characters } => self.python.add_text(width, characters),
+            Record::PythonFrame { function, file, line, is_entry } => {
+                let frame = self.python.frame(function, file, line, is_entry != 0);
+                image.stacks.add_frame(Frame::Interpreted(&frame));
             }
             Record::PerfMap { outer_path } => self.perf_map.set_outer_path(outer_path),
             Record::Frame { .. } | Record::Branch { .. } | Record::Site { .. } => return Err(UnknownId),
@@ -261,7 +278,7 @@ mod tests {
     }
 
     fn frames_of(replay: &Replay, site: u32) -> Option<Vec<u32>> {
-        let stack = replay.sites.native_stack(SiteId(site))?;
+        let stack = replay.sites.stacks(SiteId(site))?.native;
         Some(replay.image.stacks.frame_ids(stack).map(|frame| frame.0).collect())
     }
 

@@ -10,6 +10,8 @@ mod neighbours;
 mod perf_map;
 pub mod pid_namespace;
 mod presence;
+mod python;
+mod python_scopes;
 mod reader;
 mod regions;
 mod requests;

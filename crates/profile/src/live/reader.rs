@@ -182,6 +182,7 @@ impl LiveReader {
             hooked_allocators: header.hooked_allocators,
             patched_allocators: logged.patched_allocators.clone(),
             counts_libc_names: true,
+            has_unknown_python: logged.has_unknown_python,
             launches: logged.launches.clone(),
             reaped: logged.reaped.clone(),
             borrower_pids: logged.borrower_pids.clone(),

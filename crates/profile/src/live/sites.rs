@@ -3,7 +3,7 @@
 use memline_layout::{AllocatorId, Outcome, SiteKey};
 use rustc_hash::FxHashMap;
 
-use crate::{Column, IdVec, NodeId, SiteId};
+use crate::{Column, IdVec, NodeId, SiteId, StackPair};
 
 memline_ids::index_types! {
     /// A [`SiteClass`] in [`SiteKeys`].
@@ -55,16 +55,21 @@ impl SiteKeys {
         Some(ClassId(self.site_classes.get(id.index()).checked_sub(1)? as u32))
     }
 
-    /// The native stack of the site `id`, if that has been logged.
-    pub(super) fn native_stack(&self, id: SiteId) -> Option<NodeId> {
-        self.class(id).map(|_| self.native_stacks[id])
+    /// The stacks of the site `id`, if that has been logged.
+    pub(super) fn stacks(&self, id: SiteId) -> Option<StackPair> {
+        self.class(id)
+            .map(|_| StackPair { native: self.native_stacks[id], interpreted: self.interpreted_stack(id) })
+    }
+
+    #[inline]
+    fn interpreted_stack(&self, id: SiteId) -> Option<NodeId> {
+        Some(NodeId(self.interpreted_stacks.get(id.index()) as u32)).filter(|stack| stack.0 != 0)
     }
 
     /// Each site that has been logged, with its class, its native stack and its interpreted stack.
     pub(super) fn iter(&self) -> impl Iterator<Item = (SiteId, ClassId, NodeId, Option<NodeId>)> {
-        self.native_stacks.enumerated().filter_map(|(id, &native)| {
-            let interpreted = Some(NodeId(self.interpreted_stacks.get(id.index()) as u32));
-            Some((id, self.class(id)?, native, interpreted.filter(|stack| stack.0 != 0)))
-        })
+        self.native_stacks
+            .enumerated()
+            .filter_map(|(id, &native)| Some((id, self.class(id)?, native, self.interpreted_stack(id))))
     }
 }

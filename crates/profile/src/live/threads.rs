@@ -24,10 +24,10 @@ pub(super) fn assemble(
             .take_while(|&byte| byte != 0);
         // The stack of an overflow starts with the return from the signal handler.
         let deepest_site = entry.deepest_site.checked_sub(1).and_then(|id| Some(SiteId(id.try_into().ok()?)));
-        let deepest_stack = deepest_site.and_then(|site| replay.sites.native_stack(site));
-        let deepest_node = deepest_stack.map(|stack| match replay.image.stacks.node(stack) {
+        let deepest_stacks = deepest_site.and_then(|site| replay.sites.stacks(site));
+        let deepest_node = deepest_stacks.map(|stacks| match replay.image.stacks.node(stacks.native) {
             Node::Call { caller, .. } if overflowed => caller.0,
-            _ => stack.0,
+            _ => stacks.native.0,
         });
         Thread {
             tid,
@@ -41,6 +41,7 @@ pub(super) fn assemble(
             // The program may have raised its limit since that was read.
             size_bytes: if sampled.peak_bytes > entry.size_bytes { 0 } else { entry.size_bytes },
             deepest_node,
+            deepest_interpreted_node: deepest_stacks.and_then(|stacks| Some(stacks.interpreted?.0)),
             deepest_bytes: entry.deepest_bytes,
             overflowed,
         }

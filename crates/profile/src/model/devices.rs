@@ -2,7 +2,7 @@
 
 use memline_layout::{Api, DeviceEntry, NO_DEVICE_INDEX};
 
-use super::{Kind, NodeId};
+use super::{Kind, NodeId, StackPair};
 
 memline_ids::index_types! {
     /// A place in [`Image::devices`](super::Image::devices), counted from 1. The default, 0, is no device.
@@ -81,11 +81,18 @@ pub struct Holders {
     /// The live bytes of each of the largest sites.
     #[prost(uint64, repeated, tag = "3")]
     pub(crate) bytes: Vec<u64>,
+    /// The [`NodeId`] of the interpreted stack of each, or 0. Profiles of version 0.1.0 have none.
+    #[prost(uint32, repeated, tag = "4")]
+    pub(crate) interpreted_nodes: Vec<u32>,
 }
 
 impl Holders {
     /// The stack and the live bytes of each of the largest sites, in order.
-    pub fn largest(&self) -> impl Iterator<Item = (NodeId, u64)> {
-        self.nodes.iter().zip(&self.bytes).map(|(&node, &bytes)| (NodeId(node), bytes))
+    pub fn largest(&self) -> impl Iterator<Item = (StackPair, u64)> {
+        self.nodes.iter().zip(&self.bytes).enumerate().map(|(place, (&node, &bytes))| {
+            let interpreted =
+                self.interpreted_nodes.get(place).filter(|&&node| node != 0).copied().map(NodeId);
+            (StackPair { native: NodeId(node), interpreted }, bytes)
+        })
     }
 }

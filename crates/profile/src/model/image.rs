@@ -6,7 +6,7 @@ use memline_unwind::StackEnd;
 
 use super::{
     Arena, Device, DeviceNumber, Failure, Launch, LeakScan, Mistake, NodeId, Observed, Reaped, Regions, Site,
-    SiteId, SiteTable, Stacks, TracedMemory,
+    SiteId, SiteTable, StackPair, Stacks, TracedMemory,
 };
 
 /// What tells an image from every other in a profile. The images of one process sort by their start.
@@ -134,6 +134,9 @@ pub struct Image {
     /// Whether calls of `__libc_malloc` and its like were counted. Version 0.1.0 did not count them.
     #[prost(bool, tag = "52")]
     pub counts_libc_names: bool,
+    /// Whether it ran a version or a build of Python whose frames could not be read.
+    #[prost(bool, tag = "53")]
+    pub has_unknown_python: bool,
 }
 
 /// What the C library still had in use as an image ended.
@@ -191,12 +194,19 @@ pub struct Thread {
     /// Whether its stack overflowed.
     #[prost(bool, tag = "8")]
     pub overflowed: bool,
+    /// The [`NodeId`] of the interpreted stack of that call, if there is one.
+    #[prost(uint32, optional, tag = "9")]
+    pub(crate) deepest_interpreted_node: Option<u32>,
 }
 
 impl Thread {
     /// The stack of its deepest call that was seen, or of the overflow, and how many bytes deep that was.
-    pub fn deepest_call(&self) -> Option<(NodeId, u64)> {
-        self.deepest_node.map(|node| (NodeId(node), self.deepest_bytes))
+    pub fn deepest_call(&self) -> Option<(StackPair, u64)> {
+        let stacks = |native| StackPair {
+            native: NodeId(native),
+            interpreted: self.deepest_interpreted_node.map(NodeId),
+        };
+        self.deepest_node.map(|node| (stacks(node), self.deepest_bytes))
     }
 }
 
@@ -258,7 +268,12 @@ impl Image {
         self.stacks.is_sound()
             && self.regions.is_sound()
             && self.memory.iter().all(|table| table.is_sound(&self.stacks, &self.regions))
-            && self.threads.iter().flat_map(Thread::deepest_call).all(|(stack, _)| exists(stack))
+            && self
+                .threads
+                .iter()
+                .flat_map(Thread::deepest_call)
+                .flat_map(|(stacks, _)| stacks.nodes())
+                .all(exists)
             && self.failures.iter().flat_map(Failure::stacks).all(exists)
             && self.failures.iter().all(|failure| self.regions.has(failure.key().regions))
     }

@@ -64,6 +64,9 @@ pub struct ModuleNames {
     /// Whether rustc compiled some of it, so that it has Rust's standard library.
     #[prost(bool, tag = "11")]
     pub has_rust: bool,
+    /// Whether a source file of its functions was at hand, so that the user built it, even if it lies among installed packages.
+    #[prost(bool, tag = "12")]
+    pub has_local_sources: bool,
 }
 
 /// A global or static variable.
@@ -215,6 +218,7 @@ impl ModuleNames {
             self.variables.entry(svma).or_insert(variable);
         }
         self.has_rust |= other.has_rust;
+        self.has_local_sources |= other.has_local_sources;
         self.pointer_jumps.extend(other.pointer_jumps);
         self.pointer_jumps.sort_unstable();
         self.pointer_jumps.dedup();

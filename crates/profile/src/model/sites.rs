@@ -104,6 +104,26 @@ impl std::iter::Sum for Totals {
 /// The key that the recorder gave a site, with its allocator and its regions looked up.
 pub type SiteKey = memline_layout::SiteKey<AllocatorInfo, RegionPathId>;
 
+/// The stacks of one call, which reports splice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackPair {
+    /// The native stack.
+    pub native: NodeId,
+    /// The stack of the interpreter that was running the call, if any was.
+    pub interpreted: Option<NodeId>,
+}
+
+impl StackPair {
+    /// The stacks of the site with `key`.
+    pub fn of(key: &SiteKey) -> Self {
+        Self { native: key.native_stack, interpreted: key.interpreted_stack }
+    }
+
+    pub(super) fn nodes(self) -> impl Iterator<Item = NodeId> {
+        self.interpreted.into_iter().chain([self.native])
+    }
+}
+
 /// A site of one image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
@@ -158,11 +178,7 @@ impl Failure {
 
     /// Every stack that it refers to.
     pub(super) fn stacks(&self) -> impl Iterator<Item = NodeId> {
-        self.holders
-            .iter()
-            .flat_map(Holders::largest)
-            .map(|(stack, _)| stack)
-            .chain(self.interpreted_node.map(NodeId))
-            .chain([NodeId(self.node)])
+        let holders = self.holders.iter().flat_map(Holders::largest).map(|(stacks, _)| stacks);
+        holders.chain([StackPair::of(&self.key())]).flat_map(StackPair::nodes)
     }
 }

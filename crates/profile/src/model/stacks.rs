@@ -70,7 +70,7 @@ pub struct GeneratedFrame {
 /// A line of a function that an interpreter runs.
 #[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
 pub struct InterpretedFrame {
-    /// The function's qualified name.
+    /// The function's qualified name. It is empty for a frame that tracebacks leave out, which may still be an entry.
     #[prost(string, tag = "1")]
     pub function: String,
     /// The path of the source file.

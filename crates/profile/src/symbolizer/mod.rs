@@ -50,6 +50,8 @@ struct PackedModule {
     variables: Vec<PackedEntry>,
     #[prost(bool, tag = "11")]
     has_rust: bool,
+    #[prost(bool, tag = "12")]
+    has_local_sources: bool,
 }
 
 /// An entry of one of the maps of [`ModuleNames`].
@@ -117,6 +119,7 @@ impl<'a> Symbolizer<'a> {
                 pointer_jumps: packed.pointer_jumps,
                 lacks_code: packed.lacks_code,
                 has_rust: packed.has_rust,
+                has_local_sources: packed.has_local_sources,
             };
             self.absorb(Names { modules: vec![names] });
         }

@@ -1,6 +1,6 @@
 //! One module's names, and its files, each of which is opened when it is first needed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use memline_frames::{Calls, DynamicSymbols};
 use memline_symbols::{Locator, Symbols};
@@ -10,6 +10,8 @@ use crate::{Detail, IdVec, InlineFrames, ModuleNames, SourceFrame, Status, Varia
 
 /// The kernel's own module has no file. Its code is on a stack only when a signal interrupts it.
 const VDSO: &[u8] = b"linux-vdso.so.1";
+/// A module's sources are taken to be elsewhere once so many have not been found.
+const MAX_SOURCE_SEARCHES: u32 = 32;
 
 memline_ids::index_types! {
     /// A module that a symbolizer has met, in any process image.
@@ -25,6 +27,7 @@ pub(super) struct KnownModule {
     pub is_runtime: bool,
     /// The keys of the links that have been looked for.
     pub examined: FxHashSet<u64>,
+    source_searches_left: u32,
     path: Option<Option<PathBuf>>,
     symbols: Option<Option<Symbols>>,
     calls: Option<Option<Calls>>,
@@ -39,12 +42,29 @@ impl KnownModule {
             key: module.key(),
             is_runtime: module.driver_api != 0
                 || memline_runtimes::is_runtime_module(&String::from_utf8_lossy(name)),
+            source_searches_left: if memline_runtimes::is_installed(&String::from_utf8_lossy(&module.path)) {
+                0
+            } else {
+                MAX_SOURCE_SEARCHES
+            },
             names,
             examined: FxHashSet::default(),
             path: None,
             symbols: None,
             calls: None,
             dynamic: None,
+        }
+    }
+
+    /// Looks for the `source` of one of its functions, if that can tell whether the user built it.
+    fn note_source(&mut self, source: Option<&str>) {
+        let is_own = |source: &&str| {
+            source.starts_with('/') && !memline_runtimes::SOURCES.iter().any(|part| source.contains(part))
+        };
+        if let Some(source) = source.filter(is_own).filter(|_| self.source_searches_left != 0) {
+            self.names.has_local_sources |= Path::new(source).exists();
+            self.source_searches_left =
+                if self.names.has_local_sources { 0 } else { self.source_searches_left - 1 };
         }
     }
 
@@ -152,6 +172,7 @@ impl ModuleFiles<'_> {
                 lacks_inlined_calls: location.lacks_inlined_calls,
                 ..InlineFrames::default()
             };
+            self.modules[module].note_source(found.frames.last().and_then(|frame| frame.file.as_deref()));
             self.modules[module].names.addresses.insert(svma, found);
             *self.revision += 1;
         }

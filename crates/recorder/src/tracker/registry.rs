@@ -48,7 +48,12 @@ impl Tables {
         self.modules.insert((identity, 0), id).map(|()| id)
     }
 
-    /// Logs `frame`, which is a [`Record::Frame`] or a [`Record::GeneratedFrame`].
+    /// Logs a `record` that a later frame may refer to.
+    pub fn append(&mut self, record: &Record) -> Result<(), BlindSpot> {
+        self.log.append(record)
+    }
+
+    /// Logs `frame`, which is a record that takes the next [`FrameId`].
     pub fn add_frame(&mut self, frame: &Record) -> Result<FrameId, BlindSpot> {
         append(&mut self.log, &mut self.frame_count, frame).map(FrameId)
     }

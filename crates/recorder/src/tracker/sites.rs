@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use memline_layout::{BlindSpot, NodeId, Outcome, Record, SiteId, SiteKey};
+use memline_layout::{BlindSpot, HeapAllocator, NodeId, Outcome, Record, SiteId, SiteKey};
 use memline_unwind::{StackEnd, extend_fingerprint};
 
 use super::allocator::Allocator;
@@ -12,6 +12,7 @@ use super::live::RowId;
 use super::memory::Memory;
 use super::process::Process;
 use super::rows::{OwnRow, site_of};
+use super::stacks::{HotStack, InPython};
 use super::tables::SharedTable;
 use super::thread_state::ThreadState;
 use super::{give_way, threads};
@@ -136,12 +137,12 @@ pub fn row_for(
     caller: Caller,
 ) -> Result<OwnRow, BlindSpot> {
     let context = allocator.hash ^ (outcome as u64) << 62 ^ regions;
-    if let Some(id) = state.stacks.predict(caller, context)
-        && let Some(row) = state.rows.own(id)
-    {
-        return Ok((id, row));
+    let call = Call { allocator, outcome, regions, context };
+    match state.stacks.predict(caller, context) {
+        Some(HotStack::Row(id)) if let Some(row) = state.rows.own(id) => Ok((id, row)),
+        Some(HotStack::InPython(native)) => row_in_python(state, call, caller, native),
+        _ => unwind_to_row(state, call, caller),
     }
-    unwind_to_row(state, Call { allocator, outcome, regions, context }, caller)
 }
 
 /// A site's key without its stack.
@@ -154,24 +155,50 @@ struct Call<'a> {
     context: u64,
 }
 
+impl Call<'_> {
+    #[inline(always)]
+    fn is_for_object(self) -> bool {
+        self.allocator.info.heap == Some(HeapAllocator::Python)
+    }
+}
+
+/// The row for a hot `native` stack, and for the Python stack that now goes with it.
+#[inline(never)]
+fn row_in_python(
+    state: &mut ThreadState,
+    call: Call,
+    caller: Caller,
+    native: InPython,
+) -> Result<OwnRow, BlindSpot> {
+    let (stack, _) = state.stacks.capture_python(native, call.is_for_object());
+    find(state, call, stack).unwrap_or_else(|| unwind_to_row(state, call, caller))
+}
+
 #[inline(never)]
 fn unwind_to_row(state: &mut ThreadState, call: Call, caller: Caller) -> Result<OwnRow, BlindSpot> {
     let process = state.process;
-    let stack = if process.file.is_shared { state.stacks.capture(caller) } else { NO_STACK };
+    let native = if process.file.is_shared { state.stacks.capture(caller) } else { NO_STACK };
     state.stacks.prefetch_nodes();
+    let in_python = state.stacks.in_python(native).filter(|_| call.outcome != Outcome::Overflowed);
+    let (stack, has_python) =
+        in_python.map_or((native, false), |native| state.stacks.capture_python(native, call.is_for_object()));
     let (id, row) = match find(state, call, stack) {
         Some(found) => found,
         None if stack != NO_STACK && !give_way::takes_new_stacks(process) => {
             process.file.mark(BlindSpot::FewerStacks);
-            find(state, call, NO_STACK).unwrap_or_else(|| add(state, call, NO_STACK))
+            find(state, call, NO_STACK).unwrap_or_else(|| add(state, call, NO_STACK, false))
         }
-        None => add(state, call, stack),
+        None => add(state, call, stack, has_python),
     }?;
     if stack != NO_STACK {
         // A predicted stack has been seen before, so it is never the deepest.
         threads::note_call(caller.sp(), site_of(row));
         if row.allocations.load(Relaxed) >= HOT_ALLOCATIONS {
-            state.stacks.remember(caller, call.context, id);
+            state.stacks.remember(
+                caller,
+                call.context,
+                in_python.map_or(HotStack::Row(id), HotStack::InPython),
+            );
         }
     }
     Ok((id, row))
@@ -189,9 +216,10 @@ fn find(state: &mut ThreadState, call: Call, stack: u64) -> Option<Result<OwnRow
     })
 }
 
-/// Logs a new site, whose `stack` is the one that was captured last or is [`NO_STACK`].
+/// Logs a new site, whose `stack` is the one that was captured last or is [`NO_STACK`]. `has_python` says that a Python stack was
+/// captured with it.
 #[inline(never)]
-fn add(state: &mut ThreadState, call: Call, stack: u64) -> Result<OwnRow, BlindSpot> {
+fn add(state: &mut ThreadState, call: Call, stack: u64, has_python: bool) -> Result<OwnRow, BlindSpot> {
     let (process, fingerprint) = (state.process, extend_fingerprint(stack, call.context));
     let allocator = call.allocator.id?;
     process.sites.reserve(process)?;
@@ -199,14 +227,11 @@ fn add(state: &mut ThreadState, call: Call, stack: u64) -> Result<OwnRow, BlindS
         NO_STACK => NodeId(StackEnd::NotTaken as u32),
         _ => state.stacks.log_captured(&mut state.log, process.are_running())?,
     };
+    let log_python = || state.stacks.log_captured_python(&mut state.log, process.are_running());
+    let interpreted_stack = has_python.then(log_python).transpose()?;
     let id = SiteId(arch::add_to_word(&process.sites.next_id, 1, process.are_running()) as u32);
-    let key = SiteKey {
-        allocator,
-        outcome: call.outcome,
-        native_stack,
-        interpreted_stack: None,
-        regions: call.regions,
-    };
+    let key =
+        SiteKey { allocator, outcome: call.outcome, native_stack, interpreted_stack, regions: call.regions };
     state.log.append(&Record::Site { id, key })?;
     let (home, row) = state.rows.add_home(fingerprint << 32 | u64::from(id.0))?;
     process.sites.insert(process, fingerprint, home)?;

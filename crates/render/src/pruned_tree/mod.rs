@@ -69,7 +69,7 @@ impl Call {
             file: frame.file.map(str::to_owned),
             line: frame.line,
             module: frame.module().to_owned(),
-            role: if frame.is_runtime() { Role::Runtime } else { Role::Code },
+            role: if frame.is_plumbing() { Role::Runtime } else { Role::Code },
         }
     }
 

@@ -17,7 +17,7 @@ mod sites;
 mod timeline;
 pub mod top;
 
-use memline_analysis::{Analysis, Cost, Kind, Warning};
+use memline_analysis::{Analysis, Cost, GroupBy, Kind, Warning};
 
 use self::page::Need;
 pub use self::page::Page;
@@ -33,6 +33,8 @@ pub struct Options {
     pub top: Option<usize>,
     /// List sites with their whole stacks and names, not grouped by owner.
     pub full: bool,
+    /// What an owner is.
+    pub group_by: GroupBy,
 }
 
 /// The room that a report has.
@@ -56,7 +58,14 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
     let mut page = Page::new(screen.columns);
     let top = |fits: usize| options.top.unwrap_or(fits);
     let list = |page: &mut Page, kind, cost, count, callers| {
-        let listing = Listing { kind, cost, count: top(count), callers, full: options.full };
+        let listing = Listing {
+            kind,
+            cost,
+            count: top(count),
+            callers,
+            full: options.full,
+            group_by: options.group_by,
+        };
         match (kind, cost) {
             (Kind::Heap, Cost::Lost) => leaks::write(page, analysis, listing),
             _ => sites::write(page, analysis, listing),
@@ -74,7 +83,7 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
     if matches!(options.cost, Some(Cost::Lost | Cost::Reachable)) {
         leaks::write_absence(&mut page, analysis);
     }
-    if options.cost.is_some() || options.full {
+    if options.cost.is_some() || options.full || options.group_by != GroupBy::Line {
         kinds.for_each(|kind| {
             list(&mut page, kind, options.cost.unwrap_or(Cost::AtPeak), if options.full { 3 } else { 5 }, 3)
         });
@@ -117,7 +126,14 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
     overview::write(&mut page, analysis, 3, false);
     footprint::write_overflows(&mut page, analysis, false);
     sites::write_failures(&mut page, analysis, 1, false);
-    let lost = Listing { kind: Kind::Heap, cost: Cost::Lost, count: 2, callers: 2, full: false };
+    let lost = Listing {
+        kind: Kind::Heap,
+        cost: Cost::Lost,
+        count: 2,
+        callers: 2,
+        full: false,
+        group_by: GroupBy::Line,
+    };
     leaks::write(&mut page, analysis, lost);
     page.optional(Need::Regions, |page| devices::write(page, analysis, 2));
     let shown = [Kind::Heap, Kind::Device, analysis.largest_kind()];
@@ -125,7 +141,7 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
         sites::write(
             &mut page,
             analysis,
-            Listing { kind, cost: Cost::AtPeak, count: 3, callers: 3, full: false },
+            Listing { kind, cost: Cost::AtPeak, count: 3, callers: 3, full: false, group_by: GroupBy::Line },
         );
     }
     let main_kinds = regions::kinds(analysis).filter(|kind| kind.includes(analysis.largest_kind()));

@@ -3,8 +3,8 @@
 use std::cell::LazyCell;
 
 use memline_analysis::{
-    Analysis, Cost, Kind, NamedFrame, Owner, OwnerFinder, RegionPath, Site, StackEnd, StackId, Totals,
-    Unwinding,
+    Analysis, Cost, GroupBy, Kind, NamedFrame, Owner, OwnerFinder, RegionPath, Site, StackEnd, StackId,
+    Totals, Unwinding, Via,
 };
 use memline_symbols::spelling::shorten;
 
@@ -29,6 +29,7 @@ pub(super) struct Listing {
     pub(super) callers: usize,
     /// Whole sites in place of owners.
     pub(super) full: bool,
+    pub(super) group_by: GroupBy,
 }
 
 pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
@@ -66,11 +67,14 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         }
         (shown, counted(more as u64, "smaller site"), rest)
     } else {
-        let (owners, more, rest) = analysis.owners(kind, cost, listing.count);
+        let (owners, more, rest) = analysis.groups(kind, cost, listing.group_by, listing.count);
         for owner in &owners {
             let main_share = (owner.site_count > 1)
                 .then(|| percent(cost.of(&owner.main_site.totals), cost.of(&owner.totals)));
-            write_owner(page, &figure(&owner.totals), owner, listing.callers, main_share);
+            match &owner.title {
+                Some(title) => write_group(page, &figure(&owner.totals), title, owner, main_share),
+                None => write_owner(page, &figure(&owner.totals), owner, listing.callers, main_share),
+            }
             if listing.callers > 0 {
                 write_regions(page, analysis, owner.main_site.regions);
             }
@@ -157,6 +161,29 @@ pub(super) fn write_culprit(page: &mut Page, analysis: &Analysis, owner: &Owner,
     }
 }
 
+/// Writes a group of sites that is no line, and the owner of its costliest stack, which has `main_share` of it if there are others.
+fn write_group(page: &mut Page, figure: &str, title: &str, owner: &Owner, main_share: Option<String>) {
+    let title = cut_start(&escape(title), page.columns().saturating_sub(width(figure)));
+    page.line(format_args!("{figure}{}", styled(STRONG, title)));
+    if let Some(frame) = &owner.frame {
+        write_neighbour(page, "  at", frame, &path_note(main_share));
+    }
+}
+
+fn path_note(share: Option<String>) -> String {
+    share.map(|share| format!("  ({share} by this path)")).unwrap_or_default()
+}
+
+/// What an owner called, such as `torch (aten::linear)`.
+fn via_text(via: &Via) -> String {
+    let call = via.operator.map(|operator| operator.to_string()).or(via.function.map(shorten));
+    match (via.library, call) {
+        (library, _) if via.is_import => ["import"].into_iter().chain(library).collect::<Vec<_>>().join(" "),
+        (Some(library), Some(call)) => format!("{library} ({call})"),
+        (library, call) => call.or(library.map(str::to_owned)).unwrap_or_default(),
+    }
+}
+
 /// Writes an owner, and the callers in its costliest stack, which has `main_share` of it if there are others.
 pub(super) fn write_owner(
     page: &mut Page,
@@ -172,10 +199,13 @@ pub(super) fn write_owner(
     let Some(frame) = &owner.frame else { return page.line(format_args!("{figure}(no stack)")) };
     let (function, place, used) = fit(frame, room);
     // The line inside a wrapper is worth showing. Of a container or a runtime, the name is enough.
-    let wrapper =
-        owner.callee.filter(|callee| callers > 0 && callee.line.is_some() && !owner.callee_is_runtime);
+    let is_shown = |callee: &NamedFrame| {
+        callers > 0 && callee.line.is_some() && !owner.callee_is_runtime && owner.via.is_none()
+    };
+    let wrapper = owner.callee.filter(is_shown);
     let callee = owner.callee.and_then(|callee| callee.function).filter(|_| wrapper.is_none());
-    let callee = callee.map(|callee| format!("  via {}", escape(&shorten(callee))));
+    let callee = owner.via.as_ref().map(via_text).or(callee.map(shorten));
+    let callee = callee.map(|callee| format!("  via {}", escape(&callee)));
     let callee = callee.filter(|callee| used + width(callee) <= room).map(|callee| styled(FAINT, callee));
     page.line(format_args!(
         "{figure}{}{place}{}{backing}",
@@ -197,10 +227,9 @@ pub(super) fn write_owner(
         }
     }
     for (index, caller) in distinct.into_iter().enumerate() {
-        let note =
-            main_share.as_ref().filter(|_| index == 0).map(|share| format!("  ({share} by this path)"));
+        let note = path_note(main_share.clone().filter(|_| index == 0));
         let need = [Need::Always, Need::SecondCaller, Need::ThirdCaller][index.min(2)];
-        page.optional(need, |page| write_neighbour(page, "from", caller, &note.unwrap_or_default()));
+        page.optional(need, |page| write_neighbour(page, "from", caller, &note));
     }
 }
 

@@ -104,7 +104,12 @@ impl Arguments {
         screen: Screen,
     ) -> io::Result<()> {
         if self.format == Format::Text {
-            let options = text::Options { cost: self.cost(), top: self.top, full: self.full };
+            let options = text::Options {
+                cost: self.cost(),
+                top: self.top,
+                full: self.full,
+                group_by: self.group_by.into(),
+            };
             let report = Progress::during(|status| {
                 status("grouping the sites");
                 text::report(analysis, options, screen)

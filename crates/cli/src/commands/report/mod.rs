@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use memline_analysis::{Analysis, Cost, Kind, Merger, Patterns, Query};
+use memline_analysis::{Analysis, Cost, GroupBy, Kind, Merger, Patterns, Query};
 use memline_profile::{Image, Store};
 use memline_render::exports::massif;
 use memline_render::terminal::escape;
@@ -50,6 +50,9 @@ pub struct Arguments {
     /// Rank by this figure
     #[arg(long, value_enum, value_name = "FIGURE")]
     sort: Option<SortKey>,
+    /// What an owner is, in the text report
+    #[arg(long, value_enum, value_name = "WHAT", default_value = "auto", conflicts_with = "full")]
+    group_by: Grouping,
     /// List whole call stacks with full names, not grouped by owner
     #[arg(long)]
     full: bool,
@@ -63,7 +66,7 @@ pub struct Arguments {
     /// Only sites with this function in their stack
     #[arg(long, help_heading = "Filters", value_name = "GLOB")]
     function: Vec<String>,
-    /// Only sites with this library or executable in their stack
+    /// Only sites with this library, executable, Python file or Python package in their stack
     #[arg(long, help_heading = "Filters", value_name = "GLOB")]
     module: Vec<String>,
     /// No sites with this function or module in their stack
@@ -113,6 +116,32 @@ enum SortKey {
     Temporaries,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Grouping {
+    Auto,
+    Line,
+    Function,
+    File,
+    Module,
+    Allocator,
+    Label,
+    Operator,
+}
+
+impl From<Grouping> for GroupBy {
+    fn from(grouping: Grouping) -> Self {
+        match grouping {
+            Grouping::Auto | Grouping::Line => Self::Line,
+            Grouping::Function => Self::Function,
+            Grouping::File => Self::File,
+            Grouping::Module => Self::Module,
+            Grouping::Allocator => Self::Allocator,
+            Grouping::Label => Self::Label,
+            Grouping::Operator => Self::Operator,
+        }
+    }
+}
+
 fn kind_parser() -> impl TypedValueParser<Value = Kind> {
     let named = |name: String| Kind::ALL.into_iter().find(|kind| kind.name() == name).ok_or("no such kind");
     PossibleValuesParser::new(Kind::ALL.map(Kind::name)).try_map(named)
@@ -152,6 +181,7 @@ impl Arguments {
             chains: matches!(self.format, Format::Text | Format::Json | Format::Html),
             only_holders: self.format.needs_only_holders(self.cost()),
             sites_by_process: false,
+            folds_interpreter: self.format != Format::Json,
         })
     }
 
@@ -192,6 +222,9 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     }
     if arguments.source && arguments.format != Format::Html {
         bail!("--source needs --format html");
+    }
+    if arguments.group_by != Grouping::Auto && arguments.format != Format::Text {
+        bail!("--group-by needs --format text; JSON and CSV have every site");
     }
     let store = Store::open(&arguments.profile)?;
     let mut analysis = arguments.analyse(&store, |_| true)?;

@@ -77,7 +77,7 @@ pub(super) struct Collected {
 
 /// A merger for a summary.
 pub(super) fn merger() -> Merger {
-    Merger::new(Query { only_holders: true, ..Query::default() })
+    Merger::new(Query { only_holders: true, folds_interpreter: true, ..Query::default() })
 }
 
 /// Follows the run to its end. `None` if the program could not be started.

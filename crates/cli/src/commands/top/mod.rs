@@ -62,7 +62,7 @@ impl Source {
         let (pids, ranks) = (pid.into_iter().collect(), arguments.rank.clone());
         Ok(Self {
             path,
-            query: Query { pids, ranks, only_holders: true, ..Query::default() },
+            query: Query { pids, ranks, only_holders: true, folds_interpreter: true, ..Query::default() },
             began: Instant::now(),
         })
     }

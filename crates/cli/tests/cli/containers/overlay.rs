@@ -51,6 +51,21 @@ fn a_report_leaves_the_live_file_of_an_orphan_until_it_ends() {
 }
 
 #[test]
+fn an_orphan_that_has_no_live_file_yet_keeps_the_profile_incomplete() {
+    let scratch = Scratch::with("silent_orphan.c");
+    let script = "mkfifo go
+                  memline run -o profile --max heap.peak=1000 -- ./program > /dev/null || echo $?
+                  memline check profile --max heap.peak=1000 > /dev/null || echo $?
+                  echo > go
+                  until memline report profile --format json | grep -q '\"complete\": *true'; do :; done";
+    assert_eq!(
+        on_overlay(&scratch, script).said(0, "a descendant of the program was still running").stdout,
+        "122\n2\n"
+    );
+    assert_eq!(scratch.report().assert_complete().sum("site_later", "allocated_bytes"), 2000);
+}
+
+#[test]
 fn images_that_have_ended_are_stored_while_the_run_goes_on() {
     let scratch = Scratch::new();
     // Only builtins wait, so the live file that remains is the shell's own.

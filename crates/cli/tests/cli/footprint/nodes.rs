@@ -15,9 +15,12 @@ fn workers_that_take_turns_do_not_add_up() {
 #[test]
 fn what_workers_share_with_their_parent_counts_once_until_they_write_it() {
     let scratch = Scratch::with("steps.c");
-    for (steps, mebibytes) in [("sleep500", 100.0), ("sleep500 kill", 100.0), ("write30 sleep2500", 190.0)] {
+    // Copies that are made while the pages are being read widen the range. Four whole heaps would be 400 MiB.
+    for (steps, mebibytes) in
+        [("sleep500", 98.0..120.0), ("sleep500 kill", 98.0..120.0), ("write30 sleep2500", 188.0..300.0)]
+    {
         let report = record(&scratch, &format!("./program heap100 fork3 {steps}"));
-        assert_bounds(&report.0["nodes"][0]["rss"], "joint_peak_bytes", mebibytes - 2.0..mebibytes + 20.0);
+        assert_bounds(&report.0["nodes"][0]["rss"], "joint_peak_bytes", mebibytes);
     }
     // No sample sees these copies, and the bound must still cover them.
     let report = record(&scratch, "--interval 1h ./program sleep50 heap100 fork3 write100 sleep500");

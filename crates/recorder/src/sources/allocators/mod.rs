@@ -21,7 +21,7 @@ use crate::os::once::OnceRef;
 use crate::tracker::allocator::Allocator;
 use crate::tracker::process::{self, Process};
 use crate::tracker::sampler::{self, Inside};
-use crate::tracker::{record, thread, thread_state};
+use crate::tracker::{record, stacks, thread, thread_state};
 
 /// Whether any such allocator has been hooked. A forked child inherits the hooks.
 static IS_ANY_HOOKED: AtomicBool = AtomicBool::new(false);
@@ -61,6 +61,7 @@ pub fn notice_loads() {
 }
 
 fn notice(process: &'static Process, map: &'static LinkMap) {
+    stacks::notice_interpreter(map, process.memory);
     python::notice(map);
     patching::notice(process, map);
 }

@@ -3,11 +3,10 @@
 //! The tree is never searched: sites are found by fingerprint. A small cache of the thread's recent nodes finds where a
 //! new branch can be attached. When the cache has forgotten a node, that part of the path is logged again.
 
-use memline_layout::{BlindSpot, FrameListBuffer, MAX_BRANCH_FRAMES, NodeId, Record};
-use memline_unwind::Walker;
+use memline_layout::{BlindSpot, FrameId, FrameListBuffer, MAX_BRANCH_FRAMES, NodeId, Record};
+use memline_unwind::{StackEnd, Walker};
 
 use super::SharedStacks;
-use super::rule_cache::Resolver;
 use crate::os::arch;
 use crate::os::pages::Zeroable;
 use crate::tracker::live::Log;
@@ -56,12 +55,14 @@ impl Branches {
         }
     }
 
-    /// Logs what is new of the stack that `walker` holds, and returns its innermost node. `is_shared` says whether other
-    /// threads may be numbering nodes.
-    pub(super) fn log(
+    /// Logs what is new of a stack, and returns its innermost node. `frames` has it outermost first: what `id_of` takes for
+    /// each frame, and the fingerprint up to it. `is_shared` says whether other threads may be numbering nodes.
+    pub(super) fn log<T>(
         &mut self,
-        walker: &Walker,
-        shared: &'static SharedStacks,
+        frames: impl DoubleEndedIterator<Item = (T, u64)> + ExactSizeIterator + Clone,
+        end: StackEnd,
+        mut id_of: impl FnMut(T) -> Option<FrameId>,
+        shared: &SharedStacks,
         log: &mut Log,
         is_shared: bool,
     ) -> Result<NodeId, BlindSpot> {
@@ -83,20 +84,20 @@ impl Branches {
                 old.insert(larger)
             }
         };
-        let mut resolver = Resolver::new(shared);
-        let attachment = walker.frames().enumerate().rev().find_map(|(depth, (_, prefix))| {
+        let attachment = frames.clone().enumerate().rev().find_map(|(depth, (_, prefix))| {
             let Recent { fingerprint, node } = recent[index_of(recent, prefix)];
             (fingerprint == prefix && node.0 != 0).then_some((depth + 1, node))
         });
         // An address in no code can only be the outermost frame. The stack's ending speaks for it.
-        let mut unnamed = || walker.frames().take(1).filter(|&(pc, _)| resolver.frame(pc).is_none()).count();
-        let (known, mut parent) = attachment.unwrap_or_else(|| (unnamed(), NodeId(walker.end() as u32)));
+        let mut unnamed =
+            || frames.clone().take(1).map(|(frame, _)| id_of(frame)).filter(Option::is_none).count();
+        let (known, mut parent) = attachment.unwrap_or_else(|| (unnamed(), NodeId(end as u32)));
 
-        let mut new_frames = walker.frames().skip(known);
+        let mut new_frames = frames.skip(known);
         while new_frames.len() != 0 {
             let (mut frames, count) = (FrameListBuffer::default(), new_frames.len().min(MAX_BRANCH_FRAMES));
-            for (pc, _) in new_frames.clone().take(count) {
-                frames.push(resolver.frame(pc).ok_or(BlindSpot::OutOfMemory)?);
+            for (frame, _) in new_frames.clone().take(count) {
+                frames.push(id_of(frame).ok_or(BlindSpot::OutOfMemory)?);
             }
             let first = NodeId(arch::add_to_word(&shared.next_node, count as u64, is_shared) as u32);
             log.append(&Record::Branch { first, parent, frames: frames.list() })?;

@@ -68,8 +68,7 @@ fn next_frame(
             *last = interrupted.map_or(Step::Ended(StackEnd::BadFrame), |_| Step::Interrupted);
             *registers = interrupted.unwrap_or(*registers);
             // That code need not be in any module. Some of ours, which reports leave out, stands for it.
-            let stand_in = arch::call_on_stack as *const () as u64 + 1;
-            return Ok((stand_in, resolver.entry(stand_in)));
+            return Ok((signal_stand_in(), resolver.entry(signal_stand_in())));
         }
         Step::Returned => registers.pc(),
         // Frames are known by the address after their instruction.
@@ -105,4 +104,9 @@ fn leave(tagged: u64, rule: Rule, registers: &mut Registers, memory: &mut Readab
 fn step(pc: u64, registers: &mut Registers, memory: &mut ReadablePages) -> Step {
     let info = Object::containing(pc.wrapping_sub(1)).and_then(|object| rules::call_frame_info(&object));
     info.map_or(Step::Ended(StackEnd::NoUnwindInfo), |info| info.step(pc, registers, memory))
+}
+
+/// The return address that a stack has in place of the kernel's code that ends a signal handler.
+pub fn signal_stand_in() -> u64 {
+    arch::call_on_stack as *const () as u64 + 1
 }

@@ -1,9 +1,8 @@
 //! Decides how much memory and time a thread's [`Predictor`] gets.
 
-use core::num::NonZeroU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use memline_unwind::predictor::{Dependency, Edge, Full, Predictor, Start, Step};
+use memline_unwind::predictor::{Dependency, Edge, Full, Prediction, Predictor, Start, Step};
 
 use super::SharedStacks;
 use super::readable::ReadablePages;
@@ -43,7 +42,7 @@ impl HotStacks {
     /// `start` must be that of a call in progress. [`HotStacks::forget`] must have been called if code has been unloaded or
     /// a page's confirmation revoked.
     #[inline(always)]
-    pub unsafe fn predict(&self, start: Start, memory: &ReadablePages) -> Option<NonZeroU32> {
+    pub unsafe fn predict(&self, start: Start, memory: &ReadablePages) -> Option<Prediction> {
         // SAFETY: passed on to the caller.
         unsafe { self.predictor.as_ref()?.predict(start, memory) }
     }
@@ -72,7 +71,7 @@ impl HotStacks {
         shared: &SharedStacks,
         start: Start,
         depth: usize,
-        result: NonZeroU32,
+        result: Prediction,
         dependencies: impl FnOnce(&mut dyn FnMut(Dependency)) -> bool,
     ) {
         if self.is_full {
