@@ -13,7 +13,7 @@ use memline_layout::HeapAllocator::Python;
 use super::Resized;
 use crate::elf::{LinkMap, Object, Real};
 use crate::os::arch::{Caller, private_stub};
-use crate::tracker::{environment, process};
+use crate::tracker::{environment, index, process};
 
 /// The values of `PyMemAllocatorDomain`. The raw domain ends in `malloc`, and is not hooked.
 const RAW_DOMAIN: c_int = 0;
@@ -130,6 +130,7 @@ pub(super) fn notice(map: &'static LinkMap) {
         let string_type = crate::elf::link_maps().find_map(|map| map.symbols().find(c"PyUnicode_Type"));
         STRING_TYPE.store(string_type.map_or(0, |found| found.address() as u64), Relaxed);
         [&WAS_HOOKED, &WAS_CALLED].into_iter().for_each(|flag| flag.store(false, Relaxed));
+        index::expect_objects();
         GET.store(get, Relaxed);
         SET.store(set, Release);
     }

@@ -12,7 +12,16 @@ use crate::tracker::memory::Memory;
 /// The region that has the direct tables. The pool uses the others.
 pub const REGION: usize = MAX_REGIONS - 1;
 const REGION_BYTES: usize = 768 << 10;
-const MAX_TABLES: usize = REGION_BYTES / Spacing::Glibc.table_bytes();
+/// An interpreter's tables are four times as large, and it fills and empties a few MiB of small objects over and over.
+const INTERPRETER_REGION_BYTES: usize = 4 * REGION_BYTES;
+const MAX_TABLES: usize = INTERPRETER_REGION_BYTES / Spacing::Glibc.table_bytes();
+
+static HAS_INTERPRETER: AtomicBool = AtomicBool::new(false);
+
+/// Gives more direct tables to each index that has yet to use any, because an interpreter's objects will be counted.
+pub fn expect_objects() {
+    HAS_INTERPRETER.store(true, Relaxed);
+}
 
 /// The least distance between the starts of two live blocks. Its number is that distance's logarithm.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,7 +107,7 @@ impl DirectSlot<'_> {
 pub struct DirectTables {
     /// Whether new tables are for [`Spacing::Any`]. Older ones last while they are in use.
     pub(super) allows_any: AtomicBool,
-    region: OnceRef<[AtomicU64; REGION_BYTES / 8]>,
+    region: OnceRef<&'static [AtomicU64]>,
     /// A bit for each part of the region that is in use, and that the smaller sort of table would fill.
     occupied: [AtomicU64; MAX_TABLES / 64],
 }
@@ -123,9 +132,13 @@ impl DirectTables {
         let spacing = self.spacing();
         let (bytes, units) = (spacing.table_bytes(), spacing.units());
         let class = CAPACITIES.iter().position(|&capacity| usize::from(capacity) * 8 == bytes)?;
-        regions[REGION]
-            .store(self.region.get_or_make(|| memory.wiped())?.as_ptr().cast_mut().cast(), Relaxed);
-        self.occupied.iter().enumerate().find_map(|(word, bits)| {
+        let region = self.region.get_or_make(|| match HAS_INTERPRETER.load(Relaxed) {
+            true => memory.keep(&memory.wiped::<[AtomicU64; INTERPRETER_REGION_BYTES / 8]>()?[..]),
+            false => memory.keep(&memory.wiped::<[AtomicU64; REGION_BYTES / 8]>()?[..]),
+        })?;
+        regions[REGION].store(region.as_ptr().cast_mut().cast(), Relaxed);
+        let word_count = size_of_val(*region) / Spacing::Glibc.table_bytes() / 64;
+        self.occupied.iter().take(word_count).enumerate().find_map(|(word, bits)| {
             let first_free = |old: u64| match spacing {
                 Spacing::Glibc => Some(old.trailing_ones()).filter(|&first| first < 64),
                 Spacing::Any => {
