@@ -1,7 +1,7 @@
 //! What a query of a profile gives.
 
 use crate::{
-    CallTree, Chains, Failure, Growth, Job, Kill, Kind, MergedRegion, Node, Notice, Process, Query,
+    CallTree, Chains, Failure, Growth, Job, Kill, Kind, Labels, MergedRegion, Node, Notice, Process, Query,
     RegionPaths, Sampling, Sites,
 };
 
@@ -35,6 +35,8 @@ pub struct Analysis {
     pub regions: Vec<MergedRegion>,
     /// The nestings that sites and processes refer to.
     pub region_paths: RegionPaths,
+    /// The labels that sites refer to.
+    pub labels: Labels,
     /// What the reader should know, most serious first. They concern the whole profile.
     pub warnings: Vec<Notice>,
 }

@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use memline_profile::{Api, DeviceNumber, DriverUse, Image, StackPair};
+use memline_profile::{Api, DeviceNumber, DriverUse, Image, MAX_HOLDERS, StackPair};
 
 use crate::text::text;
 use crate::{Kind, Memory, StackId, Totals};
-
-/// The recorder keeps no more.
-const MAX_HOLDERS: usize = 5;
 
 /// A device, as a process knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -48,15 +45,26 @@ pub struct Device {
     pub graph_peak_bytes: Option<u64>,
     /// The highest sample of what the driver held for the process.
     pub driver: Option<DriverUse>,
+    /// The most that a framework's cache held for tensors, if the framework says so.
+    pub reserved_peak_bytes: Option<u64>,
+    /// Whether a framework refused a tensor there.
+    was_tensor_refused: bool,
+}
+
+impl Device {
+    /// Whether a framework's requests for tensors were followed there.
+    pub(crate) fn has_tensors(&self) -> bool {
+        self.was_tensor_refused || self.memory.contains_key(&Kind::Tensor)
+    }
 }
 
 /// The devices that `image` used, or was refused by.
 pub(crate) fn of_image(image: &Image) -> Vec<Device> {
     let mut sums = BTreeMap::<DeviceNumber, BTreeMap<Kind, Totals>>::new();
-    for table in image.memory.iter().filter(|table| table.kind().is_part_of_gpu()) {
+    for table in image.memory.iter().filter(|table| table.kind().is_of_accelerator()) {
         for memline_profile::Site { key, totals, .. } in table.sites() {
             let kinds = sums.entry(DeviceNumber(key.allocator.device)).or_default();
-            [table.kind(), Kind::Gpu].into_iter().for_each(|kind| *kinds.entry(kind).or_default() += totals);
+            table.kind().with_total().for_each(|kind| *kinds.entry(kind).or_default() += totals);
         }
     }
     image
@@ -78,6 +86,9 @@ pub(crate) fn of_image(image: &Image) -> Vec<Device> {
             memory: kinds.into_iter().map(memory).collect(),
             graph_peak_bytes,
             driver: image.observed.drivers.get(&number.0).copied(),
+            reserved_peak_bytes: Some(stored.reserved_peak_bytes).filter(|&bytes| bytes != 0),
+            was_tensor_refused: (image.failures.iter())
+                .any(|failure| failure.kind() == Kind::Tensor && failure.key().allocator.device == number.0),
         })
     };
     let mut devices: Vec<_> = image.devices.iter().zip((1..).map(DeviceNumber)).filter_map(device).collect();
@@ -90,6 +101,8 @@ pub(crate) fn of_image(image: &Image) -> Vec<Device> {
 pub struct Holders {
     /// The live bytes of the kind: on that device, or on all for memory of the host.
     pub live_bytes: u64,
+    /// For tensors, what their cache had reserved, if the framework says so.
+    pub reserved_bytes: Option<u64>,
     largest: [Option<(StackId, u64)>; MAX_HOLDERS],
 }
 
@@ -99,7 +112,12 @@ impl Holders {
         mut stack: impl FnMut(StackPair) -> StackId,
     ) -> Self {
         let mut largest = stored.largest().map(|(node, bytes)| (stack(node), bytes));
-        Self { live_bytes: stored.live_bytes, largest: std::array::from_fn(|_| largest.next()) }
+        let reserved_bytes = Some(stored.reserved_bytes).filter(|&bytes| bytes != 0);
+        Self {
+            live_bytes: stored.live_bytes,
+            reserved_bytes,
+            largest: std::array::from_fn(|_| largest.next()),
+        }
     }
 
     pub(crate) fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackId> {

@@ -10,7 +10,7 @@ impl Analysis {
         })
     }
 
-    /// The kind with the highest peaks, leaving out addresses that are only reserved.
+    /// The kind with the highest peaks, leaving out addresses that are only reserved. Tensors stand for their cache.
     pub fn largest_kind(&self) -> Kind {
         let usable = |&kind: &Kind| {
             let memories = self.processes.iter().filter_map(|process| process.memory.get(&kind));
@@ -21,7 +21,14 @@ impl Analysis {
                 .map(|memory| memory.totals.at_peak_bytes.saturating_sub(reserved(memory)))
                 .fold(0, u64::saturating_add)
         };
-        Kind::ALL.into_iter().filter(|&kind| kind != Kind::Gpu).rev().max_by_key(usable).unwrap_or(Kind::Heap)
+        let largest = Kind::ALL.into_iter().filter(|&kind| kind != Kind::Gpu).rev().max_by_key(usable);
+        largest.map_or(Kind::Heap, |kind| if kind == Kind::Device { self.device_kind() } else { kind })
+    }
+
+    /// The kind whose owners explain the devices' memory. A cache's own sites only say where the cache grew.
+    pub fn device_kind(&self) -> Kind {
+        let has_tensors = self.processes.iter().any(|process| process.memory.contains_key(&Kind::Tensor));
+        if has_tensors { Kind::Tensor } else { Kind::Device }
     }
 
     /// The job, if the report is of several of its ranks.

@@ -11,12 +11,14 @@ mod devices;
 mod drivers;
 mod findings;
 mod frames;
+mod frameworks;
 mod growth;
 mod highlights;
 mod history;
 mod image;
 mod job;
 mod kills;
+mod labels;
 mod leaks;
 mod lost_owners;
 mod memory;
@@ -48,11 +50,13 @@ pub use growth::Growth;
 pub use history::{History, Snapshot};
 pub use job::{Figure, Job, Outlier, Spread};
 pub use kills::{Cause, Kill};
+pub use labels::{Label, Labels};
 pub use leaks::LostBySite;
 pub use lost_owners::LostOwner;
 pub use memline_profile::{
-    Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, HeapAllocator, IdVec, ImageKey, Kind, Ledger,
-    ModuleId, Region, RootKind, ScanOutcome, Series, StackEnd, Totals, Unwinding,
+    Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, Framework, HeapAllocator, IdVec, ImageKey, Kind,
+    Ledger, ModuleId, Region, RegionMemory as StoredRegionMemory, RootKind, ScanOutcome, Series, StackEnd,
+    Totals, Unwinding,
 };
 pub use memory::Memory;
 pub use merger::Merger;

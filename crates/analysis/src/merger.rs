@@ -18,8 +18,9 @@ use crate::sites::SiteMerger;
 use crate::text::text;
 use crate::warnings::Evidence;
 use crate::{
-    Analysis, Chains, DeviceId, Failure, Growth, History, Holders, Job, Kill, Kind, NamedFrame, Process,
-    Query, RegionPath, RegionPaths, Sampling, Site, Sites, Thread, drivers, nodes, ranks, regions,
+    Analysis, Chains, Device, DeviceId, Failure, Growth, History, Holders, Job, Kill, Kind, Labels,
+    NamedFrame, Process, Query, RegionPath, RegionPaths, Sampling, Site, Sites, Thread, frameworks, nodes,
+    ranks, regions,
 };
 
 /// A process exists for a moment before its recorder starts.
@@ -31,6 +32,7 @@ pub struct Merger {
     query: Query,
     stacks: StackMerger,
     region_paths: RegionPaths,
+    labels: Labels,
     sites: SiteMerger,
     chains: Chains,
     members: Vec<Member>,
@@ -97,6 +99,7 @@ impl Merger {
     ) -> Findings {
         let (query, mut findings) = (&self.query, Findings::default());
         let mut translator = Translator::new(&image.stacks, modules, &mut self.stacks);
+        let labels = self.labels.add(image);
         let selects = |kind| query.kind.is_none_or(|wanted| wanted.includes(kind));
         let (timeline, may_be_killed) = (&image.observed.timeline, image.exit_code != Some(0));
         let moment = query.moment_ns.and_then(|at_ns| nearest_moment(timeline, at_ns));
@@ -132,9 +135,11 @@ impl Merger {
                 kind: key.allocator.kind,
                 backing: key.allocator.mapping,
                 allocator: key.allocator.heap,
+                framework: key.allocator.framework,
                 device: DeviceId::in_image(image, DeviceNumber(key.allocator.device)),
                 stack: translator.translate_site(&key),
                 regions: paths[key.regions],
+                label: labels.get(key.label).copied().unwrap_or_default(),
                 totals,
                 chain,
             };
@@ -191,7 +196,9 @@ impl Merger {
 
     /// Names the stacks, applies the filters that need names, and works out what could not be seen.
     pub fn finish(self, contents: &Contents) -> Analysis {
-        let Self { query, stacks, region_paths, sites, mut chains, members, evidence, sampling, .. } = self;
+        let Self {
+            query, stacks, region_paths, labels, sites, mut chains, members, evidence, sampling, ..
+        } = self;
         let mut members = process_tree::assemble(members, &contents.runs);
         let roll = ranks::assign(&mut members, &contents.runs);
         let nodes = nodes::assemble(&mut members, &contents.runs);
@@ -211,6 +218,8 @@ impl Merger {
         let stacks = finisher.into_tree();
         chains.name_variables(&stacks, &contents.names);
         let mut failures = merge_failures(failures);
+        let has_tensors = members.iter().flat_map(|member| &member.process.devices).any(Device::has_tensors);
+        failures.retain(|failure| !(has_tensors && frameworks::is_retried(failure, &stacks)));
         if query.filters_stacks() {
             let passes = stacks.filter(&query);
             let passes = |stack, regions| {
@@ -229,7 +238,8 @@ impl Merger {
         growth.sort_by_key(|growth| std::cmp::Reverse(growth.bytes_per_second()));
 
         let mut warnings = evidence.warnings(&mut members, &stacks, &failures, roll.as_ref(), contents);
-        warnings.extend(drivers::about_frameworks(&sites, &stacks));
+        warnings.extend(frameworks::about_caches(&sites, &stacks, has_tensors));
+        warnings.extend(frameworks::about_kokkos(&stacks, &labels));
         let processes: Vec<_> =
             members.into_iter().map(|member| member.process).filter(is_selected).collect();
         let job = roll.map(|roll| Job::new(roll, &processes));
@@ -257,6 +267,7 @@ impl Merger {
             chains,
             regions,
             region_paths,
+            labels,
             warnings,
         };
         analysis.discount_unreliable();

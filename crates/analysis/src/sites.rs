@@ -6,7 +6,9 @@ use std::num::NonZeroU32;
 use memline_profile::{Column, IdVec};
 use rustc_hash::FxHashMap;
 
-use crate::{Backing, ChainRef, Cost, DeviceId, HeapAllocator, Kind, RegionPath, StackId, Totals};
+use crate::{
+    Backing, ChainRef, Cost, DeviceId, Framework, HeapAllocator, Kind, Label, RegionPath, StackId, Totals,
+};
 
 /// A kind of memory, a whole call stack and the open regions, with its figures summed over the processes.
 #[derive(Clone, Copy, Debug)]
@@ -17,12 +19,16 @@ pub struct Site {
     pub backing: Option<Backing>,
     /// For the heap, the allocator that was called, if that is known.
     pub allocator: Option<HeapAllocator>,
+    /// For tensors, whose cache gave them.
+    pub framework: Option<Framework>,
     /// For accelerator memory, its device.
     pub device: Option<DeviceId>,
     /// The stack, from the allocator's caller outward.
     pub stack: StackId,
     /// The regions that were open.
     pub regions: RegionPath,
+    /// What an annotation has called its blocks.
+    pub label: Label,
     /// The figures.
     pub totals: Totals,
     /// Who keeps its reachable blocks, for [`Analysis::chain_of`](crate::Analysis::chain_of).
@@ -32,8 +38,13 @@ pub struct Site {
 impl Site {
     /// A site of `kind` at `stack`, outside every region and with no figures.
     pub fn bare(kind: Kind, stack: StackId) -> Self {
-        let (backing, allocator, device, regions, totals, chain) = Default::default();
-        Self { kind, backing, allocator, device, stack, regions, totals, chain }
+        let (backing, allocator, framework, device, regions, label, totals, chain) = Default::default();
+        Self { kind, backing, allocator, framework, device, stack, regions, label, totals, chain }
+    }
+
+    /// The name of the allocator or of the framework that was called, if that is known.
+    pub fn allocator_name(&self) -> Option<&'static str> {
+        self.allocator.map(HeapAllocator::name).or(self.framework.map(Framework::name))
     }
 }
 
@@ -50,13 +61,15 @@ struct Class {
     kind: Kind,
     backing: Option<Backing>,
     allocator: Option<HeapAllocator>,
+    framework: Option<Framework>,
     device: Option<DeviceId>,
     regions: RegionPath,
+    label: Label,
 }
 
 impl Class {
-    fn of(&Site { kind, backing, allocator, device, regions, .. }: &Site) -> Self {
-        Self { kind, backing, allocator, device, regions }
+    fn of(&Site { kind, backing, allocator, framework, device, regions, label, .. }: &Site) -> Self {
+        Self { kind, backing, allocator, framework, device, regions, label }
     }
 }
 
@@ -161,8 +174,8 @@ impl Sites {
     fn rank(&self, ids: &mut [MergedSiteId], cost: Cost, count: usize) {
         let columns = cost.with_tie_breakers().map(|cost| &self.costs[cost as usize]);
         let key = |id| {
-            let Class { kind, backing, allocator, device, regions } = self.class(id);
-            (kind, self.stacks[id], backing, regions, device, allocator)
+            let Class { kind, backing, allocator, framework, device, regions, label } = self.class(id);
+            (kind, self.stacks[id], backing, regions, device, allocator, framework, label)
         };
         let order = |&a: &MergedSiteId, &b: &MergedSiteId| {
             let mut figures = columns.iter().map(|column| column.get(b.index()).cmp(&column.get(a.index())));
@@ -195,7 +208,7 @@ impl Sites {
 
     #[inline]
     fn get(&self, id: MergedSiteId) -> Site {
-        let Class { kind, backing, allocator, device, regions } = self.class(id);
+        let Class { kind, backing, allocator, framework, device, regions, label } = self.class(id);
         let figure = |cost: Cost| self.costs[cost as usize].get(id.index());
         let totals = Totals {
             allocations: figure(Cost::Allocations),
@@ -216,7 +229,18 @@ impl Sites {
             length: length.get(id.index()) as u32,
             address: address.get(id.index()),
         });
-        Site { kind, backing, allocator, device, stack: self.stacks[id], regions, totals, chain }
+        Site {
+            kind,
+            backing,
+            allocator,
+            framework,
+            device,
+            stack: self.stacks[id],
+            regions,
+            label,
+            totals,
+            chain,
+        }
     }
 
     /// Gives each site that has lost blocks the lost figures that `change` leaves it.

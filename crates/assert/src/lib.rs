@@ -39,6 +39,8 @@ pub enum Metric {
     StackBytes = 4,
     /// The bytes of heap that are live at the end, and that no pointer leads to. Other threads are held still to find out.
     LostBytes = 5,
+    /// How far the whole process's live bytes rose from the start to the end. Frees of earlier blocks count too.
+    GrowthBytes = 6,
 }
 
 /// A kind of memory.
@@ -61,6 +63,8 @@ pub enum Kind {
     Gpu = 6,
     /// Blocks that C or C++ code reports from an allocator of its own.
     Arena = 7,
+    /// Blocks that PyTorch's or JAX's cache hands out on a device.
+    Tensor = 8,
 }
 
 /// The most that some code may use.

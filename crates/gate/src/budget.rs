@@ -57,6 +57,8 @@ pub struct Scope {
 pub(crate) enum ScopeError {
     #[error("a function or module has no peak of its own; `{}.at_peak` is what it held when its process peaked", .0.name())]
     NoOwnPeak(Kind),
+    #[error("`{0}` is what one pass of a region leaves behind, so it needs a [[budget]] with a `region`")]
+    NoRegion(Metric),
     #[error("a node's `{metric}` cannot be divided by `{key}`")]
     DividedNode { metric: Metric, key: &'static str },
     #[error("`{metric}` is not measured by `{key}`; give it a [[budget]] of its own")]
@@ -117,8 +119,11 @@ impl Scope {
             Metric::Memory(kind, Aspect::Peak) if self.selects_by_stack() => {
                 return Err(ScopeError::NoOwnPeak(kind));
             }
+            Metric::Memory(_, Aspect::Growth) if self.region.is_none() => {
+                return Err(ScopeError::NoRegion(metric));
+            }
             Metric::Memory(_, Aspect::Peak) | Metric::RssPeak if self.per_node => &["per"],
-            Metric::Memory(_, Aspect::Peak) => &["command", "region"],
+            Metric::Memory(_, Aspect::Peak | Aspect::Growth) => &["command", "region"],
             Metric::Memory(_, Aspect::AtPeak) => &["command", "module", "function", "region"],
             Metric::Memory(..) => &["command", "module", "function", "region", "per"],
             Metric::RssPeak => &["command"],
@@ -158,6 +163,9 @@ pub enum LimitError {
     /// The value after the `=` is wrong.
     #[error(transparent)]
     Value(#[from] NumberError),
+    /// The metric needs a scope.
+    #[error("{0}")]
+    Scope(String),
 }
 
 /// Reads the `METRIC=VALUE` of `--max`.
@@ -167,6 +175,7 @@ impl FromStr for Limit {
     fn from_str(text: &str) -> Result<Self, LimitError> {
         let (name, value) = text.split_once('=').ok_or(LimitError::NoValue)?;
         let metric: Metric = name.trim().parse()?;
+        Scope::default().admit(metric).map_err(|error| LimitError::Scope(error.to_string()))?;
         Ok(Self { metric, scope: Scope::default(), most: metric.value(value)?, origin: "--max".into() })
     }
 }

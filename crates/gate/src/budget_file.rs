@@ -50,7 +50,7 @@ impl Budget {
     fn read_baseline(&mut self, file: &Document, table: &Value) -> Result<(), Mistake> {
         let (mut general, mut named) = (None, BTreeMap::new());
         let comparable = |metric, span| match metric {
-            Metric::Memory(_, Aspect::AtPeak) => {
+            Metric::Memory(_, Aspect::AtPeak | Aspect::Growth) => {
                 Err(file.mistake(span, "a baseline is of whole processes; use `peak`"))
             }
             _ => Ok(metric),

@@ -21,6 +21,8 @@ pub enum Aspect {
     Allocations,
     /// The bytes of all blocks allocated.
     Allocated,
+    /// The most that one pass of a region left behind.
+    Growth,
 }
 
 impl Aspect {
@@ -42,7 +44,7 @@ impl Aspect {
             Self::Lost => Cost::Lost,
             Self::Leaked => Cost::Live,
             Self::Allocations => Cost::Allocations,
-            Self::Allocated => Cost::Bytes,
+            Self::Allocated | Self::Growth => Cost::Bytes,
         }
     }
 
@@ -54,6 +56,7 @@ impl Aspect {
             Self::Leaked => "leaked",
             Self::Allocations => "allocations",
             Self::Allocated => "allocated",
+            Self::Growth => "growth",
         }
     }
 }
@@ -79,7 +82,7 @@ impl Metric {
 
     /// Every metric.
     pub fn all() -> impl Iterator<Item = Self> {
-        let aspects = |kind| Aspect::of_process(kind).chain([Aspect::AtPeak]);
+        let aspects = |kind| Aspect::of_process(kind).chain([Aspect::AtPeak, Aspect::Growth]);
         let of_kinds = Kind::ALL
             .into_iter()
             .flat_map(move |kind| aspects(kind).map(move |aspect| Self::Memory(kind, aspect)));

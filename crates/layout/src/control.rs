@@ -2,6 +2,7 @@
 //!
 //! A mapping outlasts `chroot`, `setuid` and `fork` and needs no descriptor, so a request reaches every process.
 
+use crate::Annotations;
 use crate::leaks::ScanMode;
 
 /// The control block's name in the live directory.
@@ -27,6 +28,8 @@ words! {
         seccomp_filters,
         /// 1 for [`Settings::python_objects`].
         python_objects,
+        /// The bits of [`Settings::annotations`].
+        annotations,
         /// Marks a complete block. It comes last, so that a block which was cut short lacks it.
         magic,
     }
@@ -41,7 +44,8 @@ impl Control {
 
     /// The contents of a new control block.
     pub fn encode(settings: Settings) -> [u8; Self::BYTES] {
-        let Settings { stack_bytes, sample_bytes, leak_scan, seccomp_filters, python_objects } = settings;
+        let Settings { stack_bytes, sample_bytes, leak_scan, seccomp_filters, python_objects, annotations } =
+            settings;
         let words = [
             Detail::Full as u64,
             0,
@@ -50,6 +54,7 @@ impl Control {
             leak_scan as u64,
             seccomp_filters,
             python_objects.into(),
+            annotations.0,
             CONTROL_MAGIC,
         ];
         let mut bytes = [0; Self::BYTES];
@@ -66,6 +71,7 @@ impl Control {
             leak_scan: ScanMode::from_number(self.leak_scan).unwrap_or_default(),
             seccomp_filters: self.seccomp_filters,
             python_objects: self.python_objects != 0,
+            annotations: Annotations(self.annotations),
         })
     }
 }
@@ -83,6 +89,8 @@ pub struct Settings {
     pub seccomp_filters: u64,
     /// Whether each object of CPython's own allocator is a heap block.
     pub python_objects: bool,
+    /// The annotations that become regions and labels.
+    pub annotations: Annotations,
 }
 
 /// How much the recorder keeps. Each later level takes less memory.
@@ -138,11 +146,12 @@ mod tests {
             leak_scan: ScanMode::Always,
             seccomp_filters: 2,
             python_objects: true,
+            annotations: Annotations(5),
         };
         let mut bytes = Control::encode(settings);
         let control = Control::from_bytes(&bytes);
         assert_eq!((control.settings(), Detail::from_word(control.give_way)), (Some(settings), Detail::Full));
-        bytes[63..].fill(0);
+        bytes[core::mem::offset_of!(Control, magic) + 7..].fill(0);
         assert_eq!(Control::from_bytes(&bytes).settings(), None);
     }
 }

@@ -38,6 +38,9 @@ impl Api {
 /// The [index](DeviceEntry::index) under which memory of no one device is counted.
 pub const NO_DEVICE_INDEX: u64 = u64::MAX;
 
+/// The most sites that are kept of those which held memory when a request was refused.
+pub const MAX_HOLDERS: usize = 128;
+
 /// The most that is kept of a device's name.
 pub const DEVICE_NAME_BYTES: usize = 64;
 
@@ -59,6 +62,8 @@ pub struct DeviceEntry<W = u64> {
     pub peak_bytes: [W; GAUGE_COUNT],
     /// The most that the driver says it has reserved for graphs.
     pub graph_peak_bytes: W,
+    /// The most that a framework says it has reserved for tensors.
+    pub reserved_peak_bytes: W,
 }
 
 impl DeviceEntry {
@@ -77,6 +82,7 @@ impl DeviceEntry {
             level_bytes: core::array::from_fn(&mut next),
             peak_bytes: core::array::from_fn(&mut next),
             graph_peak_bytes: next(0),
+            reserved_peak_bytes: next(0),
         }
     }
 }

@@ -146,7 +146,7 @@ pub const GAUGE_COUNT: usize = crate::MemoryKind::ALL.len();
 
 /// Where the recorder lists its own memory in the process, apart from this file: pairs of an address and
 /// a length, of which the length is stored last.
-pub const OWN_RANGES_OFFSET: usize = 1024;
+pub const OWN_RANGES_OFFSET: usize = GAUGES_OFFSET + GAUGE_COUNT * Gauge::BYTES;
 /// How many pairs there is room for.
 pub const MAX_OWN_RANGES: usize = (CHUNK_UNIT_BYTES as usize - OWN_RANGES_OFFSET) / 16;
 
@@ -298,4 +298,3 @@ impl Row {
 pub const FIRST_NODE: u32 = 8;
 
 const _: () = assert!(Row::BYTES == 64 && ChunkHeader::BYTES == 64 && Header::BYTES <= GAUGES_OFFSET);
-const _: () = assert!(GAUGES_OFFSET + GAUGE_COUNT * Gauge::BYTES <= OWN_RANGES_OFFSET);

@@ -20,11 +20,13 @@ pub enum MemoryKind {
     Gpu = 6,
     /// Blocks that the program reports from an allocator of its own.
     Arena = 7,
+    /// Blocks that a framework's cache hands out. They lie inside device memory, so [`MemoryKind::Gpu`] does not add them.
+    Tensor = 8,
 }
 
 impl MemoryKind {
     /// Every kind, in the order of their numbers.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Heap,
         Self::Mapped,
         Self::Device,
@@ -33,6 +35,7 @@ impl MemoryKind {
         Self::Registered,
         Self::Gpu,
         Self::Arena,
+        Self::Tensor,
     ];
 
     /// The kind's name in reports and options.
@@ -46,6 +49,7 @@ impl MemoryKind {
             Self::Registered => "registered",
             Self::Gpu => "gpu",
             Self::Arena => "arena",
+            Self::Tensor => "tensor",
         }
     }
 
@@ -57,6 +61,11 @@ impl MemoryKind {
     /// Whether blocks of this kind also count as [`MemoryKind::Gpu`].
     pub const fn is_part_of_gpu(self) -> bool {
         matches!(self, Self::Device | Self::Pinned | Self::Managed | Self::Registered)
+    }
+
+    /// Whether this is an accelerator's memory, or the total of that.
+    pub const fn is_of_accelerator(self) -> bool {
+        self.is_part_of_gpu() || matches!(self, Self::Gpu | Self::Tensor)
     }
 
     /// Whether the sites of `other` count in this kind.

@@ -2,7 +2,8 @@
 //!
 //! Each process image maps one *live file*: a [`Header`], then chunks that each have one writer and hold
 //! [`Row`]s of counters, a log of [`Record`]s, or entries such as [`Span`]s. The file is consistent after
-//! any single store, because counters only rise and a length is published after what it covers.
+//! any single store, because counters only rise and a length is published after what it covers. A block that gets a label
+//! is the exception: it enters its new row before it leaves the old one.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -10,10 +11,12 @@
 #[macro_use]
 mod words;
 
+mod annotations;
 mod blind_spot;
 pub mod control;
 mod devices;
 mod file;
+mod framework;
 mod heap_allocator;
 mod ids;
 pub mod index;
@@ -28,9 +31,11 @@ mod regions;
 mod site;
 mod unwinding;
 
+pub use annotations::{Annotation, Annotations};
 pub use blind_spot::BlindSpot;
 pub use devices::*;
 pub use file::*;
+pub use framework::Framework;
 pub use heap_allocator::HeapAllocator;
 pub use ids::*;
 pub use kinds::*;

@@ -54,10 +54,14 @@ pub enum Action {
     Unfollowed,
     /// It is the allocator's inner code that maps memory, and is not patched.
     MapMemory,
+    /// It is `AllocateRaw` of XLA's `BFCAllocator`.
+    AllocateTensor,
+    /// It is `DeallocateRaw` of XLA's `BFCAllocator`.
+    FreeTensor,
 }
 
 impl Action {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 15] = [
         Self::Allocate,
         Self::AllocateOrThrow,
         Self::AllocateInto,
@@ -71,6 +75,8 @@ impl Action {
         Self::TellUsableSize,
         Self::Unfollowed,
         Self::MapMemory,
+        Self::AllocateTensor,
+        Self::FreeTensor,
     ];
 }
 
@@ -96,13 +102,14 @@ impl Signature {
 /// One function in a plan. Addresses are as the file states them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Step {
-    /// The allocator that has the function.
-    pub allocator: HeapAllocator,
+    /// The allocator that has the function, unless the function is for tensors.
+    pub allocator: Option<HeapAllocator>,
     /// What the function does.
     pub signature: Signature,
     /// Where the function starts.
     pub svma: u64,
     /// For [`Action::MapMemory`], where the function ends. For [`Action::DestroyHeap`], where `mi_heap_visit_blocks` is, or 0.
+    /// For [`Action::AllocateTensor`], where `AllocatedSize` is.
     pub other_svma: u64,
     /// How the function is entered once it is patched.
     pub detour: Detour,
@@ -160,7 +167,7 @@ impl Step {
     pub fn encode(&self, sink: impl FnMut(&[u8])) {
         let (Signature { action, subject, count, size }, detour) = (self.signature, &self.detour);
         let pieces: [&[u8]; 7] = [
-            &[self.allocator as u8, action as u8, subject, count, size],
+            &[self.allocator.map_or(0, |allocator| allocator as u8), action as u8, subject, count, size],
             &self.svma.to_ne_bytes(),
             &self.other_svma.to_ne_bytes(),
             &[detour.offset],
@@ -180,7 +187,7 @@ impl Step {
         let (&replaced, rest) = rest.split_first_chunk()?;
         let (&trampoline, rest) = rest.split_first_chunk()?;
         Some(Self {
-            allocator: HeapAllocator::from_number(allocator.into())?,
+            allocator: HeapAllocator::from_number(allocator.into()),
             signature: Signature { action: *Action::ALL.get(usize::from(action))?, subject, count, size },
             svma: u64::from_ne_bytes(svma),
             other_svma: u64::from_ne_bytes(other_svma),

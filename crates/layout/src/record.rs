@@ -160,6 +160,7 @@ impl Field<'_> for AllocatorInfo {
             self.kind as u8,
             self.mapping.map_or(u8::MAX, |mapping| mapping as u8),
             self.heap.map_or(0, |heap| heap as u8),
+            self.framework.map_or(0, |framework| framework as u8),
         ]);
         self.device.put(sink);
     }
@@ -169,12 +170,14 @@ impl Field<'_> for AllocatorInfo {
             *MemoryKind::ALL.get(usize::from(u8::take(bytes)?)).filter(|&&kind| kind != MemoryKind::Gpu)?;
         let mapping = Backing::ALL.get(usize::from(u8::take(bytes)?)).copied();
         let heap = HeapAllocator::from_number(u8::take(bytes)?.into());
-        Some(Self { kind, mapping, heap, device: u32::take(bytes)? })
+        let framework = crate::Framework::from_number(u8::take(bytes)?.into());
+        Some(Self { kind, mapping, heap, framework, device: u32::take(bytes)? })
     }
 }
 
 /// A process may log millions of sites, so a key leaves out the parts that have their usual value. The first byte has
 /// the outcome, and these bits for the parts that follow.
+const HAS_LABEL: u8 = 1 << 4;
 const HAS_ALLOCATOR: u8 = 1 << 5;
 const HAS_INTERPRETED_STACK: u8 = 1 << 6;
 const HAS_REGIONS: u8 = 1 << 7;
@@ -184,7 +187,9 @@ impl Field<'_> for SiteKey {
     fn put(&self, sink: &mut impl FnMut(&[u8])) {
         let allocator = Some(self.allocator).filter(|id| id.0 != 0);
         let regions = Some(self.regions).filter(|&regions| regions != 0);
+        let label = Some(self.label).filter(|&label| label != 0);
         let parts = allocator.map_or(0, |_| HAS_ALLOCATOR)
+            | label.map_or(0, |_| HAS_LABEL)
             | self.interpreted_stack.map_or(0, |_| HAS_INTERPRETED_STACK)
             | regions.map_or(0, |_| HAS_REGIONS);
         (self.outcome as u8 | parts).put(sink);
@@ -192,6 +197,7 @@ impl Field<'_> for SiteKey {
         allocator.inspect(|id| id.put(sink));
         self.interpreted_stack.inspect(|node| node.put(sink));
         regions.inspect(|regions| regions.put(sink));
+        label.inspect(|label| label.put(sink));
     }
 
     #[inline]
@@ -199,11 +205,12 @@ impl Field<'_> for SiteKey {
         let first = u8::take(bytes)?;
         let has = |part: u8| first & part != 0;
         Some(Self {
-            outcome: *Outcome::ALL.get(usize::from(first % HAS_ALLOCATOR))?,
+            outcome: *Outcome::ALL.get(usize::from(first % HAS_LABEL))?,
             native_stack: Field::take(bytes)?,
             allocator: if has(HAS_ALLOCATOR) { Field::take(bytes)? } else { AllocatorId(0) },
             interpreted_stack: if has(HAS_INTERPRETED_STACK) { Some(Field::take(bytes)?) } else { None },
             regions: if has(HAS_REGIONS) { Field::take(bytes)? } else { 0 },
+            label: if has(HAS_LABEL) { Field::take(bytes)? } else { 0 },
         })
     }
 }
@@ -440,6 +447,8 @@ records! {
         bytes: u64,
         /// The live bytes of that kind and device at the refusal.
         live_bytes: u64,
+        /// For tensors, what their cache had reserved then, if the framework says so. Otherwise 0.
+        reserved_bytes: u64,
         /// Two words for each of the largest owners: its [`SiteId`], and its live bytes. Unused pairs are zero.
         owners: &'a [u8],
     }
@@ -565,6 +574,7 @@ mod tests {
                 mapping: Some(Backing::Shared),
                 device: 0,
                 heap: None,
+                framework: Some(crate::Framework::Jax),
             },
         },
         Record::Branch { first: NodeId(20), parent: NodeId(9), frames: FrameList(&[1, 0x82, 3]) },
@@ -576,6 +586,7 @@ mod tests {
                 native_stack: NodeId(21),
                 interpreted_stack: None,
                 regions: 0,
+                label: 0,
             },
         },
         Record::Site {
@@ -586,6 +597,7 @@ mod tests {
                 native_stack: NodeId(21),
                 interpreted_stack: Some(NodeId(30)),
                 regions: u64::MAX,
+                label: 5,
             },
         },
         Record::Launch { pid: 7, at_ns: 1 << 40, path: b"/bin/a b", blocker: Some(PreloadBlocker::Static) },

@@ -51,6 +51,8 @@ words! {
         peak_bytes,
         /// The sum over the ended passes of the change in live bytes. It wraps below zero.
         growth_bytes,
+        /// The most that one pass of the whole run has left behind.
+        most_growth_bytes,
         /// The live bytes when the open pass began.
         start_bytes,
         /// The most live bytes since the open pass began. Any thread may raise this.
@@ -132,6 +134,8 @@ pub struct RegionMemorySum {
     pub peak_bytes: u64,
     /// The change over all passes that have ended.
     pub growth_bytes: i64,
+    /// The most that one pass has left behind, before a reset or after.
+    pub most_growth_bytes: u64,
 }
 
 impl RegionEntry {
@@ -177,6 +181,7 @@ impl RegionSum {
             sum.allocated_bytes =
                 sum.allocated_bytes.saturating_add(now.allocated_bytes.saturating_sub(then.allocated_bytes));
             sum.peak_bytes = sum.peak_bytes.max(now.peak_bytes);
+            sum.most_growth_bytes = sum.most_growth_bytes.max(now.most_growth_bytes);
             sum.growth_bytes =
                 sum.growth_bytes.wrapping_add_unsigned(now.growth_bytes.wrapping_sub(then.growth_bytes));
         }

@@ -1,6 +1,6 @@
 //! What tells one site from another.
 
-use crate::{AllocatorId, Backing, HeapAllocator, MemoryKind, NodeId};
+use crate::{AllocatorId, Backing, Framework, HeapAllocator, MemoryKind, NodeId};
 
 /// What a reader needs to know of an allocator: a source of blocks that are all of one kind, on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,12 +13,14 @@ pub struct AllocatorInfo {
     pub device: u32,
     /// For the heap, which allocator it is, if that is known.
     pub heap: Option<HeapAllocator>,
+    /// For tensors, whose cache it is.
+    pub framework: Option<Framework>,
 }
 
 impl AllocatorInfo {
     /// An allocator of `kind` of which nothing more is known.
     pub const fn of_kind(kind: MemoryKind) -> Self {
-        Self { kind, mapping: None, device: 0, heap: None }
+        Self { kind, mapping: None, device: 0, heap: None, framework: None }
     }
 }
 
@@ -40,9 +42,9 @@ impl Outcome {
 
 /// Everything that calls must have in common to be counted as one site.
 ///
-/// A profile has the same key, with the allocator and the regions looked up.
+/// A profile has the same key, with the allocator, the regions and the label looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SiteKey<Allocator = AllocatorId, Regions = u64> {
+pub struct SiteKey<Allocator = AllocatorId, Regions = u64, Label = u64> {
     /// The allocator that was called.
     pub allocator: Allocator,
     /// What the calls came to.
@@ -53,4 +55,6 @@ pub struct SiteKey<Allocator = AllocatorId, Regions = u64> {
     pub interpreted_stack: Option<NodeId>,
     /// The open regions. In a live file this is their [path](crate::RegionHead::fingerprint), or 0.
     pub regions: Regions,
+    /// What an annotation has called the blocks. In a live file this is the fingerprint of a [name](crate::Record::Name), or 0.
+    pub label: Label,
 }

@@ -10,6 +10,7 @@ mod code;
 mod instances;
 mod obstacle;
 mod stretch;
+mod tensors;
 mod x86_64;
 
 use std::ops::Range;
@@ -34,13 +35,14 @@ pub fn plan(module: &ModuleIdentity) -> Vec<Step> {
         let planned: Result<Vec<_>, _> = copies.iter().map(|copy| steps_of(&code, copy)).collect();
         steps.extend(planned.into_iter().flatten().flatten());
     }
+    steps.extend(tensors::steps(&code).into_iter().flatten());
     if steps.len() <= MAX_STEPS { steps } else { Vec::new() }
 }
 
 fn steps_of(code: &Code, instance: &Instance) -> Result<Vec<Step>, Obstacle> {
     instance.check_whole(code)?;
     let unpatched = |action, range: &Range<u64>| Step {
-        allocator: instance.allocator,
+        allocator: Some(instance.allocator),
         signature: apis::plain(action),
         svma: range.start,
         other_svma: range.end,
@@ -64,7 +66,7 @@ fn steps_of(code: &Code, instance: &Instance) -> Result<Vec<Step>, Obstacle> {
         let other_svma = if signature.action == Action::DestroyHeap { instance.heap_visitor_svma } else { 0 };
         let detour = (code.machine.detour)(code.entry_of(function))?;
         steps.push(Step {
-            allocator: instance.allocator,
+            allocator: Some(instance.allocator),
             signature: *signature,
             svma: function.svma,
             other_svma,

@@ -26,7 +26,7 @@ export const REST = leaves.node.length;
   leaves.siteCount.push(0);
 }
 
-export const KINDS = ["heap", "mapped", "device", "pinned", "managed", "registered", "gpu", "arena"];
+export const KINDS = ["heap", "mapped", "device", "pinned", "managed", "registered", "gpu", "arena", "tensor"];
 const GPU_PARTS = new Set(["device", "pinned", "managed", "registered"]);
 
 /** Whether the sites of `part` count in `kind`. @type {(kind: string, part: string) => boolean} */

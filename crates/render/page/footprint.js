@@ -102,6 +102,9 @@ function devices({ devices: all }, whose) {
     ),
     figures("Live at the end", (device) => device.memory.gpu?.live_bytes ?? 0, bytes),
   ];
+  if (all.some((device) => device.reserved_peak_bytes)) {
+    columns.push(figures("Reserved for tensors", (device) => device.reserved_peak_bytes, bytes));
+  }
   if (all.some((device) => device.driver)) {
     columns.push(
       figures("Driver’s peak", (device) => device.driver?.peak_bytes ?? null, bytes),

@@ -15,6 +15,7 @@ const DASHES = {
   gpu: "1 3",
   mapped: "9 2",
   arena: "7 2 1 2",
+  tensor: "6 2",
   pinned: "2 2",
   managed: "12 5",
   registered: "4 2 1 2 1 2",

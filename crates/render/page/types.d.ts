@@ -145,6 +145,7 @@ interface Device {
   index: number | null;
   name: string | null;
   memory: ByKind<Memory>;
+  reserved_peak_bytes: number | null;
   driver: { peak_bytes: number; unexplained_bytes: number } | null;
 }
 

@@ -68,12 +68,13 @@ impl<'a> Installed<'a> {
 
 /// Whether a line of Python was written by a tool: a method of a data class, or the script of a package's command.
 pub fn is_written_by_tool(function: &str, file: &str, line: u32) -> bool {
-    let (folder, name) = file.rsplit_once('/').unwrap_or_default();
-    let is_launcher = function == MODULE_CODE
-        && line <= MAX_LAUNCHER_LINES
-        && folder.ends_with("/bin")
-        && !name.ends_with(".py");
+    let is_launcher = function == MODULE_CODE && line <= MAX_LAUNCHER_LINES && is_launcher_path(file);
     is_launcher || function.starts_with("__create_fn__") || file.starts_with("<attrs generated")
+}
+
+/// Whether `file` is where an installer puts the script of a package's command.
+pub fn is_launcher_path(file: &str) -> bool {
+    file.rsplit_once('/').is_some_and(|(folder, name)| folder.ends_with("/bin") && !name.ends_with(".py"))
 }
 
 /// The folder whose `lib` has the libraries that were installed with the interpreter at `path`, as in a conda environment.

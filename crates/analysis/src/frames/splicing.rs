@@ -86,6 +86,10 @@ impl Splicer {
         mut native: NodeId,
         mut interpreted: NodeId,
     ) -> NodeId {
+        // While the interpreter starts, only its own frames say what it is doing.
+        if stacks.frame_ids(interpreted).all(|frame| self.roles[frame].showing == Showing::Never) {
+            return native;
+        }
         let mut spliced = loop {
             let (frame, caller) = match (stacks.node(native), self.latest[native]) {
                 (_, (known, spliced)) if known == interpreted && spliced >= Stacks::FIRST_NODE => {

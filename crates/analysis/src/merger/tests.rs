@@ -47,6 +47,7 @@ impl Sketch {
                 native_stack: native,
                 interpreted_stack: (interpreted != Stacks::EMPTY).then_some(interpreted),
                 regions: RegionPathId::default(),
+                label: Default::default(),
             },
             Totals { allocations: 1, ..Totals::default() },
         );

@@ -157,6 +157,8 @@ warnings! {
     FailedAllocation = "failed_allocation";
     /// The sites of a framework are those of its cache.
     FrameworkCache = "framework_cache";
+    /// The program has annotations, which `--annotations` would turn into regions and labels.
+    UnusedAnnotations = "unused_annotations";
     /// A region's label is empty, too long or not UTF-8.
     OddLabel = "odd_label";
     /// A time that was given to a region is negative or not finite.

@@ -7,7 +7,7 @@ use memline_runtimes::python::Installed;
 use rustc_hash::FxHashMap;
 
 use super::{FrameClasses, Owner};
-use crate::{Analysis, Cost, HeapAllocator, Kind, NamedFrame, Site, Totals};
+use crate::{Analysis, Cost, Kind, NamedFrame, Site, Totals};
 
 /// What the sites of one [`Owner`] have in common.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,7 +51,8 @@ impl Analysis {
         let mut groups = FxHashMap::<_, (Site, Totals, usize)>::default();
         for site in self.sites.with_cost(|other| kind.includes(other), cost) {
             let key = self.key_of(&site, by, &classes);
-            let details = (by == GroupBy::Line).then(|| (site.backing, self.stacks.driver_of(&site)));
+            let details =
+                (by == GroupBy::Line).then(|| (site.backing, site.label, self.stacks.driver_of(&site)));
             let (main_site, totals, site_count) =
                 groups.entry((key, details)).or_insert((site, Totals::default(), 0));
             if cost.of(&site.totals) > cost.of(&main_site.totals) {
@@ -95,10 +96,8 @@ impl Analysis {
                 Key::Named(frame().map_or("(no stack)", |frame| frame.file.unwrap_or(frame.module())))
             }
             GroupBy::Module => Key::Named(frame().map_or("(no stack)", module)),
-            GroupBy::Allocator => {
-                Key::Named(site.allocator.map_or("(no named allocator)", HeapAllocator::name))
-            }
-            GroupBy::Label => Key::Named(None.unwrap_or("(no label)")),
+            GroupBy::Allocator => Key::Named(site.allocator_name().unwrap_or("(no named allocator)")),
+            GroupBy::Label => Key::Named(self.labels.text(site.label).unwrap_or("(no label)")),
             GroupBy::Operator => {
                 classes.operator(site.stack).map_or(Key::Named("(no operator)"), Key::Operator)
             }

@@ -17,7 +17,7 @@ use self::origin::{Origin, is_wrapper};
 pub use self::via::Via;
 use crate::text::file_name;
 use crate::{
-    Analysis, Api, CallTree, Cost, FrameId, IdVec, Kind, Language, NamedFrame, Site, StackId, Totals,
+    Analysis, Api, CallTree, Cost, FrameId, Holders, IdVec, Kind, Language, NamedFrame, Site, StackId, Totals,
 };
 
 /// A wrapper is only taken for one if at most this many of the program's frames lie inside it.
@@ -138,6 +138,11 @@ impl<'a> FrameClasses<'a> {
         let is_callee =
             |callee: &&NamedFrame| callee.function.is_some() && !(is_python && callee.is_plumbing());
         let callee = inside.iter().rfind(is_callee).copied();
+        // Among the lines of a Python program, the machine code of its packages says little.
+        let has_python = self.classes(main_site.stack).any(|frame| frame.is_interpreted);
+        let is_telling = |frame: &NamedFrame| {
+            !frame.is_plumbing() && !(has_python && Origin::of(frame) < Origin::StandardLibrary)
+        };
         let all_plumbing = frame.as_ref().is_some_and(NamedFrame::is_plumbing);
         Owner {
             frame,
@@ -153,7 +158,7 @@ impl<'a> FrameClasses<'a> {
                 is_python,
                 self.operator(main_site.stack).filter(|_| frame.is_some_and(|it| it.operator().is_none())),
             ),
-            callers: frames.filter(|frame| all_plumbing || !frame.is_plumbing()).collect(),
+            callers: frames.filter(|frame| all_plumbing || is_telling(frame)).collect(),
         }
     }
 }
@@ -193,6 +198,21 @@ impl Analysis {
     /// cost, and their sum.
     pub fn owners(&self, kind: Kind, cost: Cost, count: usize) -> (Vec<Owner<'_>>, usize, Totals) {
         self.groups(kind, cost, GroupBy::Line, count)
+    }
+
+    /// The owners of the sites among `holders`, the largest first, with what they held as their live bytes.
+    pub fn holding_owners(&self, holders: &Holders) -> Vec<Owner<'_>> {
+        let (classes, mut owners) = (FrameClasses::new(&self.stacks), Vec::<(_, Owner)>::new());
+        for (stack, live_bytes) in holders.largest() {
+            let (line, totals) =
+                (classes.owner(stack).map(|(_, line)| line), Totals { live_bytes, ..Totals::default() });
+            match owners.iter_mut().find(|(known, _)| *known == line) {
+                Some((_, owner)) => owner.totals += totals,
+                None => owners.push((line, classes.describe(Site::bare(Kind::Heap, stack), totals, 1))),
+            }
+        }
+        owners.sort_by_key(|(_, owner)| std::cmp::Reverse(owner.totals.live_bytes));
+        owners.into_iter().map(|(_, owner)| owner).collect()
     }
 
     /// The owner of each of `stacks`, taken as a site with no figures.

@@ -19,7 +19,8 @@ module memline
   public :: memline_sampling_start, memline_sampling_stop, memline_sampling_read
 
   integer(c_int), parameter, public :: memline_heap = 0, memline_mapped = 1, memline_device = 2, memline_pinned = 3, &
-                                       memline_managed = 4, memline_registered = 5, memline_gpu = 6, memline_arena = 7
+                                       memline_managed = 4, memline_registered = 5, memline_gpu = 6, memline_arena = 7, &
+                                       memline_tensor = 8
 
   type, bind(C), public :: memline_trace_figures
     integer(c_int64_t) :: allocations = 0, frees = 0, allocated_bytes = 0, freed_bytes = 0, live_bytes = 0

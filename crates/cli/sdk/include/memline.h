@@ -42,7 +42,8 @@ typedef enum memline_kind {
     MEMLINE_MANAGED = 4,
     MEMLINE_REGISTERED = 5,
     MEMLINE_GPU = 6, /* the four before, together */
-    MEMLINE_ARENA = 7
+    MEMLINE_ARENA = 7,
+    MEMLINE_TENSOR = 8 /* inside MEMLINE_DEVICE; tables of regions do not have it */
 } memline_kind;
 
 /* ---- Traces: figures of the whole process that count from zero, and ignore the frees of earlier blocks ---- */
@@ -112,7 +113,7 @@ typedef struct memline_region_figures {
     uint64_t ranks;       /* that have the label */
     uint64_t timed_ranks; /* that have samples of it */
     uint64_t passes;      /* that have ended, summed over the ranks */
-    memline_region_memory memory[8]; /* by memline_kind */
+    memline_region_memory memory[8]; /* by memline_kind, up to MEMLINE_ARENA */
 } memline_region_figures;
 
 /* Rows in the order of their labels. The functions take a null table as an empty one. */

@@ -24,7 +24,8 @@ typedef enum memline_metric {
     MEMLINE_PEAK_BYTES = 2,
     MEMLINE_LEAKED_BYTES = 3, /* live at the end, less what the runtimes keep */
     MEMLINE_STACK_BYTES = 4,  /* of the calling thread */
-    MEMLINE_LOST_BYTES = 5    /* live at the end, with no pointer that leads to them */
+    MEMLINE_LOST_BYTES = 5,   /* live at the end, with no pointer that leads to them */
+    MEMLINE_GROWTH_BYTES = 6  /* the rise in the whole process's live bytes, which frees of earlier blocks lower */
 } memline_metric;
 
 typedef struct memline_limit {
@@ -63,6 +64,8 @@ typedef struct memline_assertion memline_assertion;
 #ifdef MEMLINE_DISABLE
 #define memline_assertion_begin(limit, stack_top) ((void)(limit), (memline_assertion *)0)
 #define memline_assertion_end(assertion) ((void)(assertion), MEMLINE_COULD_NOT_TELL)
+#define memline_assertions_begin(limits, assertions, count) ((void)(limits), (void)__builtin_memset(assertions, 0, (count) * sizeof(void *)))
+#define memline_assertions_end(assertions, count) ((void)(assertions), (void)(count))
 #define memline_assertion_figure(assertion) ((void)(assertion), 0u)
 #define memline_assertion_message(assertion) ((void)(assertion), "could not tell: MEMLINE_DISABLE is defined")
 #define memline_assertion_free(assertion) ((void)(assertion))
@@ -72,6 +75,9 @@ typedef struct memline_assertion memline_assertion;
  * memline_assertion_end(NULL) first, so that the loader binds it outside the measurement. */
 memline_assertion *memline_assertion_begin(const memline_limit *limit, const void *stack_top);
 memline_verdict memline_assertion_end(memline_assertion *assertion);
+/* Begin and end several at once, for a binding in whose language each call would allocate. */
+void memline_assertions_begin(const memline_limit *limits, memline_assertion **assertions, int count);
+void memline_assertions_end(memline_assertion *const *assertions, int count);
 /* After the end: what was measured, and a text that says so. It lasts until the assertion is freed. */
 uint64_t memline_assertion_figure(const memline_assertion *assertion);
 const char *memline_assertion_message(const memline_assertion *assertion);

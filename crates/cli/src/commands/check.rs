@@ -16,7 +16,8 @@ use crate::output;
 Exit status: 0 within budget, 1 over budget, 2 could not tell or an error.
 
 Metrics: KIND.peak, KIND.leaked, KIND.allocations and KIND.allocated, for heap, mapped, gpu, device, pinned, \
-managed, registered and arena; heap.lost, rss.peak, stack.peak, stack.frame and stack.worst_case.
+managed, registered, tensor and arena; heap.lost, rss.peak, stack.peak, stack.frame and stack.worst_case. A budget \
+file can also limit KIND.growth in a region.
 
 Examples:
   memline check memline.solver.412

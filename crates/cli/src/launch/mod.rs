@@ -1,5 +1,6 @@
 //! Starts a program with the recorder in it, and stands between it and the outside world unnoticed.
 
+pub mod annotations;
 mod launcher;
 pub mod library;
 mod program;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::anyhow;
-use memline_layout::PreloadBlocker;
+use memline_layout::{Annotations, PreloadBlocker};
 use memline_process::environment::{DEFAULT_PATH, LIVE, PRELOAD};
 use memline_process::preload;
 use memline_profile::{Launch, LiveDirectory};
@@ -49,8 +49,13 @@ impl<'a> Program<'a> {
         Ok(Self { command, blocker: blocker_in(&path, true), path })
     }
 
-    /// Arranges for `library` to be loaded and to write to `live`, unless that would harm the program.
-    pub fn preload(mut self, library: anyhow::Result<PathBuf>, live: &Path) -> Self {
+    /// Arranges for `library` to be loaded, to write to `live` and to hear of `annotations`, unless that would harm the program.
+    pub fn preload(
+        mut self,
+        library: anyhow::Result<PathBuf>,
+        live: &Path,
+        annotations: Annotations,
+    ) -> Self {
         let library =
             library.or_else(|error| match LiveDirectory::open(live).and_then(|live| live.profile()) {
                 Some(profile) => library::extract_beside(&profile)
@@ -60,6 +65,7 @@ impl<'a> Program<'a> {
         match library {
             _ if self.blocker.is_some_and(PreloadBlocker::forbids_preload) => {}
             Ok(library) => {
+                super::annotations::point_at(&library, annotations);
                 let mut list = library.into_os_string();
                 if let Some(others) = std::env::var_os(PRELOAD) {
                     list.extend([OsStr::new(":"), &others]);

@@ -22,6 +22,7 @@ mod passthrough;
 mod pictures;
 mod processes;
 mod profiles;
+mod python;
 mod reports;
 mod sampled;
 mod scan;

@@ -208,6 +208,10 @@ impl ProgramPair<'_> {
                 if !processes.iter().any(|process| process.memory.contains_key(&kind)) {
                     return MetricOutcome::Inapplicable;
                 }
+                // The baseline may be from before tensors were seen. Their cache is held as `device` memory.
+                if kind == Kind::Tensor {
+                    return MetricOutcome::Absent;
+                }
                 0
             }
             _ if is_partial && !self.are_metrics_named => return MetricOutcome::CoveredByRss,

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{Culprit, IndirectlyLost, Keeper};
 use crate::measure::{Holder, Reading, SiteFilter};
 use crate::processes::title;
-use crate::{Limit, Location, MachineCode, Metric, Name, Scope, Subject};
+use crate::{Aspect, Limit, Location, MachineCode, Metric, Name, Scope, Subject};
 
 /// How many culprits a check keeps.
 pub(super) const MAX_CULPRITS: usize = 10;
@@ -64,7 +64,15 @@ pub(super) fn find(
             // Sites know their bytes at the process's peak, which may lie outside the region.
             let cost = if aspect.cost() == Cost::AtPeak { Cost::Bytes } else { aspect.cost() };
             let scope = Scope { region: Name::new(label).ok(), ..Scope::default() };
-            owners(subject, &[process], &Limit { scope, ..limit.clone() }, &[kind], cost)
+            let by = |cost| {
+                owners(subject, &[process], &Limit { scope: scope.clone(), ..limit.clone() }, &[kind], cost)
+            };
+            // Growth that a clean exit has freed is still among what the process held at its peak.
+            let explains = |(culprits, _): &(Vec<Culprit>, usize)| {
+                culprits.iter().map(|culprit| culprit.amount).sum::<u64>() >= over[0].least
+            };
+            let held = [Cost::Live, Cost::AtPeak].into_iter().filter(|_| aspect == Aspect::Growth);
+            held.map(by).find(explains).unwrap_or_else(|| by(cost))
         }
         (Holder::Process(process) | Holder::Region(process, _), _) => {
             of_processes(subject, &[process], limit)

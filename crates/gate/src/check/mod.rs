@@ -259,7 +259,7 @@ fn unseen_accelerator(subject: &Subject, limit: &Limit) -> Option<Doubt> {
     let Metric::Memory(kind, _) = limit.metric else { return None };
     let was_seen =
         measure::select(subject, &limit.scope).ok()?.iter().any(|process| process.memory.contains_key(&kind));
-    (Kind::Gpu.includes(kind) && limit.most != 0 && !was_seen).then(|| {
+    (kind.is_of_accelerator() && limit.most != 0 && !was_seen).then(|| {
         let message = format!(
             "no `{}` memory was seen, so the program may have run without its accelerator; a limit of 0 says that none is expected",
             kind.name()

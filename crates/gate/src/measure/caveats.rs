@@ -19,7 +19,7 @@ impl<'s> Concern<'s> {
         let mut figures = match metric {
             Metric::Memory(Kind::Heap, _) => Figures::HEAP,
             Metric::Memory(Kind::Mapped, _) => Figures::MAPPED,
-            Metric::Memory(kind, _) if Kind::Gpu.includes(kind) => Figures::ACCELERATOR,
+            Metric::Memory(kind, _) if kind.is_of_accelerator() => Figures::ACCELERATOR,
             Metric::Memory(..) => Figures::ARENA,
             Metric::RssPeak => Figures::RSS,
             Metric::StackPeak => Figures::STACK_USE,
@@ -95,6 +95,8 @@ impl<'s> Concern<'s> {
         // With blocks missing, the true peak may have come at another moment, when the scope held less.
         let is_part_of_peak = matches!(self.metric, Metric::Memory(_, Aspect::AtPeak))
             && (self.scope.selects_by_stack() || self.scope.region.is_some());
+        // Frees that were not seen may have made up for the growth.
+        let is_growth = matches!(self.metric, Metric::Memory(_, Aspect::Growth));
         reading = reading.or_higher(ending);
         for caveat in self.caveats(process) {
             let doubt = || Doubt::from(caveat);
@@ -102,7 +104,9 @@ impl<'s> Concern<'s> {
                 Some(bytes) => reading.or_higher_by(bytes, doubt),
                 None => reading.or_higher(Some(doubt())),
             }
-            .or_lower((is_part_of_peak || (is_level && caveat.warning.inflates())).then(doubt));
+            .or_lower(
+                (is_part_of_peak || ((is_level || is_growth) && caveat.warning.inflates())).then(doubt),
+            );
         }
         reading
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use memline_analysis::{Kind, Process, Region};
+use memline_analysis::{Kind, Process, Region, StoredRegionMemory};
 
 use super::{Concern, Holder, Reading, SiteFilter};
 use crate::processes::{can_leak, title};
@@ -68,11 +68,28 @@ fn of_region<'a>(holder: Holder<'a>, region: &Region, kind: Kind, aspect: Aspect
     match aspect {
         Aspect::Allocations => Reading::exact(holder, memory.allocations),
         Aspect::Allocated => Reading::exact(holder, memory.allocated_bytes),
+        Aspect::Growth => growth(holder, region, memory),
         _ => Reading {
             // However wide its margin, an estimate above 0 proves that there was something.
             least: memory.peak_bytes.saturating_sub(memory.peak_error_bytes).max(memory.peak_bytes.min(1)),
             ..Reading::exact(holder, memory.peak_bytes).with_error(Some(memory.peak_error_bytes))
         },
+    }
+}
+
+/// The most that one pass through `region` left behind of its `memory`.
+fn growth<'a>(holder: Holder<'a>, region: &Region, memory: StoredRegionMemory) -> Reading<'a> {
+    let mean = memory.growth_bytes.max(0).unsigned_abs().div_ceil(region.passes.max(1));
+    // A profile of version 0.1.0 has only the sum over the passes. No pass left more than its peak.
+    let (least, most) = match memory.most_growth_bytes.or((region.passes <= 1).then_some(mean)) {
+        Some(bytes) => (bytes, bytes),
+        None => (mean, memory.peak_bytes.max(mean)),
+    };
+    let error = memory.peak_error_bytes;
+    Reading {
+        least: least.saturating_sub(error),
+        most: Some(most.saturating_add(error)),
+        ..Reading::exact(holder, least)
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
 struct Refusal {
     bytes: u64,
     live_bytes: u64,
+    reserved_bytes: u64,
     /// The largest sites with their live bytes. Another thread may be yet to log them.
     owners: Vec<(SiteId, u64)>,
 }
@@ -50,8 +51,8 @@ impl Replay {
 
     /// Who held memory when the largest request of `site` was refused.
     pub(super) fn holders(&self, site: SiteId) -> Option<Holders> {
-        let Refusal { live_bytes, owners, .. } = self.refusals.get(&site)?;
-        let mut holders = Holders { live_bytes: *live_bytes, ..Holders::default() };
+        let &Refusal { live_bytes, reserved_bytes, ref owners, .. } = self.refusals.get(&site)?;
+        let mut holders = Holders { live_bytes, reserved_bytes, ..Holders::default() };
         for (stacks, bytes) in
             owners.iter().filter_map(|&(site, bytes)| Some((self.sites.stacks(site)?, bytes)))
         {
@@ -203,7 +204,7 @@ impl Replay {
             Record::BorrowerExited { pid } => image.borrower_pids.push(pid),
             Record::Variable { entry } => image.launcher_variables.push(entry.to_vec()),
             Record::Name { fingerprint, text } => _ = self.names.insert(fingerprint, text.to_vec()),
-            Record::Refused { site, bytes, live_bytes, owners } => {
+            Record::Refused { site, bytes, live_bytes, reserved_bytes, owners } => {
                 let refusal = self.refusals.entry(site).or_default();
                 if bytes > refusal.bytes {
                     let pairs =
@@ -211,7 +212,7 @@ impl Replay {
                     let owners = pairs
                         .filter(|&[_, bytes]| bytes != 0)
                         .map(|[site, bytes]| (SiteId(site as u32), bytes));
-                    *refusal = Refusal { bytes, live_bytes, owners: owners.collect() };
+                    *refusal = Refusal { bytes, live_bytes, reserved_bytes, owners: owners.collect() };
                 }
             }
             Record::Misused { sort, subject } => {
@@ -273,7 +274,7 @@ mod tests {
         let (allocator, outcome, native_stack) = (AllocatorId(0), Outcome::Allocated, NodeId(node));
         Record::Site {
             id: SiteId(id),
-            key: SiteKey { allocator, outcome, native_stack, interpreted_stack: None, regions: 0 },
+            key: SiteKey { allocator, outcome, native_stack, interpreted_stack: None, regions: 0, label: 0 },
         }
     }
 

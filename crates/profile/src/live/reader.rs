@@ -157,6 +157,7 @@ impl LiveReader {
         observed.peak_reports.clone_from(&logged.observed.peak_reports);
         self.head.add_findings(&mut observed.rss);
         let leak_scan = Some(self.replay.scans.latest(|site| sums.totals(site)));
+        let labels = std::mem::take(&mut sums.labels);
         let (memory, failures) = sums.finish(&mut observed.timeline);
         let threads = threads::assemble(
             &thread_entries.unwrap_or_default(),
@@ -194,6 +195,7 @@ impl LiveReader {
             pid_namespace: self.head.foreign_namespace().unwrap_or(0),
             launcher_variables: logged.launcher_variables.clone(),
             regions,
+            labels,
             arenas: regions::arenas(&arena_entries.unwrap_or_default(), &self.replay),
             last_trace: regions::last_trace(header),
             mistakes: logged.mistakes.clone(),

@@ -53,6 +53,7 @@ fn region(label: &[u8], sum: &RegionSum, heap_error_bytes: u64) -> Region {
         peak_bytes: memory.peak_bytes,
         peak_error_bytes: if kind == Kind::Heap { heap_error_bytes } else { 0 },
         growth_bytes: memory.growth_bytes,
+        most_growth_bytes: Some(memory.most_growth_bytes),
     });
     let &RegionSum { samples, total_seconds, least_seconds, most_seconds, work_units, passes, .. } = sum;
     let (label, memory) = (label.to_vec(), memory.collect());

@@ -7,8 +7,8 @@ use super::Head;
 use super::log::Replay;
 use super::sites::{ClassId, SiteClass};
 use crate::{
-    Column, Failure, IdVec, Kind, RegionPathId, Site, SiteId, SiteKey, SiteTable, SiteTableBuilder, Stacks,
-    Timeline, Totals,
+    Column, Failure, IdVec, Kind, LabelId, RegionPathId, Site, SiteId, SiteKey, SiteTable, SiteTableBuilder,
+    Stacks, Timeline, Totals,
 };
 
 /// What the rows of one class of sites count.
@@ -26,6 +26,8 @@ pub(super) struct Sums<'a> {
     head: &'a Head,
     region_paths: &'a FxHashMap<u64, RegionPathId>,
     classes: IdVec<ClassId, Class>,
+    /// The labels that the classes refer to.
+    pub(super) labels: Vec<Vec<u8>>,
     /// By site, in the order of [`Totals::stored`]. Refused calls have their count and their largest request.
     figures: [Column; 6],
 }
@@ -37,14 +39,27 @@ impl<'a> Sums<'a> {
         head: &'a Head,
         region_paths: &'a FxHashMap<u64, RegionPathId>,
     ) -> Self {
-        let classes = replay.sites.classes.map(|&SiteClass { allocator, outcome, regions }| {
+        let (mut labels, mut label_ids) = (Vec::new(), FxHashMap::default());
+        let classes = replay.sites.classes.map(|&SiteClass { allocator, outcome, regions, label }| {
+            let label = replay.names.get(&label).map_or(LabelId::default(), |text| {
+                *label_ids.entry(label).or_insert_with(|| {
+                    labels.push(text.clone());
+                    LabelId(labels.len() as u32)
+                })
+            });
             let allocator = replay.allocators[allocator];
             let regions = region_paths.get(&regions).copied().unwrap_or_default();
-            let key =
-                SiteKey { allocator, outcome, native_stack: Stacks::EMPTY, interpreted_stack: None, regions };
+            let key = SiteKey {
+                allocator,
+                outcome,
+                native_stack: Stacks::EMPTY,
+                interpreted_stack: None,
+                regions,
+                label,
+            };
             Class { key, peak_bytes: head.gauges[allocator.kind as usize].peak_bytes }
         });
-        Self { replay, head, region_paths, classes, figures: Default::default() }
+        Self { replay, head, region_paths, classes, labels, figures: Default::default() }
     }
 
     /// Adds `row`. Returns false if its site is unknown.

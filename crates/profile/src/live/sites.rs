@@ -17,6 +17,8 @@ pub(super) struct SiteClass {
     pub(super) outcome: Outcome,
     /// The fingerprint of the open regions, or 0.
     pub(super) regions: u64,
+    /// The fingerprint of the label, or 0.
+    pub(super) label: u64,
 }
 
 /// The key of each site that has been logged, in about five bytes.
@@ -37,8 +39,8 @@ impl SiteKeys {
     /// Notes that the site `id` has `key`.
     #[inline]
     pub(super) fn insert(&mut self, id: SiteId, key: SiteKey) {
-        let SiteKey { allocator, outcome, native_stack, interpreted_stack, regions } = key;
-        let class = SiteClass { allocator, outcome, regions };
+        let SiteKey { allocator, outcome, native_stack, interpreted_stack, regions, label } = key;
+        let class = SiteClass { allocator, outcome, regions, label };
         if self.classes.get(self.last_class) != Some(&class) {
             self.last_class = *self.class_ids.entry(class).or_insert_with(|| self.classes.push(class));
         }

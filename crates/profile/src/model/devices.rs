@@ -1,5 +1,6 @@
 //! Accelerators, and what is known of each beside its sites.
 
+pub use memline_layout::MAX_HOLDERS;
 use memline_layout::{Api, DeviceEntry, NO_DEVICE_INDEX};
 
 use super::{Kind, NodeId, StackPair};
@@ -27,6 +28,9 @@ pub struct Device {
     /// The most that the driver says it has reserved for graphs.
     #[prost(uint64, tag = "5")]
     pub graph_peak_bytes: u64,
+    /// The most that a framework says it has reserved for tensors, or 0.
+    #[prost(uint64, tag = "6")]
+    pub reserved_peak_bytes: u64,
 }
 
 impl Device {
@@ -37,6 +41,7 @@ impl Device {
             name: entry.name.into_iter().flat_map(u64::to_ne_bytes).take_while(|&byte| byte != 0).collect(),
             peak_bytes: entry.peak_bytes.to_vec(),
             graph_peak_bytes: entry.graph_peak_bytes,
+            reserved_peak_bytes: entry.reserved_peak_bytes,
         }
     }
 
@@ -84,6 +89,9 @@ pub struct Holders {
     /// The [`NodeId`] of the interpreted stack of each, or 0. Profiles of version 0.1.0 have none.
     #[prost(uint32, repeated, tag = "4")]
     pub(crate) interpreted_nodes: Vec<u32>,
+    /// For tensors, what their cache had reserved, if the framework says so. Otherwise 0.
+    #[prost(uint64, tag = "5")]
+    pub reserved_bytes: u64,
 }
 
 impl Holders {

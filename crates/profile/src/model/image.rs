@@ -137,6 +137,9 @@ pub struct Image {
     /// Whether it ran a version or a build of Python whose frames could not be read.
     #[prost(bool, tag = "53")]
     pub has_unknown_python: bool,
+    /// What annotations have called its blocks, by [`LabelId`](super::LabelId).
+    #[prost(bytes = "vec", repeated, tag = "54")]
+    pub labels: Vec<Vec<u8>>,
 }
 
 /// What the C library still had in use as an image ended.

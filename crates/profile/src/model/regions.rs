@@ -92,6 +92,9 @@ pub struct RegionMemory {
     /// The change in the process's live bytes, summed over the passes that ended.
     #[prost(sint64, tag = "6")]
     pub growth_bytes: i64,
+    /// The most that one pass left behind, whatever the program has reset. Profiles of version 0.1.0 have none.
+    #[prost(uint64, optional, tag = "7")]
+    pub most_growth_bytes: Option<u64>,
 }
 
 impl Regions {

@@ -4,8 +4,8 @@ use prost::bytes::Bytes;
 
 use super::varints::{self, Trimmed};
 use super::{
-    AllocatorInfo, Backing, HeapAllocator, Kind, NodeId, Outcome, RegionPathId, Regions, Site, SiteId,
-    SiteKey, Stacks, Totals,
+    AllocatorInfo, Backing, Framework, HeapAllocator, Kind, LabelId, NodeId, Outcome, RegionPathId, Regions,
+    Site, SiteId, SiteKey, Stacks, Totals,
 };
 
 /// The sites of one kind, in the order of their ids.
@@ -58,12 +58,15 @@ pub struct SiteTable {
     /// The [`NodeId`] of each interpreted stack, or 0. Zeros at the end are left out.
     #[prost(bytes = "bytes", tag = "15")]
     interpreted_stacks: Bytes,
-    /// The number of the first site's [`HeapAllocator`], or 0.
+    /// The number of the first site's [`HeapAllocator`], or for tensors of its [`Framework`], or 0.
     #[prost(uint32, tag = "16")]
     first_allocator: u32,
-    /// Each site's number of a [`HeapAllocator`] or 0, exclusive-or the first's. Zeros at the end are left out.
+    /// Each site's number of an allocator, exclusive-or the first's. Zeros at the end are left out.
     #[prost(bytes = "bytes", tag = "17")]
     allocator_changes: Bytes,
+    /// Each [`LabelId`]. Zeros at the end are left out.
+    #[prost(bytes = "bytes", tag = "18")]
+    labels: Bytes,
 }
 
 impl SiteTable {
@@ -89,6 +92,7 @@ impl SiteTable {
             &self.devices,
             &self.interpreted_stacks,
             &self.allocator_changes,
+            &self.labels,
         ]
         .map(|column| &column[..]);
         std::iter::from_fn(move || {
@@ -119,21 +123,25 @@ impl SiteTable {
                 devices,
                 interpreted,
                 allocators,
+                labels,
             ] = &mut others;
             let backing = (!backings.is_empty()).then(|| varints::take(backings) as usize);
             let mapping = backing.and_then(|number| Backing::ALL.get(number).copied());
+            let (heap, framework) = self.allocator(varints::take(allocators));
             let key = SiteKey {
                 allocator: AllocatorInfo {
                     kind,
                     mapping,
                     device: varints::take(devices) as u32,
-                    heap: self.allocator(varints::take(allocators)),
+                    heap,
+                    framework,
                 },
                 outcome: Outcome::Allocated,
                 native_stack: NodeId(native),
                 interpreted_stack: Some(NodeId(varints::take(interpreted) as u32))
                     .filter(|stack| stack.0 != 0),
                 regions: RegionPathId(varints::take(regions) as u32),
+                label: LabelId(varints::take(labels) as u32),
             };
             let totals = Totals {
                 allocations: varints::take(allocations),
@@ -148,14 +156,18 @@ impl SiteTable {
         })
     }
 
-    fn allocator(&self, change: u64) -> Option<HeapAllocator> {
-        HeapAllocator::from_number(change ^ u64::from(self.first_allocator))
+    #[inline]
+    fn allocator(&self, change: u64) -> (Option<HeapAllocator>, Option<Framework>) {
+        match change ^ u64::from(self.first_allocator) {
+            number if self.kind == Kind::Tensor as i32 => (None, Framework::from_number(number)),
+            number => (HeapAllocator::from_number(number), None),
+        }
     }
 
     /// The [bit](HeapAllocator::bit) of each site's allocator.
     pub fn allocators(&self) -> u64 {
         let changes = self.allocator_changes.iter().map(|&change| change.into()).chain([0]);
-        changes.filter_map(|change| self.allocator(change)).fold(0, |set, allocator| set | allocator.bit())
+        changes.filter_map(|change| self.allocator(change).0).fold(0, |set, allocator| set | allocator.bit())
     }
 
     /// A quick upper bound on how many sites held memory at the peak or at the end.
@@ -252,10 +264,12 @@ pub struct SiteTableBuilder {
     skipped_ids: Trimmed,
     interpreted_stacks: Trimmed,
     allocator_changes: Trimmed,
+    labels: Trimmed,
 }
 
 fn allocator_number(site: &Site) -> u32 {
-    site.key.allocator.heap.map_or(0, |allocator| allocator as u32)
+    let AllocatorInfo { heap, framework, .. } = site.key.allocator;
+    heap.map(|heap| heap as u32).or(framework.map(|framework| framework as u32)).unwrap_or(0)
 }
 
 impl SiteTableBuilder {
@@ -281,10 +295,11 @@ impl SiteTableBuilder {
         if kind == Kind::Mapped {
             varints::push(&mut self.backings, mapping.unwrap_or(Backing::Anonymous) as u64);
         }
-        if kind.is_part_of_gpu() {
+        if kind.is_of_accelerator() {
             varints::push(&mut self.devices, device.into());
         }
         self.region_paths.set(place, key.regions.0.into());
+        self.labels.set(place, key.label.0.into());
         self.interpreted_stacks.set(place, key.interpreted_stack.map_or(0, |stack| stack.0.into()));
         place
     }
@@ -312,6 +327,7 @@ impl SiteTableBuilder {
             interpreted_stacks: self.interpreted_stacks.bytes.into(),
             first_allocator: allocator_number(&first),
             allocator_changes: self.allocator_changes.bytes.into(),
+            labels: self.labels.bytes.into(),
         })
     }
 }
@@ -332,11 +348,13 @@ mod tests {
                     mapping: Some(if bytes > 100 { Backing::Shared } else { Backing::Anonymous }),
                     device: 0,
                     heap: HeapAllocator::from_number(bytes % 4),
+                    framework: None,
                 },
                 outcome: Outcome::Allocated,
                 native_stack: NodeId(native),
                 interpreted_stack: (interpreted != 0).then_some(NodeId(interpreted)),
                 regions: RegionPathId(regions),
+                label: LabelId(interpreted / 2),
             },
             totals: Totals::from_stored([1, bytes, 2, 3, 4, 5]),
         };

@@ -1,8 +1,13 @@
 //! The kinds of memory, and the figures of their sites.
 
-pub use memline_layout::{AllocatorInfo, Backing, HeapAllocator, MemoryKind as Kind, Outcome};
+pub use memline_layout::{AllocatorInfo, Backing, Framework, HeapAllocator, MemoryKind as Kind, Outcome};
 
 use super::{Holders, NodeId, RegionPathId, SiteId};
+
+memline_ids::index_types! {
+    /// A place in [`Image::labels`](super::Image::labels), counted from 1. The default, 0, is no label.
+    pub LabelId;
+}
 
 /// The figures of a site, or the sum of several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,8 +106,8 @@ impl std::iter::Sum for Totals {
     }
 }
 
-/// The key that the recorder gave a site, with its allocator and its regions looked up.
-pub type SiteKey = memline_layout::SiteKey<AllocatorInfo, RegionPathId>;
+/// The key that the recorder gave a site, with its allocator, its regions and its label looked up.
+pub type SiteKey = memline_layout::SiteKey<AllocatorInfo, RegionPathId, LabelId>;
 
 /// The stacks of one call, which reports splice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,11 +173,12 @@ impl Failure {
     /// The key of the site whose requests were refused.
     pub fn key(&self) -> SiteKey {
         SiteKey {
-            allocator: AllocatorInfo { kind: self.kind(), mapping: None, device: self.device, heap: None },
+            allocator: AllocatorInfo { device: self.device, ..AllocatorInfo::of_kind(self.kind()) },
             outcome: Outcome::Refused,
             native_stack: NodeId(self.node),
             interpreted_stack: self.interpreted_node.map(NodeId),
             regions: RegionPathId(self.region_path),
+            label: LabelId::default(),
         }
     }
 

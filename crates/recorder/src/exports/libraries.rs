@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_char, c_int};
 
 use memline_layout::BlindSpot;
 
-use super::{late_operators, mappings};
+use super::{late_operators, mappings, tools};
 use crate::elf::{self, Object, Real, deep_binding};
 use crate::os::arch::{Call, Decision, Then, export_observer};
 use crate::sources::{accelerators, allocators};
@@ -70,7 +70,9 @@ unsafe extern "C" fn before_dlsym(&Call { arguments: [handle, name, ..], caller,
         stacks::notice_loads();
     }
     allocators::python::hook_if_loaded();
-    let answer = if name.to_bytes().starts_with(b"cu") && from_patcher() {
+    let answer = if let Some(entry_point) = tools::entry_point(handle, name) {
+        Some(entry_point)
+    } else if name.to_bytes().starts_with(b"cu") && from_patcher() {
         // SAFETY: the program's own handle.
         unsafe { accelerators::unwrapped(handle, name) }
     } else if handle == libc::RTLD_DEFAULT as usize {

@@ -21,3 +21,4 @@ mod shell;
 mod signals;
 mod syscall;
 mod threads;
+mod tools;

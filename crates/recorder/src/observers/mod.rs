@@ -1,6 +1,7 @@
 //! What listens to the tracker: regions, traces and assertions. Beside them are the other things that a program asks
 //! for through `memline.h`: events, tables and samples.
 
+pub mod annotations;
 pub mod assertions;
 pub mod census;
 mod console;

@@ -8,6 +8,7 @@ use memline_layout::control::Detail;
 use memline_layout::index::{HeapValue, weight};
 use rustix::thread::futex;
 
+use super::labelling::Labelling;
 use crate::elf::{self, watched_frees};
 use crate::observers::tags;
 use crate::os::arch::Caller;
@@ -113,6 +114,31 @@ pub fn freeing(address: u64) {
     {
         count_free(&mut state, block);
     }
+}
+
+/// Gives its label to the block that `labelling` is about, if that is one of the heap's.
+pub fn label(labelling: Labelling) -> Option<()> {
+    let mut state =
+        thread_state::enter().filter(|state| give_way::detail(state.process) != Detail::NoHeap)?;
+    let (process, address) = (state.process, labelling.address);
+    let value_at = |address| process.blocks.get(address).map(HeapValue);
+    let last = process.blocks.last_in(address.saturating_sub(Labelling::MAX_PADDING_BYTES)..=address)?;
+    // That may be the second slot of a huge block.
+    let huge = last
+        .checked_sub(HeapValue::SIZE_SLOT_OFFSET)
+        .filter(|&it| value_at(it).is_some_and(|it| it.size().is_none()));
+    let (start, value) = (huge.unwrap_or(last), value_at(huge.unwrap_or(last))?);
+    let size = value.size().or_else(|| process.blocks.get(start + HeapValue::SIZE_SLOT_OFFSET))?;
+    let allocation =
+        Allocation { allocator: &process.heap, row: RowId::new(value.row())?, tags: ObserverTags::NONE };
+    let weight = if process.sample_bytes == 0 { 1 } else { weight(size, process.sample_bytes) };
+    let row = labelling.apply(&mut state, allocation, [start, size], weight)?;
+    process
+        .blocks
+        .insert(start, HeapValue::new(row.get(), size).0)
+        .map(drop)
+        .map_err(|cause| process.file.mark(cause))
+        .ok()
 }
 
 /// Notes that the program may use the slack of its blocks.

@@ -6,6 +6,7 @@ pub mod allocator_ranges;
 pub mod allocators;
 pub mod arenas;
 pub mod heap;
+pub mod labelling;
 pub mod mappings;
 pub mod resident;
 
@@ -27,6 +28,8 @@ pub struct Sources {
     pub resident: resident::ResidentState,
     /// What the process holds of accelerators.
     pub accelerators: accelerators::DeviceAllocations,
+    /// What frameworks have handed out of that.
+    pub tensors: accelerators::Tensors,
     /// The allocators of the program's own.
     pub arenas: arenas::Arenas,
 }
@@ -39,6 +42,7 @@ impl tracker::Sources for Sources {
             allocators: allocators::Allocators::default(),
             resident: resident::ResidentState::default(),
             accelerators: accelerators::DeviceAllocations::new(resources),
+            tensors: accelerators::Tensors::new(resources.memory),
             arenas: arenas::Arenas::new(resources)?,
         })
     }

@@ -76,7 +76,7 @@ impl<V: Copy> Keyed<V> {
     }
 
     /// Every value, in order.
-    pub fn values(&self) -> impl Iterator<Item = V> {
+    pub fn values(&self) -> impl Iterator<Item = V> + Clone {
         self.tree.iter().map(|node| node.value.get())
     }
 

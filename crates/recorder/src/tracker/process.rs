@@ -72,6 +72,13 @@ const _: () = {
     is_sync::<Process>();
 };
 
+impl Process {
+    /// The bytes that threads have freed and the heap's gauge still counts.
+    pub fn credit_bytes(&self) -> u64 {
+        self.thread_states.credit_bytes()
+    }
+}
+
 impl Peers for Process {
     #[inline(always)]
     fn are_running(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use memline_layout::{BlindSpot, MemoryKind, Outcome, SiteId};
+use memline_layout::{BlindSpot, MemoryKind, Outcome, Record, SiteId};
 
 use super::allocator::Allocator;
 use super::live::RowId;
@@ -108,7 +108,46 @@ pub fn record_free(state: &mut ThreadState, allocation: Allocation, amount: Amou
     }
 }
 
-/// Counts a request for `bytes` that `allocator` refused. Returns the site if this is the thread's largest request there.
+/// Moves `amount` of the calling thread's latest `allocation` at its site to the site of `caller` that has a label, and returns
+/// that row. `name` has the label's fingerprint and text. An annotation only names a block once it has been allocated.
+pub fn record_label(
+    state: &mut ThreadState,
+    allocation: Allocation,
+    amount: Amount,
+    (fingerprint, text): (u64, &[u8]),
+    caller: Caller,
+) -> Option<RowId> {
+    let (old, regions) = (state.rows.own(allocation.row)?, open_regions(state));
+    let (id, new) =
+        sites::labelled_row_for(state, allocation.allocator, regions, fingerprint, caller).ok()?;
+    if new.allocations.load(Relaxed) == 0 {
+        state.log.append(&Record::Name { fingerprint, text }).ok()?;
+    }
+    // The new row takes the block as of the same peak as the old one did.
+    save_share_of_peak(new, old.seen_peak_bytes.load(Relaxed).max(new.seen_peak_bytes.load(Relaxed)));
+    for (row, sign) in [(new, 1), (old, u64::MAX)] {
+        add(&row.allocated_bytes, amount.bytes.wrapping_mul(sign));
+        add(&row.allocations, amount.blocks.wrapping_mul(sign));
+    }
+    Some(id)
+}
+
+/// A request that was counted as refused.
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    row: RowId,
+    /// The site, if this is the thread's largest request there.
+    pub largest_at: Option<SiteId>,
+}
+
+impl Refusal {
+    /// Takes the refusal back, if it was the calling thread's, because the request has been granted after all.
+    pub fn withdraw(self, state: &ThreadState) {
+        state.rows.own(self.row).inspect(|row| add(&row.allocations, u64::MAX));
+    }
+}
+
+/// Counts a request for `bytes` that `allocator` refused.
 #[cold]
 #[inline(never)]
 pub fn record_refusal(
@@ -116,12 +155,12 @@ pub fn record_refusal(
     allocator: &Allocator,
     bytes: u64,
     caller: Caller,
-) -> Option<SiteId> {
-    let (_, row) = uncommon_row(state, allocator, Outcome::Refused, caller)?;
+) -> Option<Refusal> {
+    let (id, row) = uncommon_row(state, allocator, Outcome::Refused, caller)?;
     let largest = row.allocated_bytes.load(Relaxed);
     row.allocated_bytes.store(largest.max(bytes), Release);
     add(&row.allocations, 1);
-    (bytes > largest).then(|| site_of(row))
+    Some(Refusal { row: id, largest_at: (bytes > largest).then(|| site_of(row)) })
 }
 
 /// Logs the stack of `caller`, which has overflowed, as a site that counts nothing.
@@ -130,14 +169,17 @@ pub fn record_overflow(state: &mut ThreadState, caller: Caller) -> Option<SiteId
     uncommon_row(state, &process.heap, Outcome::Overflowed, caller).map(|(_, row)| site_of(row))
 }
 
+fn open_regions(state: &mut ThreadState) -> u64 {
+    if state.process.is_observed.load(Relaxed) { AllObservers::locate(state) } else { 0 }
+}
+
 fn uncommon_row(
     state: &mut ThreadState,
     allocator: &Allocator,
     outcome: Outcome,
     caller: Caller,
 ) -> Option<OwnRow> {
-    let process = state.process;
-    let regions = if process.is_observed.load(Relaxed) { AllObservers::locate(state) } else { 0 };
+    let (process, regions) = (state.process, open_regions(state));
     sites::row_for(state, allocator, outcome, regions, caller)
         .inspect_err(|&cause| process.file.mark(cause))
         .ok()

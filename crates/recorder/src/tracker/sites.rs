@@ -137,12 +137,24 @@ pub fn row_for(
     caller: Caller,
 ) -> Result<OwnRow, BlindSpot> {
     let context = allocator.hash ^ (outcome as u64) << 62 ^ regions;
-    let call = Call { allocator, outcome, regions, context };
+    let call = Call { allocator, outcome, regions, label: 0, context };
     match state.stacks.predict(caller, context) {
         Some(HotStack::Row(id)) if let Some(row) = state.rows.own(id) => Ok((id, row)),
         Some(HotStack::InPython(native)) => row_in_python(state, call, caller, native),
         _ => unwind_to_row(state, call, caller),
     }
+}
+
+/// As [`row_for`], for blocks that an annotation has given the `label` with this fingerprint.
+pub fn labelled_row_for(
+    state: &mut ThreadState,
+    allocator: &Allocator,
+    regions: u64,
+    label: u64,
+    caller: Caller,
+) -> Result<OwnRow, BlindSpot> {
+    let context = extend_fingerprint(allocator.hash ^ regions, label);
+    unwind_to_row(state, Call { allocator, outcome: Outcome::Allocated, regions, label, context }, caller)
 }
 
 /// A site's key without its stack.
@@ -151,6 +163,7 @@ struct Call<'a> {
     allocator: &'a Allocator,
     outcome: Outcome,
     regions: u64,
+    label: u64,
     /// A hash of the other fields.
     context: u64,
 }
@@ -230,8 +243,8 @@ fn add(state: &mut ThreadState, call: Call, stack: u64, has_python: bool) -> Res
     let log_python = || state.stacks.log_captured_python(&mut state.log, process.are_running());
     let interpreted_stack = has_python.then(log_python).transpose()?;
     let id = SiteId(arch::add_to_word(&process.sites.next_id, 1, process.are_running()) as u32);
-    let key =
-        SiteKey { allocator, outcome: call.outcome, native_stack, interpreted_stack, regions: call.regions };
+    let Call { outcome, regions, label, .. } = call;
+    let key = SiteKey { allocator, outcome, native_stack, interpreted_stack, regions, label };
     state.log.append(&Record::Site { id, key })?;
     let (home, row) = state.rows.add_home(fingerprint << 32 | u64::from(id.0))?;
     process.sites.insert(process, fingerprint, home)?;

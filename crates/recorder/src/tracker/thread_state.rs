@@ -208,6 +208,11 @@ impl ThreadStates {
         Some(shared)
     }
 
+    /// The bytes that threads have freed and the heap's gauge still counts.
+    pub(super) fn credit_bytes(&self) -> u64 {
+        self.all.iter().map(|state| state.credit_bytes.load(Relaxed)).sum()
+    }
+
     /// Takes away the credit that ended threads left behind, and returns its sum.
     pub(super) fn collect_abandoned_credit(&self, process: &Process) -> u64 {
         let creditors = self.all.iter().filter(|state| state.credit_bytes.load(Relaxed) != 0);

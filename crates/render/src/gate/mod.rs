@@ -92,6 +92,7 @@ pub(crate) fn culprits_heading(check: &Check) -> &'static str {
         }
         (Metric::Memory(Kind::Gpu, Aspect::Peak | Aspect::AtPeak), _) => "held at each kind's own peak by",
         (Metric::Memory(_, Aspect::Peak | Aspect::AtPeak), _) => "held at the peak by",
+        (Metric::Memory(_, Aspect::Growth), _) => "taken in the region's passes by",
         (Metric::Memory(_, Aspect::Lost), _) => "lost by",
         (Metric::Memory(_, Aspect::Leaked), _) => "leaked by",
         (Metric::Memory(..), _) => "allocated by",

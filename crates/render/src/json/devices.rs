@@ -8,6 +8,8 @@ use serde::Serialize;
 use super::process::MemoryEntry;
 use super::stack::Stack;
 
+const LISTED_HOLDERS: usize = 5;
+
 #[derive(Serialize)]
 pub(super) struct DeviceName {
     api: &'static str,
@@ -27,6 +29,7 @@ pub(super) struct DeviceEntry<'a> {
     name: Option<&'a str>,
     memory: BTreeMap<&'static str, MemoryEntry>,
     graph_peak_bytes: Option<u64>,
+    reserved_peak_bytes: Option<u64>,
     driver: Option<DriverEntry>,
 }
 
@@ -47,6 +50,7 @@ impl<'a> DeviceEntry<'a> {
             name: device.name.as_deref(),
             memory: device.memory.iter().map(|(kind, memory)| (kind.name(), memory.into())).collect(),
             graph_peak_bytes: device.graph_peak_bytes,
+            reserved_peak_bytes: device.reserved_peak_bytes,
             driver: device.driver.map(driver),
         }
     }
@@ -56,6 +60,7 @@ impl<'a> DeviceEntry<'a> {
 #[derive(Serialize)]
 pub(super) struct HoldersEntry<'a> {
     live_bytes: u64,
+    reserved_bytes: Option<u64>,
     owners: Vec<HolderEntry<'a>>,
 }
 
@@ -69,6 +74,7 @@ struct HolderEntry<'a> {
 impl<'a> HoldersEntry<'a> {
     pub(super) fn new(holders: Holders, stacks: &'a CallTree) -> Self {
         let entry = |(stack, live_bytes)| HolderEntry { live_bytes, stack: Stack::new(stacks, stack) };
-        Self { live_bytes: holders.live_bytes, owners: holders.largest().map(entry).collect() }
+        let owners = holders.largest().take(LISTED_HOLDERS).map(entry).collect();
+        Self { live_bytes: holders.live_bytes, reserved_bytes: holders.reserved_bytes, owners }
     }
 }

@@ -7,9 +7,10 @@ mod process;
 mod regions;
 mod stack;
 
+use std::cell::LazyCell;
 use std::io::{self, Write};
 
-use memline_analysis::{Analysis, Api, Backing, Cost, HeapAllocator, Sampling, Totals};
+use memline_analysis::{Analysis, Api, Backing, Cost, OwnerFinder, Sampling, Totals};
 use serde::{Serialize, Serializer};
 
 use self::devices::{DeviceName, HoldersEntry};
@@ -24,11 +25,15 @@ const SCHEMA: u32 = 1;
 /// Writes `analysis` with the `top` sites that rank highest by `cost`.
 pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -> io::Result<()> {
     let stack = |id| Stack::new(&analysis.stacks, id);
-    let leaks = Leaks::new(analysis);
+    let (leaks, owners) = (Leaks::new(analysis), LazyCell::new(|| OwnerFinder::new(&analysis.stacks)));
+    let mut frames = analysis.stacks.all_frames().flat_map(|frame| analysis.stacks.frames_at(frame));
+    let has_operators = frames.any(|frame| frame.operator().is_some());
     let site = |site: memline_analysis::Site| Site {
         kind: site.kind.name(),
         backing: site.backing.map(Backing::name),
-        allocator: site.allocator.map(HeapAllocator::name),
+        allocator: site.allocator_name(),
+        label: analysis.labels.text(site.label),
+        operator: has_operators.then(|| owners.operator(site.stack)).flatten().map(|it| it.to_string()),
         device: site.device.map(Into::into),
         driver: analysis.stacks.driver_of(&site).map(Api::name),
         regions: analysis.region_paths.labels(site.regions),
@@ -128,6 +133,9 @@ struct Site<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     backing: Option<&'static str>,
     allocator: Option<&'static str>,
+    label: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    operator: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     device: Option<DeviceName>,
     #[serde(skip_serializing_if = "Option::is_none")]

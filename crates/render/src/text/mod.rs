@@ -52,6 +52,16 @@ const SUMMARY_ROWS: usize = 24;
 const SUMMARY_REGION_ROWS: usize = 7;
 /// What is lost has rows of its own too.
 const SUMMARY_LOST_ROWS: usize = 9;
+/// Tensors have rows of their own, for their owners and their cache.
+const SUMMARY_TENSOR_ROWS: usize = 12;
+
+/// The kinds that have sites, in the order of their lists. Tensors come before the cache that they lie in.
+fn listed_kinds() -> impl Iterator<Item = Kind> {
+    let first = [Kind::Heap, Kind::Mapped, Kind::Tensor];
+    first
+        .into_iter()
+        .chain(Kind::ALL.into_iter().filter(move |kind| *kind != Kind::Gpu && !first.contains(kind)))
+}
 
 /// The report.
 pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
@@ -72,12 +82,12 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
         }
     };
     let is_wanted = |kind| analysis.query.kind.is_none_or(|wanted: Kind| wanted.includes(kind));
-    let kinds = Kind::ALL.into_iter().filter(|&kind| kind != Kind::Gpu && is_wanted(kind));
+    let kinds = listed_kinds().filter(|&kind| is_wanted(kind));
     overview::write(&mut page, analysis, top(4), options.top.is_some());
     footprint::write_overflows(&mut page, analysis, options.full);
     sites::write_failures(&mut page, analysis, top(2), options.full);
     write_absence(&mut page, analysis);
-    if devices::kinds().any(is_wanted) {
+    if devices::kinds().chain([Kind::Tensor]).any(is_wanted) {
         devices::write(&mut page, analysis, top(4));
     }
     if matches!(options.cost, Some(Cost::Lost | Cost::Reachable)) {
@@ -136,8 +146,8 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
     };
     leaks::write(&mut page, analysis, lost);
     page.optional(Need::Regions, |page| devices::write(page, analysis, 2));
-    let shown = [Kind::Heap, Kind::Device, analysis.largest_kind()];
-    for kind in Kind::ALL.into_iter().filter(|kind| shown.contains(kind)) {
+    let shown = [Kind::Heap, analysis.device_kind(), analysis.largest_kind()];
+    for kind in listed_kinds().filter(|kind| shown.contains(kind)) {
         sites::write(
             &mut page,
             analysis,
@@ -149,7 +159,8 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
     write_warnings(&mut page, analysis);
     let region_rows = if analysis.regions.is_empty() { 0 } else { SUMMARY_REGION_ROWS };
     let lost_rows = if analysis.selected_lost().next().is_none() { 0 } else { SUMMARY_LOST_ROWS };
-    page.fit(SUMMARY_ROWS + region_rows + lost_rows);
+    let tensor_rows = if analysis.device_kind() == Kind::Tensor { SUMMARY_TENSOR_ROWS } else { 0 };
+    page.fit(SUMMARY_ROWS + region_rows + lost_rows + tensor_rows);
     page.finish()
 }
 
@@ -157,7 +168,7 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
 fn write_absence(page: &mut Page, analysis: &Analysis) {
     let is_absent = |kind: &Kind| analysis.processes.iter().all(|process| !process.memory.contains_key(kind));
     if let Some(kind) = analysis.query.kind.filter(is_absent) {
-        let remedy = if Kind::Gpu.includes(kind) { " `memline doctor` checks the drivers." } else { "" };
+        let remedy = if kind.is_of_accelerator() { " `memline doctor` checks the drivers." } else { "" };
         page.gap();
         page.line(format_args!("No {} memory was seen.{remedy}", kind.name()));
     }

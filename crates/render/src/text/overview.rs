@@ -25,6 +25,7 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, rows: usize, wanted: b
     if let Some(kill) = analysis.kill {
         kill::write(page, analysis, kill, rows.min(3));
     }
+    devices::write_exhaustion(page, analysis, rows.min(8));
     let job = analysis.whole_job();
     match job {
         Some(job) => job::write_endings(page, analysis, job),
@@ -51,7 +52,7 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, rows: usize, wanted: b
         }
         write_heap_totals(page, analysis);
         if job.is_none() {
-            devices::write_peak(page, analysis);
+            devices::write_peaks(page, analysis);
             write_footprint(page, analysis);
         }
         write_pool_and_stack(page, analysis);

@@ -75,6 +75,11 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
                 Some(title) => write_group(page, &figure(&owner.totals), title, owner, main_share),
                 None => write_owner(page, &figure(&owner.totals), owner, listing.callers, main_share),
             }
+            if let Some(label) =
+                analysis.labels.text(owner.main_site.label).filter(|_| listing.group_by == GroupBy::Line)
+            {
+                write_label(page, label);
+            }
             if listing.callers > 0 {
                 write_regions(page, analysis, owner.main_site.regions);
             }
@@ -125,12 +130,14 @@ fn heading(analysis: &Analysis, Listing { kind, cost, .. }: Listing, process_cou
 
 /// Writes the `top` largest refused requests.
 pub(super) fn write_failures(page: &mut Page, analysis: &Analysis, top: usize, full: bool) {
-    if analysis.failures.is_empty() {
+    let opening = devices::exhaustion(analysis).filter(|_| !full);
+    let all = analysis.failures.iter().filter(|&failure| opening.is_none_or(|it| !std::ptr::eq(it, failure)));
+    if all.clone().next().is_none() {
         return;
     }
     page.gap();
     page.line(styled(ALERT, "Failed allocations"));
-    let failures = || analysis.failures.iter().take(top);
+    let failures = || all.clone().take(top);
     for (failure, owner) in failures().zip(analysis.owners_of(failures().map(|failure| failure.stack))) {
         let place = failure.device.map(|device| format!(" on {device}")).unwrap_or_default();
         let size = format!("{} bytes{place}", failure.largest_bytes);
@@ -144,7 +151,7 @@ pub(super) fn write_failures(page: &mut Page, analysis: &Analysis, top: usize, f
         write_regions(page, analysis, failure.regions);
         devices::write_holders(page, analysis, failure, top.saturating_add(2));
     }
-    if let Some(more @ 1..) = analysis.failures.len().checked_sub(top) {
+    if let Some(more @ 1..) = all.count().checked_sub(top) {
         page.line(styled(
             FAINT,
             format_args!("{:FIGURE_COLUMNS$}and from {}", "", counted(more as u64, "other site")),
@@ -241,6 +248,11 @@ pub(super) fn write_regions(page: &mut Page, analysis: &Analysis, path: RegionPa
     }
 }
 
+fn write_label(page: &mut Page, label: &str) {
+    let label = cut_end(&escape(label), page.columns() - FIGURE_COLUMNS - 8);
+    page.line(format_args!("{:FIGURE_COLUMNS$}  {} {label}", "", styled(FAINT, "label")));
+}
+
 /// Writes a frame of an owner's stack, under the owner.
 pub(super) fn write_neighbour(page: &mut Page, relation: &str, frame: &NamedFrame, note: &str) {
     let (function, place, _) =
@@ -286,6 +298,9 @@ fn write_site(page: &mut Page, analysis: &Analysis, figure: &str, site: &Site) {
     let held = format!("{} at the peak, {} at the end{place}", bytes(at_peak_bytes), bytes(live_bytes));
     page.line(format_args!("{}{all} in {blocks} ({temporaries} temporary); {held}", styled(STRONG, figure)));
     write_stack(page, analysis, site.stack);
+    if let Some(label) = analysis.labels.text(site.label) {
+        page.line(format_args!("    {} {}", styled(FAINT, "label"), escape(label)));
+    }
     if site.regions != RegionPath::default() {
         page.line(format_args!(
             "    {} {}",

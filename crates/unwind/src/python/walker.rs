@@ -178,6 +178,11 @@ impl<'a> FrameWalker<'a> {
         Ok(fingerprint)
     }
 
+    /// The last stack, innermost first: each frame's number, and its words.
+    pub fn raw_frames(&self) -> impl Iterator<Item = (u32, &RawFrame)> {
+        self.frames[..self.depth].iter().rev().map(|frame| (frame.id, &frame.raw))
+    }
+
     /// The last stack, outermost first: each frame's number, and the fingerprint up to it.
     pub fn frames(&self) -> impl DoubleEndedIterator<Item = (u32, u64)> + ExactSizeIterator + Clone {
         self.frames[..self.depth].iter().map(|frame| (frame.id, frame.fingerprint))

@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::ValueEnum;
+use memline_layout::Annotations;
 use memline_layout::control::Settings;
 use memline_profile::{LiveDirectory, Neighbours, Recording, Run, ScanMode, Symbolizer};
 use memline_sampler::Pool;
@@ -80,6 +81,9 @@ pub struct Arguments {
     /// Whether each object of Python's own allocator is a heap block
     #[arg(long, value_enum, value_name = "STATE", default_value = "on")]
     python_objects: Switch,
+    /// Take regions and labels from the annotations that the program already has
+    #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',')]
+    annotations: Vec<Annotation>,
     /// Run every thread, the main one too, on a stack of this size
     #[arg(long, value_name = "SIZE", value_parser = values::stack_size)]
     thread_stack: Option<u64>,
@@ -112,8 +116,30 @@ enum LeakScan {
     Never,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Annotation {
+    /// NVTX ranges become regions
+    Nvtx,
+    /// ROCTX ranges become regions
+    Roctx,
+    /// Kokkos regions become regions, and a View's name is its site's label
+    Kokkos,
+}
+
+impl Arguments {
+    fn annotations(&self) -> Annotations {
+        let named = |annotation: &Annotation| match annotation {
+            Annotation::Nvtx => memline_layout::Annotation::Nvtx,
+            Annotation::Roctx => memline_layout::Annotation::Roctx,
+            Annotation::Kokkos => memline_layout::Annotation::Kokkos,
+        };
+        self.annotations.iter().map(named).collect()
+    }
+}
+
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     os::map_large_blocks();
+    launch::annotations::require_vacant(arguments.annotations())?;
     let gate = budget::prepare(&arguments)?;
     let own_budget = gate.as_ref().map(|gate| &gate.terms);
     let signals = InheritedSignals::block_all();
@@ -133,7 +159,11 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         leak_scan,
         Symbolizer::new((!arguments.no_symbols).then(|| Locator::new(Vec::new(), None)), &status),
     )?;
-    let program = program.preload(launch::library::extract(), recording.live_directory().path());
+    let program = program.preload(
+        launch::library::extract(),
+        recording.live_directory().path(),
+        arguments.annotations(),
+    );
 
     planner::start(recording.live_directory());
 
@@ -206,6 +236,7 @@ fn begin<'a>(
             leak_scan,
             seccomp_filters: launch::seccomp::harmless_filters(),
             python_objects: arguments.python_objects == Switch::On,
+            annotations: arguments.annotations(),
         },
     )?;
     match destination::take(arguments, &run, membership.as_ref()) {

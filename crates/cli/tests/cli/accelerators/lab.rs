@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::support::{Ran, Report, Scratch, functions, list, number, source};
 
 /// `scripts/test` installs NVIDIA's headers and libraries in this virtual environment.
-const TOOLS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/wheels");
+pub const TOOLS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/wheels");
 pub const GPU_KINDS: [&str; 4] = ["device", "pinned", "managed", "registered"];
 
 const BUILD_CUDA: &str =

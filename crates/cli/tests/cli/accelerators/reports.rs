@@ -82,9 +82,14 @@ fn nvml_shows_what_the_sites_do_not_explain() {
 #[test]
 fn users_of_a_framework_are_told_of_its_cache() {
     let lab = Lab::with(&[StandIn::Cuda]);
-    for (library, framework) in
-        [("libc10_cuda.so", Some("PyTorch")), ("xla_cuda_plugin.so", Some("JAX")), ("plain.so", None)]
-    {
+    lab.ok("mkdir -p cupy/cuda");
+    for (library, framework) in [
+        ("libc10_cuda.so", Some("PyTorch")),
+        ("xla_cuda_plugin.so", Some("JAX")),
+        ("./cupy/cuda/memory.abi3.so", Some("CuPy")),
+        ("libonnxruntime_providers_cuda.so", Some("ONNX")),
+        ("plain.so", None),
+    ] {
         lab.ok(&format!("library {library} $PROGRAMS/plugins.c -DPLUGIN -lcuda && build plugins.c && profile ./program {library}"));
         let report = lab.report();
         let note = list(&report.assert_complete().0["warnings"])

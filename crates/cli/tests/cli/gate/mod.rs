@@ -6,6 +6,7 @@ mod budgets;
 mod diffs;
 mod doubts;
 mod generated;
+mod growth;
 mod hidden;
 mod leaks;
 mod libraries;
@@ -66,14 +67,14 @@ pub fn check(scratch: &Scratch, arguments: &str) -> Value {
 
 /// The same, of `./profile` under one `[[budget]]` with these `lines`.
 #[track_caller]
-fn check_budget(scratch: &Scratch, lines: &str) -> Value {
+pub fn check_budget(scratch: &Scratch, lines: &str) -> Value {
     write(scratch, "memline.toml", &format!("[[budget]]\n{lines}\n"));
     check(scratch, "profile")
 }
 
 /// The function that is named first, in the first check that is over.
 #[track_caller]
-fn culprit(answer: &Value) -> &Value {
+pub fn culprit(answer: &Value) -> &Value {
     let over = list(&answer["checks"]).iter().find(|check| check["verdict"] == "over");
     &over.unwrap_or_else(|| panic!("nothing is over: {answer:#}"))["owners"][0]["frames"][0]
 }

@@ -1,5 +1,6 @@
 //! Programs that use `memline.h`, with and without `memline run`.
 
+mod annotations;
 mod arenas;
 mod assertions;
 mod building;

@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import dataclasses
 import functools
+import inspect
 import json
 import os
 import random
@@ -21,10 +22,29 @@ draw = random.Random(int(sys.argv[2]))
 points = {}
 
 
+def qualify(code, prefix):
+    """Versions before 3.11 have no qualified names. Those of this file follow from how its classes and functions nest."""
+    qualified[code.co_name, code.co_firstlineno] = prefix + code.co_name
+    if not code.co_name.startswith("<"):
+        prefix += code.co_name + (".<locals>." if code.co_flags & inspect.CO_NEWLOCALS else ".")
+    for inner in filter(inspect.iscode, code.co_consts):
+        qualify(inner, prefix)
+
+
+def name_of(code):
+    if hasattr(code, "co_qualname"):
+        return code.co_qualname
+    return qualified[code.co_name, code.co_firstlineno] if code.co_filename == __file__ else "*" + code.co_name
+
+
+qualified = {}
+qualify(sys._getframe().f_code, "")
+
+
 def note(size):
     caller = sys._getframe(1)
     frames = [frame for frame, _ in traceback.walk_stack(caller)]
-    names = [getattr(frame.f_code, "co_qualname", frame.f_code.co_name) for frame in frames]
+    names = [name_of(frame.f_code) for frame in frames]
     entries = reversed(traceback.extract_stack(caller))
     points[size] = [[name, entry.filename, entry.lineno] for name, entry in zip(names, entries)]
     return size

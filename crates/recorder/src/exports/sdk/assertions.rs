@@ -1,6 +1,6 @@
 //! The `memline_assertion_` functions.
 
-use core::ffi::c_char;
+use core::ffi::{c_char, c_int};
 use core::ptr::NonNull;
 
 use crate::leaks;
@@ -20,6 +20,28 @@ extern "C" fn begin(
 #[unsafe(no_mangle)]
 extern "C" fn memline_assertion_end(assertion: Option<&'static Assertion>) -> Verdict {
     assertion.map_or(Verdict::Unknown, |assertion| assertions::end(assertion, leaks::for_each_lost))
+}
+
+export_with_caller!(memline_assertions_begin(3) => begin_all);
+
+unsafe extern "C" fn begin_all(
+    limits: *const GivenLimit,
+    assertions: *mut Option<&'static Assertion>,
+    count: c_int,
+    caller: Caller,
+) {
+    for index in 0..count.max(0) as usize {
+        // SAFETY: the program vouches that both arrays have `count` elements.
+        unsafe { assertions.add(index).write(begin(limits.add(index).as_ref(), 0, caller)) };
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn memline_assertions_end(assertions: *const Option<&'static Assertion>, count: c_int) {
+    for index in 0..count.max(0) as usize {
+        // SAFETY: the program vouches that the array has `count` elements.
+        memline_assertion_end(unsafe { assertions.add(index).read() });
+    }
 }
 
 #[unsafe(no_mangle)]

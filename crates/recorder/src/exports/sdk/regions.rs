@@ -5,6 +5,7 @@ use core::ffi::c_char;
 use memline_layout::Misuse;
 
 use crate::observers::labels::Label;
+use crate::observers::regions::Opener;
 use crate::observers::{self, regions};
 use crate::tracker::process::{self, Process};
 
@@ -25,7 +26,7 @@ unsafe fn with_label(pointer: *const c_char, work: impl FnOnce(&'static Process,
 #[unsafe(no_mangle)]
 unsafe extern "C" fn memline_region_begin(label: *const c_char) {
     // SAFETY: the program vouches for its label.
-    unsafe { with_label(label, regions::begin) }
+    unsafe { with_label(label, |process, label| regions::begin(process, label, Opener::PROGRAM)) }
 }
 
 #[unsafe(no_mangle)]

@@ -4,11 +4,16 @@ use core::cmp::Reverse;
 use core::fmt::{self, Display, Write};
 
 use memline_layout::MemoryKind;
+use memline_runtimes::python::{EVALUATION_LOOP, Installed};
 
 use super::names::Names;
-use super::tables::{MAX_FRAMES, Site};
+use super::python::PythonLines;
+use super::suppressions::exported_name;
+use super::tables::{Frames, MAX_FRAMES, Site};
 use super::{Assertion, Limit, Metric, Verdict};
+use crate::elf::{self, Object};
 use crate::os::pages::{Pages, Text};
+use crate::tracker::stacks::is_in_interpreter;
 use crate::tracker::threads::excursion::Depth;
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
@@ -57,14 +62,20 @@ fn finding(Limit { metric, kind, all_threads, .. }: Limit, figure: u64) -> impl 
         Metric::PeakBytes => write!(out, "{subject} peaked at {amount} of {kind}{of_kind}"),
         Metric::LeakedBytes => write!(out, "{subject} leaked {amount} of {kind}{of_kind}"),
         Metric::LostBytes => write!(out, "{subject} lost {amount} of {kind}{of_kind}"),
+        Metric::GrowthBytes => write!(out, "{subject} grew by {amount} of {kind}{of_kind}"),
         Metric::StackBytes => write!(out, "{subject} used {amount} of stack"),
     })
 }
 
 fn write_sites(text: &mut Text, metric: Metric, sites: &mut [Site]) -> fmt::Result {
+    merge_python_owners(metric, sites);
     sites.sort_unstable_by_key(|site| (Reverse(site.tally.figure(metric)), site.frames));
-    let offending = &sites[..sites.partition_point(|site| site.tally.figure(metric) != 0)];
-    let (shown, rest) = offending.split_at(offending.len().min(SHOWN_SITES));
+    let offending = sites.partition_point(|site| site.tally.figure(metric) != 0);
+    let (shown, rest) = sites[..offending].split_at_mut(offending.min(SHOWN_SITES));
+    shown
+        .iter_mut()
+        .filter(|site| site.python.owner() != 0)
+        .for_each(|site| keep_own_extension(&mut site.frames));
     let mut addresses = Pages::new(SHOWN_SITES * MAX_FRAMES).ok_or(fmt::Error)?;
     let all = shown.iter().flat_map(|site| &site.frames).filter(|&&pc| pc != 0);
     let count = addresses.iter_mut().zip(all).map(|(place, &pc)| *place = pc).count();
@@ -73,10 +84,39 @@ fn write_sites(text: &mut Text, metric: Metric, sites: &mut [Site]) -> fmt::Resu
         write!(text, "\n  {} from", amount(metric, site.tally.figure(metric)))?;
         let end = first + site.frames.iter().take_while(|&&pc| pc != 0).count();
         write_frames(text, &names, core::mem::replace(&mut first, end)..end)?;
+        let PythonLines { own, via } = site.python;
+        own.iter().flatten().try_for_each(|line| text.push(&[b"\n    ", line.text]))?;
+        via.map(|line| text.push(&[b"\n    via ", line.text])).transpose()?;
     }
     let figure = rest.iter().map(|site| site.tally.figure(metric)).sum();
     rest.first()
         .map_or(Ok(()), |_| write!(text, "\n  and {} from {} more", amount(metric, figure), rest.len()))
+}
+
+/// Gives the largest site of each line of Python the figures of the others there.
+fn merge_python_owners(metric: Metric, sites: &mut [Site]) {
+    sites.sort_unstable_by_key(|site| (site.python.owner(), Reverse(site.tally.figure(metric))));
+    for same in
+        sites.chunk_by_mut(|one, other| one.python.owner() != 0 && one.python.owner() == other.python.owner())
+    {
+        if let [largest, others @ ..] = same {
+            others.iter_mut().for_each(|other| largest.tally.absorb(core::mem::take(&mut other.tally)));
+        }
+    }
+}
+
+/// Leaves those `frames` inside the innermost line of Python that are in code of the user's own build.
+fn keep_own_extension(frames: &mut Frames) {
+    let is_evaluating =
+        |pc: u64| exported_name(pc - 1).is_some_and(|name| name.to_bytes() == EVALUATION_LOOP.as_bytes());
+    let is_own = |&pc: &u64| {
+        let path = Object::containing(pc).and_then(|object| object.name().to_str().ok()).unwrap_or_default();
+        !(is_in_interpreter(pc) || Installed::at(path).is_some() || memline_runtimes::is_installed(path))
+            && !elf::runtime().recorder.contains(pc)
+    };
+    let all = core::mem::replace(frames, [0; MAX_FRAMES]);
+    let inside = all.into_iter().take_while(|&pc| pc != 0 && !is_evaluating(pc));
+    frames.iter_mut().zip(inside.filter(is_own)).for_each(|(place, pc)| *place = pc);
 }
 
 fn write_return_addresses(text: &mut Text, depth: &Depth) -> fmt::Result {

@@ -5,6 +5,7 @@
 
 mod message;
 mod names;
+mod python;
 mod suppressions;
 mod tables;
 
@@ -50,6 +51,7 @@ enum Metric {
     LeakedBytes,
     StackBytes,
     LostBytes,
+    GrowthBytes,
 }
 
 /// `memline_limit`, as the program gives it.
@@ -83,6 +85,8 @@ pub struct Assertion {
     process: &'static Process,
     thread: *const OwnAssertions,
     limit: Limit,
+    /// The process's live bytes of its kind when it began.
+    start_bytes: u64,
     /// What it has counted. This changes only under the lock of the tables.
     tally: Cell<Tally>,
     /// The fingerprints of the stack where it began, which the stacks that it shows leave out.
@@ -100,10 +104,16 @@ unsafe impl Sync for Assertion {}
 impl GivenLimit {
     fn checked(&self) -> Option<Limit> {
         use Metric::*;
-        let metric = *[Allocations, AllocatedBytes, PeakBytes, LeakedBytes, StackBytes, LostBytes]
-            .get(self.metric as usize)?;
+        let metric =
+            *[Allocations, AllocatedBytes, PeakBytes, LeakedBytes, StackBytes, LostBytes, GrowthBytes]
+                .get(self.metric as usize)?;
         let kind = *MemoryKind::ALL.get(self.kind as usize)?;
-        Some(Limit { metric, kind, all_threads: self.all_threads != 0, most: self.most })
+        Some(Limit {
+            metric,
+            kind,
+            all_threads: self.all_threads != 0 || metric == GrowthBytes,
+            most: self.most,
+        })
     }
 }
 
@@ -124,6 +134,11 @@ fn blindness(kind: MemoryKind) -> Option<&'static str> {
     }
 }
 
+fn live_bytes(process: &Process, kind: MemoryKind) -> u64 {
+    let credit = if kind == MemoryKind::Heap { process.credit_bytes() } else { 0 };
+    process.file.gauge(kind).level_bytes.load(Relaxed).saturating_sub(credit)
+}
+
 /// Opens an assertion, unless `limit` is not valid. A stack is measured from `stack_top`, if that is above the caller.
 #[inline(always)]
 pub fn begin(limit: &GivenLimit, stack_top: u64, caller: Caller) -> Option<&'static Assertion> {
@@ -137,6 +152,7 @@ pub fn begin(limit: &GivenLimit, stack_top: u64, caller: Caller) -> Option<&'sta
             process,
             thread,
             limit,
+            start_bytes: live_bytes(process, limit.kind),
             tally,
             surroundings,
             excursion,
@@ -197,6 +213,7 @@ fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>, scan
         (Metric::StackBytes, depth) => depth.as_ref().map_or(0, |depth| depth.bytes),
         // A block that was taken for lost may be in use, so it must not fail the assertion.
         (Metric::LostBytes, _) if assertion.doubt.get().is_some() => 0,
+        (Metric::GrowthBytes, _) => live_bytes(process, limit.kind).saturating_sub(assertion.start_bytes),
         (metric, _) => assertion.tally.get().figure(metric) - suppressed,
     };
     if limit.metric == Metric::StackBytes {
@@ -207,9 +224,8 @@ fn conclude(assertion: &'static Assertion, depth: Option<excursion::Depth>, scan
         let is_blind = is_same_process && process.file.header.blind_spots.load(Relaxed) != 0;
         doubt_if(is_blind, "the process does something that memline cannot see; `memline run` says what");
         let is_unused = process.file.gauge(limit.kind).peak_bytes.load(Relaxed) == 0;
-        let is_accelerators = limit.kind.with_total().any(|kind| kind == MemoryKind::Gpu);
         doubt_if(
-            is_accelerators && is_unused && limit.most != 0,
+            limit.kind.is_of_accelerator() && is_unused && limit.most != 0,
             "no accelerator memory of that kind was ever seen",
         );
     }

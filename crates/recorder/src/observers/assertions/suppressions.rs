@@ -112,7 +112,7 @@ fn names(frames: &[u64]) -> impl Iterator<Item = &'static str> {
 }
 
 /// The exported function that holds `address`.
-fn exported_name(address: u64) -> Option<&'static CStr> {
+pub(super) fn exported_name(address: u64) -> Option<&'static CStr> {
     type Dladdr = unsafe extern "C" fn(u64, &mut libc::Dl_info) -> c_int;
     // SAFETY: that is its type. It fills in `info`, for which zeros are valid, with names that stay loaded.
     unsafe {

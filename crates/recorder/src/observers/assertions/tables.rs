@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use memline_layout::{BlindSpot, MemoryKind};
 
+use super::python::{Line, PythonLines};
 use super::{Assertion, Metric};
 use crate::observers::tags::TagIndex;
 use crate::os::arch::Caller;
@@ -45,8 +46,17 @@ impl Tally {
             Metric::AllocatedBytes => self.allocated_bytes,
             Metric::PeakBytes => self.peak_bytes,
             Metric::LostBytes => self.lost_bytes,
-            Metric::LeakedBytes | Metric::StackBytes => self.live_bytes,
+            Metric::LeakedBytes | Metric::GrowthBytes | Metric::StackBytes => self.live_bytes,
         }
+    }
+
+    /// Takes in the figures of `other`, which is of another call stack.
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.allocations += other.allocations;
+        self.allocated_bytes = self.allocated_bytes.saturating_add(other.allocated_bytes);
+        self.live_bytes += other.live_bytes;
+        self.lost_bytes += other.lost_bytes;
+        self.peak_bytes += other.peak_bytes;
     }
 
     fn add(&mut self, bytes: u64) {
@@ -68,9 +78,10 @@ pub(super) struct Site {
     /// If so, how many of its blocks are lost all the same.
     pub(super) excess_blocks: u64,
     pub(super) frames: Frames,
+    pub(super) python: PythonLines,
 }
 
-// SAFETY: integers, and a `bool`.
+// SAFETY: integers, a `bool`, and options of references.
 unsafe impl Zeroable for Site {}
 
 impl Site {
@@ -90,6 +101,8 @@ struct Tables {
     sites: Keyed<Site>,
     /// Each live block's stack, by its serial number.
     blocks: Keyed<u64>,
+    /// Each line of Python that a site has had, by its frame's id.
+    lines: Keyed<&'static Line>,
     latest_serial: u32,
 }
 
@@ -108,6 +121,7 @@ impl Assertions {
             open: Keyed::new(memory),
             sites: Keyed::new(memory),
             blocks: Keyed::new(memory),
+            lines: Keyed::new(memory),
             latest_serial: 0,
         };
         Self { tables: Lock::new(tables), for_all_threads: AtomicU32::new(0), tags: TagIndex::default() }
@@ -187,8 +201,11 @@ pub(in crate::observers) fn allocated(
 
 #[inline(never)]
 fn count_allocation(state: &mut ThreadState, kind: MemoryKind, bytes: u64, caller: Caller) -> u32 {
-    let stack = state.stacks.capture(caller);
-    state.process.observers.assertions.tables.with(|Tables { open, sites, blocks, latest_serial }| {
+    let (native, memory) = (state.stacks.capture(caller), state.process.memory);
+    let in_python = state.stacks.in_python(native);
+    let (stack, has_python) =
+        in_python.map_or((native, false), |native| state.stacks.capture_python(native, false));
+    state.process.observers.assertions.tables.with(|Tables { open, sites, blocks, lines, latest_serial }| {
         *latest_serial = latest_serial.wrapping_add(1).max(1);
         let is_concerned = |assertion: &&Assertion| {
             (assertion.limit.all_threads || ptr::eq(assertion.thread, super::own()))
@@ -204,6 +221,9 @@ fn count_allocation(state: &mut ThreadState, kind: MemoryKind, bytes: u64, calle
                         .take_while(|(_, prefix)| !assertion.surroundings.contains(prefix));
                     let mut frames = [0; MAX_FRAMES];
                     frames.iter_mut().zip(inside).for_each(|(place, (pc, _))| *place = pc);
+                    // SAFETY: the Python stack has just been captured, and only copies of its names are kept.
+                    let calls = has_python.then(|| unsafe { state.stacks.python_calls() });
+                    let python = PythonLines::of(calls.into_iter().flatten(), lines, memory);
                     sites.insert(
                         key(assertion, stack),
                         Site {
@@ -212,6 +232,7 @@ fn count_allocation(state: &mut ThreadState, kind: MemoryKind, bytes: u64, calle
                             is_stateful: false,
                             excess_blocks: 0,
                             frames,
+                            python,
                         },
                     )?;
                 }

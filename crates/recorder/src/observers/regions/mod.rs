@@ -18,7 +18,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use memline_layout::{GAUGE_COUNT, MemoryKind, Misuse};
 
-pub use self::passes::{RegionStack, begin, end};
+pub use self::passes::{Opener, RegionStack, begin, end, end_opened};
 pub use self::starters::{Link, start_thread};
 pub use self::tree::{Region, Tree};
 use super::labels::Label;
@@ -113,7 +113,11 @@ fn innermost(process: &Process) -> Option<&'static Region> {
 /// Finds the regions that an allocation is in now, and returns their fingerprint or 0.
 #[inline(never)]
 pub fn locate(state: &mut ThreadState) -> u64 {
-    let open = innermost(state.process);
+    let mut open = innermost(state.process);
+    if open.is_some_and(Region::has_ended) {
+        passes::catch_up(state);
+        open = Region::chain(innermost(state.process)).find(|region| !region.has_ended());
+    }
     let fingerprint = open.map_or(0, |region| region.fingerprint);
     if state.observers.located.map_or(0, |region| region.fingerprint) != fingerprint {
         state.observers.located = open.and_then(|region| tree::counterpart(state, region));
@@ -157,7 +161,7 @@ pub(super) fn reopen_after_fork(parent: &Process) {
         if let Some((region, process)) =
             Region::chain(inherited).find(|region| region.depth == depth).zip(process::current())
         {
-            passes::begin(process, region.label);
+            passes::begin(process, region.label, Opener(region.opener.load(Relaxed)));
         }
     }
 }
@@ -168,7 +172,7 @@ pub(super) fn warn_of_open(process: &Process) {
         .observers
         .regions
         .region_stacks()
-        .find_map(RegionStack::innermost)
+        .find_map(|stack| Region::chain(stack.innermost()).find(|region| !region.has_ended()))
         .filter(|_| process.ancestor.is_none())
     {
         super::warn(process, Misuse::NotEnded, region.label.text);

@@ -14,7 +14,17 @@ use crate::observers::warn;
 use crate::os::sys;
 use crate::tracker::add;
 use crate::tracker::process::Process;
-use crate::tracker::thread_state::{self, SharedThreadState, ThreadGuard};
+use crate::tracker::thread_state::{self, SharedThreadState, ThreadGuard, ThreadState};
+
+/// What began a pass, for an annotation that ends its passes without naming them.
+#[derive(Clone, Copy)]
+pub struct Opener(pub u64);
+
+impl Opener {
+    /// `memline_region_begin`, whose passes are ended by their labels.
+    pub const PROGRAM: Self = Self(0);
+    pub(super) const ENDED: Self = Self(u64::MAX);
+}
 
 /// A thread's open regions. It goes with its thread state to a later thread.
 pub struct RegionStack {
@@ -55,10 +65,26 @@ impl RegionStack {
                 (memory.start_bytes.load(Relaxed), memory.high_bytes.load(Relaxed).max(level));
             memory.peak_bytes.store(memory.peak_bytes.load(Relaxed).max(high.saturating_sub(start)), Relaxed);
             add(&memory.growth_bytes, if is_pass { level.wrapping_sub(start) } else { 0 });
+            if is_pass && level.saturating_sub(start) > memory.most_growth_bytes.load(Relaxed) {
+                memory.most_growth_bytes.store(level - start, Relaxed);
+            }
         }
         add(&entry.head.passes, is_pass.into());
         entry.head.open_tid.store(0, Release);
         self.innermost.store(region.parent.map_or(ptr::null(), ptr::from_ref).cast_mut(), Release);
+    }
+
+    /// Ends the innermost passes that were only waiting for that.
+    #[inline(always)]
+    fn close_ended(&self) {
+        while let Some(region) = self.innermost().filter(|region| region.has_ended()) {
+            self.close_rarely(region, true);
+        }
+    }
+
+    #[cold]
+    fn close_rarely(&self, region: &Region, timed: bool) {
+        self.close(region, timed);
     }
 
     /// Gives up the passes inside `kept`, or all.
@@ -66,8 +92,10 @@ impl RegionStack {
     fn abandon(&self, kept: Option<&Region>) {
         let is_inside = |region: &&Region| kept.is_none_or(|kept| region.depth > kept.depth);
         for region in Region::chain(self.innermost()).take_while(is_inside) {
-            warn(self.process, Misuse::NotEnded, region.label.text);
-            self.close(region, false);
+            if !region.has_ended() {
+                warn(self.process, Misuse::NotEnded, region.label.text);
+            }
+            self.close_rarely(region, region.has_ended());
         }
     }
 }
@@ -124,14 +152,16 @@ fn adopt(process: &'static Process) -> Option<&'static RegionStack> {
 }
 
 #[inline(always)]
-pub fn begin(process: &'static Process, label: Label) {
+pub fn begin(process: &'static Process, label: Label, opener: Opener) {
     let Some((region_stack, mut state)) = enter(process, label) else { return };
+    region_stack.close_ended();
     let ignored = region_stack.ignored.load(Relaxed);
     let Some(region) =
         (ignored == 0).then(|| tree::child(&mut state, region_stack.innermost(), label)).flatten()
     else {
         return region_stack.ignored.store(ignored.saturating_add(1), Relaxed);
     };
+    region.opener.store(opener.0, Relaxed);
     // An allocation on another thread either finds this pass open, or is in the levels that are read next.
     region_stack.innermost.store(ptr::from_ref(region).cast_mut(), SeqCst);
     let (entry, regions) = (region.figures(process), &process.observers.regions);
@@ -163,6 +193,28 @@ pub fn end(process: &'static Process, label: Label) {
         region_stack.abandon(Some(region));
     }
     region_stack.close(region, true);
+    region_stack.close_ended();
+}
+
+/// Ends the calling thread's innermost pass that `opener` began. With `is_global`, the pass may be another thread's.
+///
+/// Regions nest and annotations need not, so a pass lasts until those that began inside it have ended too.
+pub fn end_opened(process: &'static Process, opener: Opener, is_global: bool) {
+    let Some((own, _state)) = enter(process, Label::new(b"")) else { return };
+    if let Some(fewer) = own.ignored.load(Relaxed).checked_sub(1) {
+        return own.ignored.store(fewer, Relaxed);
+    }
+    let others = process.observers.regions.region_stacks().take_while(|_| is_global);
+    let mut open = [own].into_iter().chain(others).flat_map(|stack| Region::chain(stack.innermost()));
+    open.any(|region| region.opener.compare_exchange(opener.0, Opener::ENDED.0, Relaxed, Relaxed).is_ok());
+    own.close_ended();
+}
+
+/// Closes the passes of the thread with `state` that other threads have ended.
+#[cold]
+pub(super) fn catch_up(state: &ThreadState) {
+    let is_own = |stack: &&RegionStack| stack.is_of(state.process) && ptr::eq(stack.owner, state.shared);
+    super::own().region_stack.get().filter(is_own).inspect(|stack| stack.close_ended());
 }
 
 /// Gives up the passes that the calling thread, which is ending, has left open. They would take in later peaks.

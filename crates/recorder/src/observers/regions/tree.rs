@@ -25,6 +25,8 @@ pub struct Region {
     pub(super) entry: &'static SharedEntry,
     /// When the open pass began.
     pub(super) began_ns: AtomicU64,
+    /// The [`Opener`](super::Opener) of the open pass.
+    pub(super) opener: AtomicU64,
     pub(super) depth: u32,
     /// Whether a region around it has the same label, and so counts its time and memory already.
     pub(super) repeats: bool,
@@ -36,6 +38,12 @@ impl Region {
     #[inline(always)]
     pub(super) fn chain(innermost: Option<&'static Self>) -> impl Iterator<Item = &'static Self> {
         core::iter::successors(innermost, |region| region.parent)
+    }
+
+    /// Whether an annotation has ended its open pass, which only waits to be the innermost of its thread.
+    #[inline(always)]
+    pub(super) fn has_ended(&self) -> bool {
+        self.opener.load(Relaxed) == super::Opener::ENDED.0
     }
 
     /// Its entry, for its thread state to change. Figures from before a reset are set aside first.
@@ -169,13 +177,14 @@ fn new_child(
         }
         let (table, entry) = (table.as_mut()?, entries.take()?);
         let repeats = Region::chain(parent).any(|outer| outer.label.fingerprint == label.fingerprint);
-        let (began_ns, previous) = Default::default();
+        let (began_ns, opener, previous) = Default::default();
         let region = process.memory.keep(Region {
             fingerprint,
             label,
             parent,
             entry,
             began_ns,
+            opener,
             depth,
             repeats,
             previous,

@@ -1,4 +1,5 @@
-//! Each device's entry in the live file. Entries are made and changed under the lock of the allocations.
+//! Each device's entry in the live file. Entries are made and changed under the lock of the allocations, and their
+//! figures for tensors under that of the tensors.
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -62,10 +63,15 @@ impl Device {
     /// Adds `delta`, which may wrap, to its live bytes of `kind`.
     pub fn change(self, kind: MemoryKind, delta: u64) {
         let Some(entry) = self.entry else { return };
-        for kind in [kind as usize, MemoryKind::Gpu as usize] {
+        for kind in kind.with_total().map(|kind| kind as usize) {
             tracker::add(&entry.level_bytes[kind], delta);
             entry.peak_bytes[kind].fetch_max(entry.level_bytes[kind].load(Relaxed), Release);
         }
+    }
+
+    /// Notes what a framework has reserved for tensors.
+    pub fn note_reserve(self, bytes: u64) {
+        self.entry.inspect(|entry| _ = entry.reserved_peak_bytes.fetch_max(bytes, Release));
     }
 
     /// Notes what the driver has reserved for graphs.
@@ -100,7 +106,7 @@ impl Devices {
         let allocator = |kind| {
             Allocator::new(
                 self.resources,
-                AllocatorInfo { kind, mapping: None, device: self.count, heap: None },
+                AllocatorInfo { device: self.count, ..AllocatorInfo::of_kind(kind) },
             )
         };
         let allocators = self.resources.memory.keep(KINDS.map(allocator));

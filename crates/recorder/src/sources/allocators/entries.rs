@@ -21,9 +21,10 @@ pub struct Entry {
     /// Does what the function did before it was patched.
     trampoline: [u8; TRAMPOLINE_BYTES],
     signature: Signature,
-    allocator: HeapAllocator,
-    /// For [`Action::DestroyHeap`], the address of `mi_heap_visit_blocks`, or 0.
-    heap_visitor: u64,
+    /// The allocator, unless the function is for tensors.
+    allocator: Option<HeapAllocator>,
+    /// The address of the step's [other function](Step::other_svma), or 0.
+    helper: u64,
 }
 
 private_stub!(observer hook => serve);
@@ -39,7 +40,7 @@ impl Entry {
             trampoline: arch::trampoline(&step.detour, trampoline_svma.cast_signed())?,
             signature: step.signature,
             allocator: step.allocator,
-            heap_visitor: if step.other_svma == 0 { 0 } else { bias.wrapping_add(step.other_svma) },
+            helper: if step.other_svma == 0 { 0 } else { bias.wrapping_add(step.other_svma) },
         })
     }
 
@@ -62,6 +63,15 @@ unsafe extern "C" fn serve(call: &Call) -> Decision {
     let (entry, &Call { arguments: [a, b, c, d, e, f, ..], caller, .. }) =
         (unsafe { &*(call.number as *const Entry) }, call);
     let Entry { signature: Signature { action, subject, .. }, allocator, .. } = *entry;
+    let Some(allocator) = allocator else {
+        return match action {
+            // SAFETY: the program's own call, and the plan has the function that gives a chunk's size.
+            Action::AllocateTensor => unsafe {
+                accelerators::xla::allocate(call, entry.original(), entry.helper as usize)
+            },
+            _ => accelerators::xla::free(call, entry.original()),
+        };
+    };
     let subject = call.arguments.get(usize::from(subject)).copied().unwrap_or(0);
     if sampler::is_inside() {
         // A handler of the program's may free a block of its own from there.
@@ -84,7 +94,7 @@ unsafe extern "C" fn serve(call: &Call) -> Decision {
             return Decision(entry.original(), Then::Jump);
         }
         // SAFETY: as above.
-        _ => unsafe { serve_rarer(entry, call, subject, &real) },
+        _ => unsafe { serve_rarer(entry, allocator, call, subject, &real) },
     };
     Decision(result, Then::Return)
 }
@@ -92,9 +102,14 @@ unsafe extern "C" fn serve(call: &Call) -> Decision {
 /// # Safety
 /// `real` must make the program's `call` of `entry`, which has this `subject`.
 #[inline(never)]
-unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn() -> usize) -> usize {
-    let (Entry { signature: Signature { action, .. }, allocator, .. }, caller) = (entry, call.caller);
-    let (allocator, size) = (*allocator, entry.size(&call.arguments));
+unsafe fn serve_rarer(
+    entry: &Entry,
+    allocator: HeapAllocator,
+    call: &Call,
+    subject: usize,
+    real: &dyn Fn() -> usize,
+) -> usize {
+    let (action, size, caller) = (&entry.signature.action, entry.size(&call.arguments), call.caller);
     let resize =
         |outcome: &dyn Fn(usize) -> Resized| super::resize(allocator, subject, caller, real, outcome);
     // SAFETY: this is only asked of a control, whose name is a C string.
@@ -114,9 +129,7 @@ unsafe fn serve_rarer(entry: &Entry, call: &Call, subject: usize, real: &dyn Fn(
             });
         }
         // SAFETY: the heap is the program's own, and is about to be destroyed by this thread.
-        Action::DestroyHeap if entry.heap_visitor != 0 => unsafe {
-            count_heaps_end(entry.heap_visitor, subject)
-        },
+        Action::DestroyHeap if entry.helper != 0 => unsafe { count_heaps_end(entry.helper, subject) },
         Action::Control if !discards_arena() => {}
         Action::DestroyHeap | Action::Control => process::mark(BlindSpot::UnfollowedAllocatorCall),
         _ => {}
@@ -203,7 +216,9 @@ extern "C" fn after_throwing(call: &mut ThrowingCall, block: usize) -> usize {
     // SAFETY: `before_throwing` stored them before it asked for the call.
     let (entry, inside) = unsafe { call.saved.as_ptr().cast::<(&Entry, Inside)>().read() };
     drop(inside);
-    super::count(entry.allocator, block, entry.size(&call.arguments), call.caller);
+    entry
+        .allocator
+        .inspect(|&allocator| super::count(allocator, block, entry.size(&call.arguments), call.caller));
     block
 }
 

@@ -106,6 +106,8 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
     for (step, entry) in entries {
         elf::notice_patch(object.bias().wrapping_add(step.svma) as usize, entry.original());
     }
+    let allocators =
+        steps.filter_map(|step| step.allocator).map(HeapAllocator::bit).reduce(|set, bit| set | bit)?;
     super::note_hook();
     if plan.steps().any(|step| step.signature.action == Action::TellUsableSize) {
         heap::note_slack_use();
@@ -113,7 +115,6 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
     if !elf::has_unseen_malloc() {
         process.file.header.blind_spots.fetch_and(!BlindSpot::OwnAllocator.bit(), Relaxed);
     }
-    let allocators = steps.fold(0, |set, step| set | HeapAllocator::bit(step.allocator));
     thread_state::log(&Record::Patched { module: stacks::module_of(process, object)?, allocators })
         .then_some(())
 }

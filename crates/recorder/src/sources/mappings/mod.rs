@@ -38,12 +38,8 @@ pub struct CallStart(u64);
 impl Mappings {
     /// The mappings of a process that has made none.
     pub fn new(resources @ Resources { file, memory, .. }: Resources) -> Option<Self> {
-        let info = |mapping| AllocatorInfo {
-            kind: MemoryKind::Mapped,
-            mapping: Some(mapping),
-            device: 0,
-            heap: None,
-        };
+        let info =
+            |mapping| AllocatorInfo { mapping: Some(mapping), ..AllocatorInfo::of_kind(MemoryKind::Mapped) };
         let allocators = memory.keep(Backing::ALL.map(|mapping| Allocator::new(resources, info(mapping))))?;
         let (count, unmapped_inherited_bytes) = Default::default();
         Some(Self {

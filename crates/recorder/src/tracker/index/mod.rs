@@ -30,7 +30,7 @@ use memline_layout::index::{
 };
 
 use self::direct::DirectTables;
-pub use self::direct::{expect_objects, DirectSlot, Spacing};
+pub use self::direct::{DirectSlot, Spacing, expect_objects};
 pub use self::hot::HotSpans;
 use self::pool::Pool;
 use self::replace::NotReplaced;

@@ -30,7 +30,8 @@ pub use self::generated::{hand_over_perf_map, note_protection};
 use self::hot::HotStacks;
 pub use self::loaded::{file_of, find_or_add, identity, log_loaded, module_of, notice_loads};
 pub use self::own_stack::OwnStacks;
-pub use self::python::interpreter::notice as notice_interpreter;
+pub use self::python::RunningCall;
+pub use self::python::interpreter::{is_in_interpreter, notice as notice_interpreter};
 use self::python::{FrameCache, PythonStacks, interpreter};
 use self::readable::ReadablePages;
 pub use self::readable::forget_pages;
@@ -215,6 +216,16 @@ impl Unwinder {
             python.map_or(native.fingerprint, |python| extend_fingerprint(native.fingerprint, python)),
             python.is_some(),
         )
+    }
+
+    /// The frames of the Python stack that was captured last, innermost first.
+    ///
+    /// # Safety
+    /// [`Unwinder::capture_python`] must have found that stack during the hooked call that is in progress, and the frames must not
+    /// outlive that call.
+    pub unsafe fn python_calls(&self) -> impl Iterator<Item = RunningCall> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.python.running_calls() }
     }
 
     /// Gives the walker room for more frames, and returns whether it could.

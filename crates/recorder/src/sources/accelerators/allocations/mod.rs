@@ -11,16 +11,17 @@ use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use memline_layout::{Api, MemoryKind, Record};
+use memline_layout::{Api, MemoryKind};
 
 use self::entries::{Entry, Locked};
 pub use self::keys::{HandleKey, Location, Space};
 use super::devices::{Description, Device, Devices};
-use super::owners::Owners;
+use super::owners;
 use crate::os::arch::Caller;
 use crate::os::lock::Lock;
+use crate::sources::labelling::Labelling;
 use crate::tracker::keyed::{self, Keyed};
-use crate::tracker::record::{self, Allocation, Amount};
+use crate::tracker::record::{self, Amount};
 use crate::tracker::{Resources, thread_state};
 
 struct Tables {
@@ -42,8 +43,6 @@ pub struct Ending<'a> {
     allocations: &'a DeviceAllocations,
     serial: u64,
 }
-
-const EVERYTHING: RangeInclusive<keyed::Key> = (0, 0)..=(u64::MAX, u64::MAX);
 
 impl DeviceAllocations {
     /// A process that holds nothing.
@@ -110,6 +109,36 @@ impl DeviceAllocations {
         self.with_locked(|locked| locked.around(key)).is_some()
     }
 
+    /// Where the memory at `address` is, if that is in a block or a mapping of any API.
+    pub fn location_around(&self, address: u64) -> Option<Location> {
+        self.with_locked(|locked| {
+            let mut keys = Api::ALL
+                .into_iter()
+                .flat_map(|api| [Space::Pointer, Space::Mapping].map(|space| HandleKey(api, space, address)));
+            let block = match keys.find_map(|key| locked.around(key))? {
+                Entry::Link { physical, .. } => locked.get(physical)?,
+                block => block,
+            };
+            let Entry::Block { location, .. } = block else { return None };
+            Some(location)
+        })
+    }
+
+    /// Gives its label to the block that `labelling` is about, if that is one of these.
+    pub fn label(&self, labelling: Labelling) -> Option<()> {
+        self.with_locked(|locked| {
+            Api::ALL.into_iter().find_map(|api| {
+                let wanted = HandleKey(api, Space::Pointer, labelling.address).raw();
+                let (key, (_, entry)) =
+                    locked.entries.at_or_below(wanted).filter(|(key, _)| key.0 == wanted.0)?;
+                let Entry::Block { mut allocation, bytes, location, references } = entry else { return None };
+                allocation.row = labelling.apply(locked.state, allocation, [key.1, bytes], 1)?;
+                locked.set(key, Entry::Block { allocation, bytes, location, references });
+                Some(())
+            })
+        })
+    }
+
     /// Counts a new block of `bytes`, which is not 0.
     pub fn allocated(&self, key: HandleKey, bytes: u64, location: Location, caller: Caller) {
         self.change(|locked| {
@@ -132,30 +161,16 @@ impl DeviceAllocations {
     /// Counts a refused request. The largest from each site has the owners of that moment logged.
     pub fn refused(&self, bytes: u64, location: Location, caller: Caller) {
         self.with_locked(|Locked { entries, state, .. }| {
-            let site =
+            let refusal =
                 record::record_refusal(state, location.device.allocator(location.kind)?, bytes, caller)?;
-            let mut visit = |visit: &mut dyn FnMut(Allocation, u64)| {
-                entries.remove_where(EVERYTHING, |_, (_, entry)| {
-                    // Host memory runs out for all devices together.
-                    if let Entry::Block { allocation, bytes, location: other, .. } = entry
-                        && other.kind == location.kind
-                        && (location.kind != MemoryKind::Device
-                            || other.device.number == location.device.number)
-                    {
-                        visit(allocation, bytes);
-                    }
-                    false
-                });
-            };
-            let (mut count, mut live_bytes) = (0, 0);
-            visit(&mut |_, bytes| (count, live_bytes) = (count + 1, live_bytes + bytes));
-            let mut owners = Owners::new(count)?;
-            visit(&mut |allocation, bytes| {
-                allocation.site(state.process).into_iter().for_each(|site| owners.add(site, bytes))
+            let rivals = entries.values().filter_map(|(_, entry)| {
+                let Entry::Block { allocation, bytes, location: other, .. } = entry else { return None };
+                // Host memory runs out for all devices together.
+                let is_same_device =
+                    location.kind != MemoryKind::Device || other.device.number == location.device.number;
+                (other.kind == location.kind && is_same_device).then_some((allocation, bytes))
             });
-            let largest = owners.largest();
-            let owners = largest.as_flattened().as_flattened();
-            state.log.append(&Record::Refused { site, bytes, live_bytes, owners }).ok()
+            owners::log(state, refusal.largest_at?, [bytes, 0], rivals)
         });
     }
 

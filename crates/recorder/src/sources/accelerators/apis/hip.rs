@@ -4,7 +4,7 @@ use memline_layout::MemoryKind::{Device, Managed, Pinned};
 
 use super::arrays::Shape;
 use super::cuda_and_hip::{self as shared, Stream};
-use super::{Function, row, unfollowed};
+use super::{Function, row, torch, unfollowed};
 use crate::os::arch::Decision;
 use crate::sources::accelerators::allocations::Space;
 use crate::sources::accelerators::request::Request;
@@ -29,9 +29,13 @@ pub static FUNCTIONS: &[Function] = &[
     row(c"hipHostUnregister", shared::unregister),
     row(c"hipDeviceReset", reset_device),
     // Pools.
-    row(c"hipMallocAsync", |request| shared::allocate_in_order(request, Stream::Legacy)),
+    row(c"hipMallocAsync", |request| {
+        torch::allocate_in_order(request, c"hipGetDevice", |request| {
+            shared::allocate_in_order(request, Stream::Legacy)
+        })
+    }),
     row(c"hipMallocFromPoolAsync", |request| shared::allocate_from_pool(request, Stream::Legacy)),
-    row(c"hipFreeAsync", shared::free),
+    row(c"hipFreeAsync", |request| torch::free_in_order(request, shared::free)),
     row(c"hipMemPoolCreate", shared::create_pool),
     row(c"hipMemPoolDestroy", shared::destroy_pool),
     row(c"hipDeviceGetDefaultMemPool", shared::get_device_pool),

@@ -6,13 +6,16 @@ mod cuda_and_hip;
 mod hip;
 mod level_zero;
 mod opencl;
+mod roctx;
+mod torch;
 
 use core::ffi::CStr;
 
-use memline_layout::{Api, BlindSpot};
+use memline_layout::{Annotation, Api, BlindSpot};
 
 use super::request::Request;
 use crate::elf;
+use crate::observers::annotations;
 use crate::os::arch::Decision;
 
 const PER_THREAD_SUFFIX: &[u8] = b"_ptsz";
@@ -42,8 +45,30 @@ fn unfollowed(request: &Request) -> Decision {
     request.pass()
 }
 
+/// Functions that a library may define.
+pub struct Interface {
+    /// The API that they belong to, or are used with.
+    pub api: Api,
+    /// Whether such a library is that API's loader, driver or layer.
+    pub is_driver: bool,
+    /// Their rows.
+    pub functions: &'static [Function],
+}
+
+/// The interfaces whose functions are wrapped in this run.
+pub fn interfaces() -> impl Iterator<Item = &'static Interface> {
+    const fn driver(api: Api) -> Interface {
+        Interface { api, is_driver: true, functions: functions(api) }
+    }
+    static DRIVERS: [Interface; 4] =
+        [driver(Api::Cuda), driver(Api::Hip), driver(Api::LevelZero), driver(Api::OpenCl)];
+    static TORCH: Interface = Interface { api: Api::Cuda, is_driver: false, functions: torch::FUNCTIONS };
+    static ROCTX: Interface = Interface { api: Api::Hip, is_driver: false, functions: roctx::FUNCTIONS };
+    DRIVERS.iter().chain([&TORCH]).chain(annotations::is_wanted(Annotation::Roctx).then_some(&ROCTX))
+}
+
 /// The table of `api`.
-pub fn functions(api: Api) -> &'static [Function] {
+const fn functions(api: Api) -> &'static [Function] {
     match api {
         Api::Cuda => cuda::FUNCTIONS,
         Api::Hip => hip::FUNCTIONS,

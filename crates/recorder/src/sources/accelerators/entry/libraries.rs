@@ -9,23 +9,27 @@ use memline_layout::{Api, BlindSpot};
 
 use super::wrappers::{self, real_behind, wrapper_for};
 use crate::elf::{self, Definition, LinkMap, Object, SymbolTable};
-use crate::sources::accelerators::apis::{self, Function};
+use crate::sources::accelerators::apis::{self, Function, Interface};
 use crate::tracker::process;
 
 const MAX_LIBRARIES: usize = 32;
 const MAX_NAME_BYTES: usize = 64;
 
-/// A loaded library of one API: its loader, a driver or a layer.
+/// A loaded library with one [`Interface`], such as an API's loader, a driver or a layer.
 pub struct Library {
     /// Null if this entry is free.
     map: AtomicPtr<LinkMap>,
     /// An address inside it, which can be read after it is unloaded.
     inner_address: AtomicU64,
-    api: AtomicU64,
+    interface: AtomicPtr<Interface>,
 }
 
 static LIBRARIES: [Library; MAX_LIBRARIES] = [const {
-    Library { map: AtomicPtr::new(ptr::null_mut()), inner_address: AtomicU64::new(0), api: AtomicU64::new(0) }
+    Library {
+        map: AtomicPtr::new(ptr::null_mut()),
+        inner_address: AtomicU64::new(0),
+        interface: AtomicPtr::new(ptr::null_mut()),
+    }
 }; MAX_LIBRARIES];
 /// How many objects the loader had ever loaded when we last looked.
 static SEEN_LOADS: AtomicU64 = AtomicU64::new(0);
@@ -73,7 +77,8 @@ fn wrap_libraries(skipped: usize) {
     // A function in the executable is called directly, whatever its symbol says.
     for map in elf::link_maps().skip(skipped).filter(|map| !map.name().is_empty()) {
         let symbols = map.symbols();
-        if Api::ALL.map(|api| wrap_library(map, &symbols, api)).iter().any(Result::is_err) {
+        if apis::interfaces().filter(|interface| wrap_library(map, &symbols, interface).is_err()).count() != 0
+        {
             process::mark(BlindSpot::UnwrappedDriver);
         }
     }
@@ -82,15 +87,19 @@ fn wrap_libraries(skipped: usize) {
 /// The API of which `object` is a part, if any.
 pub fn driver_in(object: &Object) -> Option<Api> {
     let range = object.range();
-    loaded().find(|library| range.contains(library.inner_address.load(Relaxed))).map(Library::api)
+    let inside = loaded().filter(|library| range.contains(library.inner_address.load(Relaxed)));
+    inside.filter_map(Library::interface).find(|interface| interface.is_driver).map(|interface| interface.api)
 }
 
 fn loaded() -> impl Iterator<Item = &'static Library> {
     LIBRARIES.iter().filter(|library| !library.map.load(Acquire).is_null())
 }
 
-fn definitions(symbols: &SymbolTable, api: Api) -> impl Iterator<Item = (&'static Function, Definition)> {
-    let likely = apis::functions(api).iter().filter(|function| symbols.may_define(function.hash));
+fn definitions(
+    symbols: &SymbolTable,
+    interface: &'static Interface,
+) -> impl Iterator<Item = (&'static Function, Definition)> {
+    let likely = interface.functions.iter().filter(|function| symbols.may_define(function.hash));
     likely.filter_map(|function| Some((function, symbols.find_function(function.name)?)))
 }
 
@@ -104,11 +113,15 @@ enum WrapError {
     Unwritable,
 }
 
-fn wrap_library(map: &'static LinkMap, symbols: &SymbolTable, api: Api) -> Result<(), WrapError> {
-    if definitions(symbols, api).next().is_none() {
+fn wrap_library(
+    map: &'static LinkMap,
+    symbols: &SymbolTable,
+    interface: &'static Interface,
+) -> Result<(), WrapError> {
+    if definitions(symbols, interface).next().is_none() {
         return Ok(());
     }
-    let library = Library::enter(map, api).ok_or(WrapError::TooManyLibraries)?;
+    let library = Library::enter(map, interface).ok_or(WrapError::TooManyLibraries)?;
     let wrap = |function, definition: Definition| {
         let real =
             (!definition.is_indirect()).then(|| definition.address()).ok_or(WrapError::IndirectFunction)?;
@@ -119,9 +132,11 @@ fn wrap_library(map: &'static LinkMap, symbols: &SymbolTable, api: Api) -> Resul
         // SAFETY: nothing is unloaded while the list is locked, and the wrapper calls the original.
         unsafe { elf::redirect(definition, wrapper) }.map_err(|_| WrapError::Unwritable)
     };
-    definitions(symbols, api).try_for_each(|(function, definition)| {
+    definitions(symbols, interface).try_for_each(|(function, definition)| {
         let mut buffer = [0; MAX_NAME_BYTES];
-        let successor = function.successor(&mut buffer).filter(|&name| apis::named(api, name).is_none());
+        let successor = function
+            .successor(&mut buffer)
+            .filter(|&name| interface.is_driver && apis::named(interface.api, name).is_none());
         if let Some(definition) = successor.and_then(|name| symbols.find_function(name)) {
             wrap(&apis::UNKNOWN_VERSION, definition)?;
         }
@@ -130,14 +145,17 @@ fn wrap_library(map: &'static LinkMap, symbols: &SymbolTable, api: Api) -> Resul
 }
 
 impl Library {
-    fn enter(map: &'static LinkMap, api: Api) -> Option<&'static Self> {
-        loaded().find(|library| library.is(map) && library.api() == api).or_else(|| {
-            let library = LIBRARIES.iter().find(|library| library.map.load(Relaxed).is_null())?;
-            library.inner_address.store(map.inner_address(), Relaxed);
-            library.api.store(api as u64, Relaxed);
-            library.map.store(ptr::from_ref(map).cast_mut(), Release);
-            Some(library)
-        })
+    fn enter(map: &'static LinkMap, interface: &'static Interface) -> Option<&'static Self> {
+        let interface = ptr::from_ref(interface).cast_mut();
+        loaded().find(|library| library.is(map) && library.interface.load(Relaxed) == interface).or_else(
+            || {
+                let library = LIBRARIES.iter().find(|library| library.map.load(Relaxed).is_null())?;
+                library.inner_address.store(map.inner_address(), Relaxed);
+                library.interface.store(interface, Relaxed);
+                library.map.store(ptr::from_ref(map).cast_mut(), Release);
+                Some(library)
+            },
+        )
     }
 
     fn is(&self, map: &LinkMap) -> bool {
@@ -149,12 +167,17 @@ impl Library {
         let is_wrapper = |(_, definition): (_, Definition)| {
             !definition.is_indirect() && real_behind(definition.address()).is_some()
         };
-        definitions(&map.symbols(), self.api()).any(is_wrapper)
+        self.interface().is_some_and(|interface| definitions(&map.symbols(), interface).any(is_wrapper))
+    }
+
+    fn interface(&self) -> Option<&'static Interface> {
+        // SAFETY: only references to statics are stored there.
+        unsafe { self.interface.load(Relaxed).as_ref() }
     }
 
     /// Its API.
     pub fn api(&self) -> Api {
-        Api::from_number(self.api.load(Relaxed)).unwrap_or(Api::Cuda)
+        self.interface().map_or(Api::Cuda, |interface| interface.api)
     }
 
     /// Its function `name`. One that only wraps another library leaves most functions to that.

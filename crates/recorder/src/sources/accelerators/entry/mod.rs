@@ -23,7 +23,8 @@ use crate::elf::{self, Real};
 /// # Safety
 /// `handle` must be valid for `dlsym`.
 pub unsafe fn unwrapped(handle: usize, name: &CStr) -> Option<usize> {
-    apis::functions(Api::Cuda).iter().find(|function| function.name == name)?;
+    let interfaces = apis::interfaces().filter(|interface| interface.api == Api::Cuda);
+    interfaces.flat_map(|interface| interface.functions).find(|function| function.name == name)?;
     if [libc::RTLD_DEFAULT as usize, libc::RTLD_NEXT as usize].contains(&handle) {
         return real_behind(elf::first_definition(name)?);
     }

@@ -8,7 +8,7 @@ use memline_layout::Api;
 
 use super::apis::Function;
 use super::entry::Library;
-use crate::os::arch::{ARGUMENT_REGISTERS, Call, Decision, PASSES_STRUCTURES_BY_ADDRESS, Then};
+use crate::os::arch::{ARGUMENT_REGISTERS, Call, Caller, Decision, PASSES_STRUCTURES_BY_ADDRESS, Then};
 use crate::os::sys;
 use crate::tracker::process::Process;
 use crate::tracker::thread;
@@ -37,16 +37,25 @@ pub struct Request<'a> {
     process: &'static Process,
 }
 
-/// Calls a function of a driver.
+/// Calls a function of a library.
+///
+/// # Safety
+/// The words must begin with valid arguments for it.
+unsafe fn call_function(function: usize, [a, b, c, d, e, f, g, h, i, j]: [u64; MAX_ARGUMENTS]) -> u64 {
+    type Any = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
+    // SAFETY: passed on to the caller.
+    unsafe { core::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, g, h, i, j) }
+}
+
+/// Calls a function of a driver, whose own calls to any API are not counted.
 ///
 /// # Safety
 /// The words must begin with valid arguments for it.
 unsafe fn call_driver(function: usize, words: [u64; MAX_ARGUMENTS]) -> u64 {
-    type Driver = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
-    let ([a, b, c, d, e, f, g, h, i, j], in_driver) = (words, &thread::current().is_in_driver);
+    let in_driver = &thread::current().is_in_driver;
     let outer = in_driver.replace(true);
     // SAFETY: passed on to the caller.
-    let result = unsafe { core::mem::transmute::<usize, Driver>(function)(a, b, c, d, e, f, g, h, i, j) };
+    let result = unsafe { call_function(function, words) };
     in_driver.set(outer);
     result
 }
@@ -70,6 +79,11 @@ impl<'a> Request<'a> {
     /// The API.
     pub fn api(&self) -> Api {
         self.library.api()
+    }
+
+    /// The program's frame.
+    pub fn caller(&self) -> Caller {
+        self.call.caller
     }
 
     /// The word of argument number `index`. Of an `int`, only the low half means anything.
@@ -128,6 +142,12 @@ impl<'a> Request<'a> {
     pub fn forward(&self) -> u64 {
         // SAFETY: the program's own arguments.
         unsafe { call_driver(self.real, core::array::from_fn(|index| self.argument(index))) }
+    }
+
+    /// Makes a call to a library that is no driver. Its calls to a driver are counted.
+    pub fn relay(&self) -> Decision {
+        // SAFETY: the program's own arguments.
+        finished(unsafe { call_function(self.real, core::array::from_fn(|index| self.argument(index))) })
     }
 
     /// Makes a call whose argument `index` is an optional place for its error, and returns that too.

@@ -11,6 +11,7 @@ use memline_unwind::extend_fingerprint;
 use memline_unwind::python::{Call, LineCursor, RawFrame, Span, Text};
 
 use super::interpreter::Reader;
+use super::running_call::{bytes_of, line_of};
 use super::{freed_code, word};
 use crate::os::lock::Lock;
 use crate::os::pages::Zeroable;
@@ -181,17 +182,6 @@ impl FrameCache {
     }
 }
 
-/// # Safety
-/// The bytes must stay as they are while the slice is used.
-unsafe fn bytes_of<'a>(Span { start, length }: Span) -> &'a [u8] {
-    // SAFETY: passed on to the caller. A string that has not been made ready has no length.
-    if length == 0 {
-        &[]
-    } else {
-        unsafe { core::slice::from_raw_parts(start as *const u8, length as usize) }
-    }
-}
-
 impl Logged {
     /// The id of `text`, which is logged if it is new.
     ///
@@ -213,7 +203,7 @@ impl Logged {
         self.texts.insert(key, id).map(|()| id)
     }
 
-    /// The line of `call`, whose `code` is given with its generation. An instruction that has none gets the function's first.
+    /// The line of `call`, whose `code` is given with its generation.
     ///
     /// # Safety
     /// The code object must be alive.
@@ -230,8 +220,6 @@ impl Logged {
             &mut self.cursors[0].1
         };
         // SAFETY: passed on to the caller.
-        let table = unsafe { bytes_of(call.lines) };
-        let lines_on = call.offset.and_then(|offset| cursor.seek(reader.layout.line_format, table, offset));
-        u32::try_from(i64::from(call.first_line) + lines_on.unwrap_or(0)).unwrap_or(0)
+        unsafe { line_of(call, reader.layout.line_format, cursor) }
     }
 }

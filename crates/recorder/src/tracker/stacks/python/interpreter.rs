@@ -52,6 +52,11 @@ pub fn current() -> Option<&'static Interpreter> {
     unsafe { CURRENT.load(Acquire).as_ref() }
 }
 
+/// Whether `address` is in the file that has the interpreter.
+pub fn is_in_interpreter(address: u64) -> bool {
+    current().is_some_and(|interpreter| interpreter.range.contains(address))
+}
+
 /// Forgets the interpreter if it has been unloaded.
 pub fn notice_unloads() {
     let is_loaded = |it: &Interpreter| {

@@ -5,6 +5,7 @@
 mod frame_cache;
 mod freed_code;
 pub mod interpreter;
+mod running_call;
 
 use memline_layout::{BlindSpot, FrameId, MAX_STACK_DEPTH, NodeId};
 use memline_unwind::StackEnd;
@@ -12,6 +13,7 @@ use memline_unwind::python::{FrameWalker, RawFrame, WalkedFrame};
 
 pub(super) use self::frame_cache::FrameCache;
 use self::interpreter::Reader;
+pub use self::running_call::RunningCall;
 use super::SharedStacks;
 use super::branches::Branches;
 use crate::os::pages::Zeroable;
@@ -91,6 +93,20 @@ impl PythonStacks {
             reader,
         ));
         Some(())
+    }
+
+    /// The frames that tracebacks show of the stack that was captured last, innermost first.
+    ///
+    /// # Safety
+    /// That capture must have been made during the hooked call that is in progress, and the frames must not outlive that call.
+    pub unsafe fn running_calls(&self) -> impl Iterator<Item = RunningCall> {
+        self.walker.iter().flat_map(|(walker, reader)| {
+            // SAFETY: the caller vouches that each frame is still on this thread's stack.
+            walker.raw_frames().filter_map(|(id, frame)| unsafe {
+                let call = reader.layout.call(frame, reader.code_type, &|address| word(address))?;
+                Some(RunningCall::new(id, call, reader.layout.line_format))
+            })
+        })
     }
 
     /// Logs the stack that was captured last, and returns its innermost node. Other threads only matter if the process `is_shared`.
