@@ -7,113 +7,23 @@ any PyTorch, JAX or CuPy that this Python has. What is not installed is listed a
 """
 
 import argparse
-import json
-import os
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from frameworks import NO_GPU
+import jobs
+from machine import HERE, MIB, Failed, Machine, Skipped, blind_spots, devices_in, find_toolkit, require, run
 
-HERE = Path(__file__).resolve().parent
-PROGRAMS = HERE.parent / "crates/cli/tests/accelerators/programs"
 KIT_PROGRAM = "../../programs/testkit/buffers.c"
-MIB = 2**20
 # What libraries such as cuBLAS and cuDNN may allocate beside a framework's cache.
 LIBRARY_BYTES = 128 * MIB
-TIME_LIMIT_SECONDS = 600
-
-Json = dict[str, Any]
-
-
-class Skipped(Exception):
-    """The machine lacks something that the check needs."""
-
-
-class Failed(Exception):
-    """memline, or the program under it, went wrong."""
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise Failed(problem)
-
-
-def run(command: list[str], environment: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command,
-        env={**os.environ, **(environment or {})},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        timeout=TIME_LIMIT_SECONDS,
-        check=False,
-    )
-
-
-def find_toolkit() -> Path | None:
-    """A CUDA toolkit, or NVIDIA's wheels for one."""
-    nvcc = shutil.which("nvcc")
-    places = [os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1], "/usr/local/cuda"]
-    places += [Path(folder, "nvidia", name) for folder in sys.path for name in ("cu13", "cuda_runtime")]
-    return next((Path(place) for place in places if place and Path(place, "include/cuda.h").exists()), None)
-
-
-class Machine:
-    """Builds and profiles programs in a folder."""
-
-    def __init__(self, memline: str, toolkit: Path | None, folder: Path) -> None:
-        self.memline, self.toolkit = memline, toolkit
-        self.program, self.profile = str(folder / "program"), str(folder / "profile")
-        self.doctor = run([memline, "doctor"])
-        self.devices = dict(re.findall(r"^(\S+)\n +driver +yes +(.*)", self.doctor.stdout, re.MULTILINE))
-        self.recording = [memline, "run", "--overwrite", "-o", self.profile, "--"]
-
-    def build(self, api: str, source: str, flags: list[str]) -> None:
-        if api not in self.devices:
-            raise Skipped(f"there is no {api} device")
-        if not shutil.which("cc"):
-            raise Skipped("there is no cc")
-        roots = [str(self.toolkit or "/usr"), os.environ.get("ROCM_PATH", "/opt/rocm")]
-        libraries = [f"{root}/{name}" for root in roots for name in ("lib64", "lib")]
-        search = [f"-I{root}/include" for root in roots] + [f"-L{folder}" for folder in libraries]
-        if api == "hip":
-            search += ["-D__HIP_PLATFORM_AMD__", f"-Wl,-rpath,{roots[1]}/lib"]
-        command = ["cc", "-g", "-O1", "-w", *search, "-o", self.program, str(PROGRAMS / source)]
-        built = run([*command, *flags, "-ldl", "-lrt", "-pthread"], {"LC_ALL": "C"})
-        if missing := re.search(r"\S+\.h: No such file|cannot find -l\S+", built.stderr):
-            raise Skipped(missing[0])
-        require(built.returncode == 0, f"cannot build {source}: {built.stderr}")
-
-    def report(self) -> Json:
-        ran = run([self.memline, "report", self.profile, "--format", "json", "--top", "all", "--kind", "gpu"])
-        require(ran.returncode == 0, ran.stderr)
-        report: Json = json.loads(ran.stdout)
-        return report
-
-    def record(self, command: list[str], environment: dict[str, str] | None = None) -> tuple[str, Json]:
-        ran = run(self.recording + command, environment)
-        if ran.returncode == NO_GPU:
-            raise Skipped("it finds no GPU")
-        require(ran.returncode == 0, f"it exited with {ran.returncode}: {ran.stderr}")
-        return ran.stdout, self.report()
-
-
-def devices_in(report: Json) -> Iterator[Json]:
-    return (device for process in report["processes"] for device in process["devices"])
-
-
-def blind_spots(report: Json) -> list[str]:
-    codes = (warning["code"] for warning in report["warnings"])
-    return [code for code in codes if code.startswith(("accelerator_", "graph_"))]
 
 
 def doctor(machine: Machine) -> str:
@@ -185,12 +95,15 @@ def framework(name: str, environment: dict[str, str], machine: Machine) -> str:
     if not find_spec(name):
         raise Skipped(f"{name} is not installed")
     output, report = machine.record([sys.executable, str(HERE / "frameworks.py"), name], environment)
-    held = int(output.rpartition("holds ")[2].split()[0])
+    held, own_peak = map(int, output.rpartition("holds ")[2].split()[:2])
     seen = sum(device["memory"].get("device", {}).get("live_bytes", 0) for device in devices_in(report))
     figures = f"it holds {held} bytes, and memline saw {seen}"
     require(0 < held <= seen <= held + LIBRARY_BYTES, figures)
     require(not blind_spots(report), f"the warnings are {blind_spots(report)}")
-    return figures
+    peak = jobs.tensor_peak(report)
+    require(own_peak in (0, peak), f"its tensors peaked at {own_peak} bytes, and memline saw {peak}")
+    require(peak or name == "cupy", "memline saw no tensors")
+    return f"{figures}; tensors peaked at {peak}"
 
 
 def kit(api: str, machine: Machine) -> str:
@@ -231,6 +144,12 @@ CHECKS: dict[str, Callable[[Machine], str]] = {
     "torch-async": torch("backend:cudaMallocAsync"),
     "jax": partial(framework, "jax", {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
     "cupy": partial(framework, "cupy", {}),
+    "train": jobs.train,
+    "train-time": partial(jobs.step_time, "train.py", "step_ms", ["torch"]),
+    "decode-time": partial(jobs.step_time, "decode.py", "token_ms", ["torch", "transformers"]),
+    "clean": jobs.clean,
+    "out-of-memory": jobs.out_of_memory,
+    **{f"job-{name}": partial(jobs.ordinary, name) for name in jobs.ORDINARY},
     "hip": partial(known_answers, "hip", "hip.c", ["-lamdhip64"]),
     "level-zero": partial(known_answers, "level-zero", "level_zero.c", ["-lze_loader"]),
     "opencl": partial(known_answers, "opencl", "opencl.c", ["-l:libOpenCL.so.1"]),
