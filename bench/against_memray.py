@@ -8,6 +8,7 @@ Exits with 1 if memline misses a target.
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ PREFIX = HERE.parent / "target/tools/memray"
 PYTHON = str(PREFIX / "bin/python")
 MEMRAY = [PYTHON, "-m", "memray", "run", "--quiet", "--force", "--trace-python-allocators"]
 TOLERANCE = 0.02
+UNITS = ["B", "KiB", "MiB", "GiB"]
 # Each is the most time that one command may take, as a multiple of another's.
 TIME_TARGETS = [("memline", "native", 2.2), ("memline", "memray", 1 / 3), ("sampled", "native", 1.1)]
 # Prints the line of the script and the size of each of memray's records at the peak. Mappings are no heap.
@@ -53,10 +55,9 @@ def compare_lines(memline: str, script: Path, arguments: list[str], folder: Path
     run = [memline, "run", "--overwrite", "-o", profile, "--", PYTHON, str(script), *arguments]
     subprocess.check_output(run, stderr=subprocess.DEVNULL)
     ours: Counter[int] = Counter()
-    folded = [memline, "report", profile, "--kind=heap", "--group-by=line", "--format=json", "--top=all"]
-    for site in json.loads(subprocess.check_output(folded))["sites"]:
-        lines = [frame["line"] for frame in site["frames"] if frame["file"] == str(script)]
-        ours.update({lines[0]: site["at_peak_bytes"]} if lines else {})
+    report = subprocess.check_output([memline, "report", profile, "--kind=heap", "--at=peak", "--top=50"], text=True)
+    for number, unit, line in re.findall(rf"^ *([\d.]+) (\w+) +<?\d+%  \S+  {script.name}:(\d+)", report, re.MULTILINE):
+        ours[int(line)] += round(float(number) * 1024 ** UNITS.index(unit))
     agrees = {line for line, _ in theirs.most_common(5)} == {line for line, _ in ours.most_common(5)}
     for line, size in theirs.most_common(5):
         error = ours[line] / size - 1

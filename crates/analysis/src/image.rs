@@ -8,7 +8,7 @@ use memline_profile::{Image, SiteTable, Step, Timeline, TracedMemory};
 use crate::sampling::sampling_of;
 use crate::scan::finished_scan;
 use crate::text::text;
-use crate::{Kind, LeakScan, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, devices};
+use crate::{Ending, Kind, LeakScan, Memory, PeakEvidence, Point, Process, Rss, Sampling, Totals, devices};
 
 fn memory_of(table: &SiteTable, sampling: Option<Sampling>) -> Memory {
     let margin = sampling.map_or(0, |sampling| sampling.peak_margin(table.sites().map(|site| site.totals)));
@@ -73,6 +73,12 @@ pub(crate) fn process_of(image: &Image) -> Process {
         hooked_allocators: image.hooked_allocators,
         seen: true,
         approximate: image.running,
+        ending: match (image.first_later_site, image.detached) {
+            (Some(_), _) => Ending::Snapshot,
+            (None, true) => Ending::Detached,
+            (None, false) => Ending::Unknown,
+        },
+        before_attach_bytes: Some(image.before_attach_bytes).filter(|&bytes| bytes != 0),
         memory: kinds_of(image),
         devices: devices::of_image(image),
         regions: crate::regions::of_image(image, false),

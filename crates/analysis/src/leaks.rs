@@ -15,11 +15,15 @@ impl Process {
             caveat.warning.doubts().is_some_and(|(figures, _)| figures.contains(Figures::HEAP))
                 && !caveat.warning.is_separate_heap()
         };
-        let has_exited = matches!(self.ending, Ending::Exit(_));
+        let has_exited = matches!(self.ending, Ending::Exit(_) | Ending::Snapshot);
         Some(match self.leak_scan.as_ref().map(|scan| scan.outcome) {
             _ if self.ending == Ending::Exec => Unscanned::Exec,
             _ if !self.seen => Unscanned::NotSeen,
+            _ if self.caveats.iter().any(|caveat| caveat.warning == crate::Warning::Attached) => {
+                Unscanned::Attached
+            }
             None => Unscanned::OlderProfile,
+            Some(None) if self.ending == Ending::Snapshot => Unscanned::Snapshot,
             Some(Some(outcome @ (ScanOutcome::Sampled | ScanOutcome::Unfinished))) => {
                 Unscanned::Because(outcome)
             }

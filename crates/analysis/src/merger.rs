@@ -4,7 +4,9 @@ mod scanned;
 
 use std::collections::BTreeMap;
 
-use memline_profile::{Contents, DeviceNumber, IdVec, Image, ModuleId, Moment, RegionPathId, Timeline};
+use memline_profile::{
+    Contents, DeviceNumber, IdVec, Image, ModuleId, Moment, RegionPathId, SiteId, Timeline,
+};
 use rustc_hash::FxHashMap;
 
 use self::scanned::Scanned;
@@ -112,6 +114,8 @@ impl Merger {
 
         let tables = image.memory.iter().filter(|table| selects(table.kind()));
         let in_moments = trends.sites();
+        let first_site =
+            query.since.as_ref().map_or(Some(SiteId(0)), |snapshot| snapshot.first_later_site(image));
         let sites = tables.flat_map(|table| {
             let mut in_moments = &in_moments[..];
             table.sites_where(move |id, is_holder| {
@@ -121,48 +125,50 @@ impl Merger {
                 is_holder || !query.only_holders || in_moments.first() == Some(&id)
             })
         });
-        sites.for_each(|memline_profile::Site { id, key, mut totals }| {
-            let is_in_moments = trends.has(id);
-            if is_in_moments {
-                totals.at_moment_bytes = held.get(&id).copied().unwrap_or(0);
-            }
-            let mut chain = None;
-            if let Some(scanned) = scanned.as_mut().filter(|_| key.allocator.kind == Kind::Heap) {
-                scanned.divide(id, &mut totals);
-                chain = scanned.add_chain(id, &mut self.chains);
-            }
-            let mut merged = || Site {
-                kind: key.allocator.kind,
-                backing: key.allocator.mapping,
-                allocator: key.allocator.heap,
-                framework: key.allocator.framework,
-                device: DeviceId::in_image(image, DeviceNumber(key.allocator.device)),
-                stack: translator.translate_site(&key),
-                regions: paths[key.regions],
-                label: labels.get(key.label).copied().unwrap_or_default(),
-                totals,
-                chain,
-            };
-            let mut is_wanted =
-                !query.only_holders || totals.at_peak_bytes | totals.live_bytes | totals.at_moment_bytes != 0;
-            if is_in_moments {
-                history_sites.extend(query.history.then(|| (id, merged())));
-                let growth = trends.growth(id, key.allocator.kind, &mut merged);
-                is_wanted |= growth.is_some();
-                findings.growth.extend(growth);
-            }
-            if is_wanted {
-                let site = merged();
-                if query.ranks.is_empty() && !query.sites_by_process {
-                    self.sites.add(site)
-                } else {
-                    findings.sites.push(site)
+        sites.filter(|site| first_site.is_some_and(|first| site.id >= first)).for_each(
+            |memline_profile::Site { id, key, mut totals }| {
+                let is_in_moments = trends.has(id);
+                if is_in_moments {
+                    totals.at_moment_bytes = held.get(&id).copied().unwrap_or(0);
                 }
-                if may_be_killed {
-                    findings.weigh(site);
+                let mut chain = None;
+                if let Some(scanned) = scanned.as_mut().filter(|_| key.allocator.kind == Kind::Heap) {
+                    scanned.divide(id, &mut totals);
+                    chain = scanned.add_chain(id, &mut self.chains);
                 }
-            }
-        });
+                let mut merged = || Site {
+                    kind: key.allocator.kind,
+                    backing: key.allocator.mapping,
+                    allocator: key.allocator.heap,
+                    framework: key.allocator.framework,
+                    device: DeviceId::in_image(image, DeviceNumber(key.allocator.device)),
+                    stack: translator.translate_site(&key),
+                    regions: paths[key.regions],
+                    label: labels.get(key.label).copied().unwrap_or_default(),
+                    totals,
+                    chain,
+                };
+                let mut is_wanted = !query.only_holders
+                    || totals.at_peak_bytes | totals.live_bytes | totals.at_moment_bytes != 0;
+                if is_in_moments {
+                    history_sites.extend(query.history.then(|| (id, merged())));
+                    let growth = trends.growth(id, key.allocator.kind, &mut merged);
+                    is_wanted |= growth.is_some();
+                    findings.growth.extend(growth);
+                }
+                if is_wanted {
+                    let site = merged();
+                    if query.ranks.is_empty() && !query.sites_by_process {
+                        self.sites.add(site)
+                    } else {
+                        findings.sites.push(site)
+                    }
+                    if may_be_killed {
+                        findings.weigh(site);
+                    }
+                }
+            },
+        );
         if query.history {
             process.history = History::new(timeline, history_sites, paths);
         }
@@ -239,6 +245,9 @@ impl Merger {
 
         let mut warnings = evidence.warnings(&mut members, &stacks, &failures, roll.as_ref(), contents);
         warnings.extend(frameworks::about_caches(&sites, &stacks, has_tensors));
+        warnings.extend(
+            query.since.as_ref().and_then(|snapshot| crate::warnings::about_since(snapshot, contents)),
+        );
         warnings.extend(frameworks::about_kokkos(&stacks, &labels));
         let processes: Vec<_> =
             members.into_iter().map(|member| member.process).filter(is_selected).collect();

@@ -28,15 +28,19 @@ pub enum Ending {
     StackOverflow(u32),
     /// It had not ended when it was last seen.
     Running,
+    /// It was running when a snapshot froze its figures.
+    Snapshot,
+    /// `memline attach` left it running.
+    Detached,
     /// It is gone, and nobody saw how.
     #[default]
     Unknown,
 }
 
 impl Ending {
-    /// Whether it is anything but an exit or an exec.
+    /// Whether it is anything but an exit, an exec, or an end that memline was asked to make of its figures.
     pub fn is_abnormal(self) -> bool {
-        !matches!(self, Self::Exit(_) | Self::Exec)
+        !matches!(self, Self::Exit(_) | Self::Exec | Self::Snapshot | Self::Detached)
     }
 
     /// Decodes a status from `waitpid` that says the process ended.
@@ -117,6 +121,8 @@ pub struct Process {
     pub caveats: Vec<Caveat>,
     /// Whether its figures were read while it ran.
     pub approximate: bool,
+    /// If `memline attach` came to it while it ran: the anonymous memory that it had resident then.
+    pub before_attach_bytes: Option<u64>,
     /// Its figures, for each kind that it was seen to use.
     pub memory: BTreeMap<Kind, Memory>,
     /// The accelerators that it used.

@@ -38,6 +38,8 @@ pub(crate) enum Loss {
     Blocked(PreloadBlocker),
     /// It could not fill in its live file.
     InitFailed,
+    /// `memline attach` could not put the recorder into it.
+    NotAttached,
     /// It was started, and never made a live file.
     Silent,
     /// It exited without passing a hook, so it may have become another program in the same way.
@@ -55,6 +57,13 @@ struct ProcessKey {
 impl ProcessKey {
     fn of_run(run: &Run) -> Self {
         Self { host: run.host.clone(), namespace: run.pid_namespace, pid: run.pid }
+    }
+
+    /// The process that `run` started or attached to, whose number is `pid`.
+    fn of_program(run: &Run, pid: u32) -> Self {
+        let namespace =
+            run.attachment.as_ref().map_or(run.pid_namespace, |attachment| attachment.pid_namespace);
+        Self { host: run.host.clone(), namespace, pid }
     }
 
     /// Another process in the same pid namespace.
@@ -112,6 +121,9 @@ pub(crate) fn assemble(mut members: Vec<Member>, runs: &[Run]) -> Vec<Member> {
             let member = &mut members[index];
             let overflowed = member.process.threads.iter().any(|thread| thread.overflowed);
             member.process.ending = match (statuses[index].map(|status| status.ending), member.exit_code) {
+                _ if matches!(member.process.ending, Ending::Snapshot | Ending::Detached) => {
+                    member.process.ending
+                }
                 (Some(Ending::Signal(signal)), _) if overflowed => Ending::StackOverflow(signal),
                 (Some(ending), _) => ending,
                 _ if member.process.approximate && successor.is_none() => Ending::Running,
@@ -152,9 +164,14 @@ fn images_by_process(members: &[Member]) -> ImagesByProcess {
 /// Adds the programs that were launched and have no image.
 fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
     let by_runs = runs.iter().filter_map(|run| {
-        run.launch
-            .as_ref()
-            .map(|launch| (ProcessKey::of_run(run).with(launch.pid), launch, run.pid, &run.command[..]))
+        run.launch.as_ref().map(|launch| {
+            (
+                ProcessKey::of_program(run, launch.pid),
+                launch,
+                if run.attachment.is_some() { 0 } else { run.pid },
+                &run.command[..],
+            )
+        })
     });
     let by_members = members.iter().flat_map(|member @ Member { process, launches, .. }| {
         let parent =
@@ -188,8 +205,12 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
             || !images.any(|image| !image.forked && window.contains(&image.started_ns))
         {
             let init_failed = init_failed.contains(&(number.host.as_str(), launch.pid));
-            let loss =
-                if init_failed { Loss::InitFailed } else { blocker.map_or(Loss::Silent, Loss::Blocked) };
+            let is_attach = |run: &Run| run.attachment.is_some() && run.launch.as_ref() == Some(launch);
+            let loss = match blocker {
+                _ if runs.iter().any(is_attach) => Loss::NotAttached,
+                _ if init_failed => Loss::InitFailed,
+                _ => blocker.map_or(Loss::Silent, Loss::Blocked),
+            };
             let command = if command.is_empty() { std::slice::from_ref(&launch.path) } else { command };
             let command = command.iter().map(|word| text(word)).collect();
             missing.push(Member::unseen(number.clone(), *parent_pid, launch.at_ns, command, loss));

@@ -1,6 +1,7 @@
 //! What a report asks of a profile.
 
 use globset::{Glob, GlobSet};
+use memline_profile::Snapshot;
 use memline_runtimes::python::Installed;
 use memline_symbols::spelling;
 
@@ -153,6 +154,8 @@ pub struct Query {
     pub excluded: Patterns,
     /// Sites inside a matching region, and those regions.
     pub regions: Patterns,
+    /// Sites whose blocks were allocated after this snapshot.
+    pub since: Option<Snapshot>,
     /// A time since the run began, at which to find out who held memory.
     pub moment_ns: Option<u64>,
     /// Whether to find out who held memory at every moment that was kept.

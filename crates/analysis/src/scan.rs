@@ -87,6 +87,10 @@ pub enum Unscanned {
     Because(ScanOutcome),
     /// It was killed, is still running, or exited by a direct system call.
     NoNormalExit,
+    /// A snapshot froze it without a scan.
+    Snapshot,
+    /// `memline attach` came to it while it ran.
+    Attached,
     /// The recorder was not in it.
     NotSeen,
     /// Its profile is from a version that did not scan.
@@ -110,6 +114,8 @@ impl Unscanned {
             Self::Because(ScanOutcome::UnknownAllocator) => "unknown_allocator",
             Self::Because(ScanOutcome::Unfinished | ScanOutcome::Done) => "unfinished",
             Self::NoNormalExit => "no_normal_exit",
+            Self::Snapshot => "snapshot",
+            Self::Attached => "attached",
             Self::NotSeen => "not_seen",
             Self::OlderProfile => "older_profile",
             Self::Exec => "exec",
@@ -142,6 +148,8 @@ impl Unscanned {
                 "the process was ended during the scan"
             }
             Self::NoNormalExit => "the process did not exit normally",
+            Self::Snapshot => "the snapshot was taken without --leak-scan",
+            Self::Attached => "blocks from before the attach may point to later ones",
             Self::NotSeen => "the process was not seen",
             Self::OlderProfile => "the profile is from a memline that did not scan; run the program again",
             Self::Exec => "the process became another program",

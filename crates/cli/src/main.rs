@@ -12,6 +12,7 @@ mod launch;
 #[allow(unsafe_code)]
 mod os;
 mod output;
+mod running;
 mod values;
 
 use std::ffi::{c_char, c_int};

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::IntoRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 use std::{io, mem, ptr};
 
 use rustix::fs::{Mode, OFlags};
@@ -146,11 +147,21 @@ fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
 
 /// Takes one of the blocked `signals` from the queue, waiting for it if `wait` is set.
 pub fn take_signal(signals: impl IntoIterator<Item = c_int>, wait: bool) -> Option<Signal> {
-    let (set, no_time) = (signal_set(signals), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    take_signal_within(signals, (!wait).then_some(Duration::ZERO))
+}
+
+/// Takes one of the blocked `signals` from the queue, waiting for it up to any `limit`.
+pub fn take_signal_within(
+    signals: impl IntoIterator<Item = c_int>,
+    limit: Option<Duration>,
+) -> Option<Signal> {
+    let set = signal_set(signals);
+    let limit = limit
+        .map(|limit| libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() });
     // SAFETY: the arguments are values of this frame, and zeros are a valid `siginfo_t`.
     unsafe {
         let mut info = mem::zeroed();
-        (libc::sigtimedwait(&set, &mut info, if wait { ptr::null() } else { &no_time }) > 0)
+        (libc::sigtimedwait(&set, &mut info, limit.as_ref().map_or(ptr::null(), ptr::from_ref)) > 0)
             .then_some(Signal(info))
     }
 }

@@ -107,7 +107,8 @@ impl Doubt {
     /// The doubt that `process` did not run to its end, if it did not. The end of a dismissed worker is its normal one.
     pub(crate) fn about_ending(process: &Process) -> Option<Self> {
         let how = match process.ending {
-            Ending::Exit(_) | Ending::Exec => return None,
+            Ending::Exit(_) | Ending::Exec | Ending::Snapshot => return None,
+            Ending::Detached => "was left running".into(),
             _ if process.is_dismissed => return None,
             Ending::Signal(signal) => format!("was killed by signal {signal}"),
             Ending::OutOfMemory => "was killed for want of memory".into(),

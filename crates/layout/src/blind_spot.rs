@@ -43,11 +43,13 @@ pub enum BlindSpot {
     UnfollowedAllocatorCall = 17,
     /// A library's constructor may have had blocks from an allocator before that was patched.
     EarlyAllocation = 18,
+    /// The recorder came when the process was already running, so earlier blocks, mappings and threads are unknown.
+    Attached = 19,
 }
 
 impl BlindSpot {
     /// Every blind spot.
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::DiskFull,
         Self::FileLimit,
         Self::OutOfMemory,
@@ -67,6 +69,7 @@ impl BlindSpot {
         Self::NoControlBlock,
         Self::UnfollowedAllocatorCall,
         Self::EarlyAllocation,
+        Self::Attached,
     ];
 
     /// Its bit in [`Header::blind_spots`](crate::Header::blind_spots).

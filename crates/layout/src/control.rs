@@ -18,6 +18,8 @@ words! {
         give_way,
         /// What the run's cgroup could lately still be charged before a kill, or 0 if that is not known.
         room_bytes,
+        /// 1 once `memline attach` is leaving, so that no new process records.
+        leaving,
         /// [`Settings::stack_bytes`], or 0.
         stack_bytes,
         /// [`Settings::sample_bytes`], or 0.
@@ -42,12 +44,16 @@ impl Control {
     /// Where [`Control::room_bytes`] lies in the file.
     pub const ROOM_OFFSET: u64 = core::mem::offset_of!(Self, room_bytes) as u64;
 
+    /// Where [`Control::leaving`] lies in the file.
+    pub const LEAVING_OFFSET: u64 = core::mem::offset_of!(Self, leaving) as u64;
+
     /// The contents of a new control block.
     pub fn encode(settings: Settings) -> [u8; Self::BYTES] {
         let Settings { stack_bytes, sample_bytes, leak_scan, seccomp_filters, python_objects, annotations } =
             settings;
         let words = [
             Detail::Full as u64,
+            0,
             0,
             stack_bytes.unwrap_or(0),
             sample_bytes.unwrap_or(0),
@@ -106,9 +112,15 @@ pub enum Detail {
 }
 
 impl Detail {
+    /// A bit that the recorder adds to a level which will not last.
+    pub const PASSING: u64 = 1 << 32;
+
     /// The level that a value of [`Control::give_way`] asks for. An unknown value asks for nothing.
     pub fn from_word(word: u64) -> Self {
-        [Self::NoNewStacks, Self::NoHeap].into_iter().find(|&level| level as u64 == word).unwrap_or_default()
+        [Self::NoNewStacks, Self::NoHeap]
+            .into_iter()
+            .find(|&level| level as u32 == word as u32)
+            .unwrap_or_default()
     }
 }
 

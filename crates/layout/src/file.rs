@@ -28,6 +28,8 @@ words! {
     Header {
         /// [`MAGIC`], stored once the rest is filled in.
         magic,
+        /// A number that `memline snapshot` changes. It is part of every site's fingerprint, so later blocks get new sites.
+        epoch,
         /// The process.
         pid,
         /// Its parent.
@@ -105,6 +107,12 @@ words! {
         mapping_call_bytes,
         /// Where the first segment of this file is in the process.
         file_address,
+        /// The id that the next site will get.
+        next_site,
+        /// The anonymous memory that was resident when `memline attach` came.
+        before_attach_bytes,
+        /// 1 once the recorder has left a process that goes on. The file then has all that it will get.
+        detached,
         /// How often the program has reset its regions.
         region_generation,
         /// How many traces have ended. The next six words are the last one's `TraceLog`.
@@ -274,6 +282,11 @@ words! {
         /// The row's live bytes at that peak. It wraps below zero if the thread freed others' blocks.
         at_seen_peak_bytes,
     }
+}
+
+impl Header {
+    /// Where [`Header::epoch`] lies in the file.
+    pub const EPOCH_OFFSET: u64 = core::mem::offset_of!(Self, epoch) as u64;
 }
 
 impl Row {

@@ -28,6 +28,7 @@ mod peak_source;
 mod preload_blocker;
 mod record;
 mod regions;
+pub mod requests;
 mod site;
 mod unwinding;
 

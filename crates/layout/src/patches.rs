@@ -17,6 +17,10 @@ pub const MAX_STEPS: usize = 1024;
 /// The room for an entry's displaced instructions, with the jump back.
 pub const TRAMPOLINE_BYTES: usize = 32;
 
+/// A file may carry an allocator if it imports the first of these, by which jemalloc, mimalloc and tcmalloc all give pages back,
+/// or exports one of the others.
+pub const SIGNS_OF_ALLOCATOR: [&core::ffi::CStr; 3] = [c"madvise", c"scalable_free", c"mallocx"];
+
 /// The number that names the plan for `request`, in hexadecimal. It is the FNV-1a hash.
 pub fn plan_number(request: &[u8]) -> u64 {
     request

@@ -14,9 +14,12 @@ mod tensors;
 mod x86_64;
 
 use std::ops::Range;
+use std::path::Path;
 
-use memline_layout::patches::{Action, MAX_STEPS, Step};
+use memline_layout::patches::{Action, MAX_STEPS, SIGNS_OF_ALLOCATOR, Step};
+use memline_symbols::elf::Elf;
 use memline_symbols::{Locator, ModuleIdentity};
+use object::{Object, ObjectSymbol};
 
 use self::code::Code;
 use self::instances::Instance;
@@ -37,6 +40,17 @@ pub fn plan(module: &ModuleIdentity) -> Vec<Step> {
     }
     steps.extend(tensors::steps(&code).into_iter().flatten());
     if steps.len() <= MAX_STEPS { steps } else { Vec::new() }
+}
+
+/// The build-id and the [`plan`] of the file at `path`, if a recorder would ask for that.
+pub fn plan_ahead(path: &Path) -> Option<(Vec<u8>, Vec<Step>)> {
+    let file = Elf::open(path).ok().filter(|file| !file.build_id().is_empty())?;
+    let is_sign = |symbol: object::Symbol| {
+        symbol.name_bytes().is_ok_and(|name| SIGNS_OF_ALLOCATOR.iter().any(|sign| sign.to_bytes() == name))
+    };
+    file.object().dynamic_symbols().any(is_sign).then_some(())?;
+    let build_id = file.build_id().to_vec();
+    Some((build_id.clone(), plan(&ModuleIdentity { path: path.to_owned(), build_id, stamp: None })))
 }
 
 fn steps_of(code: &Code, instance: &Instance) -> Result<Vec<Step>, Obstacle> {

@@ -9,6 +9,8 @@ use core::fmt;
 pub const TABLE_FILE: &str = "mounts";
 /// The symbolic link in the live directory whose text is the [`View`] of `memline run`.
 pub const VIEW_LINK: &str = "view";
+/// The symbolic link in the live directory whose text is the path by which `memline attach` reaches its process's root.
+pub const ROOT_LINK: &str = "root";
 /// The start of the name of a copy, in the live directory, of a file that `memline run` cannot reach.
 pub const COPY_PREFIX: &str = "copy.";
 

@@ -31,6 +31,15 @@ pub enum Error {
     /// Another `memline run` is writing the profile.
     #[error("{} is being written by a `memline run` that has not ended", .0.display())]
     InUse(PathBuf),
+    /// A snapshot was asked of a profile whose programs are over, or run elsewhere.
+    #[error("no process of {} is running on this machine; a finished profile needs no snapshot", .0.display())]
+    NotRunning(PathBuf),
+    /// A profile was given in the place of a snapshot.
+    #[error("{} is no snapshot; only `memline snapshot` marks which blocks come later, and a copy does not", .0.display())]
+    NoSnapshot(PathBuf),
+    /// A live file could not be read for a snapshot.
+    #[error("{0}")]
+    Unreadable(String),
     /// A file is not as it was written.
     #[error("{} is damaged: {reason}", path.display())]
     Damaged {

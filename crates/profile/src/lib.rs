@@ -19,6 +19,7 @@ mod observations;
 mod reading;
 mod recording;
 mod recovery;
+mod snapshot;
 pub mod store;
 mod symbolizer;
 
@@ -34,6 +35,7 @@ pub use model::*;
 pub use observations::Observations;
 pub use reading::{read, symbolize};
 pub use recording::Recording;
+pub use snapshot::{Snapshot, freeze};
 pub use store::Store;
 pub use symbolizer::Symbolizer;
 

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 use memline_symbols::Locator;
 
 use crate::store::{self, NAMES, RUN};
-use crate::{Contents, Error, Gap, Image, Names, Run, Status, Store, Symbolizer, recovery};
+use crate::{Contents, Error, Gap, Image, Names, Recording, Run, Status, Store, Symbolizer, recovery};
 
 /// How many files are read at once. Each reader holds an image, and a network file system is slow to open one.
 const READERS: usize = 3;
@@ -16,6 +16,16 @@ const READERS: usize = 3;
 ///
 /// Where a run was killed, or left processes behind, this finishes the profile as far as it can.
 pub fn read(store: &Store, status: Status, take: &mut dyn FnMut(&Image)) -> Result<Contents, Error> {
+    read_with(store, status, &mut |_| Ok(()), take)
+}
+
+/// As [`read`]. Each run that still has live files is given to `prepare` before those are read.
+pub(crate) fn read_with(
+    store: &Store,
+    status: Status,
+    prepare: &mut dyn FnMut(&mut Recording) -> Result<(), Error>,
+    take: &mut dyn FnMut(&Image),
+) -> Result<Contents, Error> {
     let mut contents = Contents::default();
     let mut all_names = Symbolizer::new(None, status);
     let mut taken = BTreeSet::new();
@@ -26,7 +36,7 @@ pub fn read(store: &Store, status: Status, take: &mut dyn FnMut(&Image)) -> Resu
     };
 
     // Live files come first: a run removes one only after storing it, so nothing falls in between.
-    let mut taken_runs = recovery::resume_all(store, status, &mut take_once, &mut contents)?;
+    let mut taken_runs = recovery::resume_all(store, status, prepare, &mut take_once, &mut contents)?;
     all_names.absorb(std::mem::take(&mut contents.names));
 
     let mut stems = store.stems(RUN)?;

@@ -48,6 +48,8 @@ pub struct Recording<'a> {
     live: LiveDirectory,
     /// Whether this process may change the profile and the live directory.
     is_owner: bool,
+    /// Whether the running images are being read for a snapshot.
+    pub(crate) is_for_snapshot: bool,
     followed: BTreeMap<LiveName, Followed>,
     /// Images that have been handed over, and whose live files are still there.
     handed_over: BTreeSet<LiveName>,
@@ -104,6 +106,7 @@ impl<'a> Recording<'a> {
             store,
             live,
             is_owner,
+            is_for_snapshot: false,
             followed,
             handed_over,
             first_error: None,
@@ -224,6 +227,7 @@ impl<'a> Recording<'a> {
             followed.iter_mut().filter(|(_, followed)| followed.progress == Progress::Running)
         {
             let observed = self.observations.of_image(name, |observed| observed.clone());
+            running.reader.is_for_snapshot = self.is_for_snapshot;
             let stacks = running.reader.stacks();
             let unsettled_edges = running.edges.clone().find_new(stacks, stacks.next_node());
             // A snapshot is the peak of what following an image takes.

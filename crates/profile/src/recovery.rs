@@ -15,10 +15,11 @@ use crate::live::Users;
 use crate::store::{self, IMAGE, LIVE, NAMES, RUN};
 use crate::{Cgroup, Contents, Error, Gap, Image, Machine, Recording, Run, Status, Store, Symbolizer};
 
-/// Takes in every live directory that can be reached, and returns the names of those runs.
+/// Takes in every live directory that can be reached, and returns the names of those runs. Each is first given to `prepare`.
 pub(crate) fn resume_all(
     store: &Store,
     status: Status,
+    prepare: &mut dyn FnMut(&mut Recording) -> Result<(), Error>,
     take: &mut dyn FnMut(&Image),
     contents: &mut Contents,
 ) -> Result<BTreeSet<String>, Error> {
@@ -48,8 +49,9 @@ pub(crate) fn resume_all(
         if is_owner && recording.run.boot_id == here.boot_id {
             recording.observations().of_machine(count_last_kills);
         }
+        prepare(&mut recording)?;
         // The kernel kills all that is in a pid namespace when its first process ends.
-        let has_died_whole = is_owner && recording.run.pid == 1;
+        let has_died_whole = is_owner && recording.run.pid == 1 && recording.run.attachment.is_none();
         recording.poll(has_died_whole, take);
         let (run, error);
         (run, symbolizer, error) = recording.wind_up(has_survivors, take);

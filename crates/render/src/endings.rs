@@ -15,6 +15,8 @@ pub(crate) fn ending(ending: Ending) -> String {
         Ending::OutOfMemory => "killed, out of memory".into(),
         Ending::StackOverflow(_) => "overflowed its stack".into(),
         Ending::Running => "still running".into(),
+        Ending::Snapshot => "running at snapshot".into(),
+        Ending::Detached => "left running".into(),
         Ending::Unknown => "ended, cause unknown".into(),
     }
 }

@@ -109,6 +109,22 @@ impl Sampler {
         self.observations.of_machine(|machine| machine.launcher_high_water_bytes = bytes);
     }
 
+    /// Notes that the program is process `pid`, which was running before this sampler was made.
+    pub fn adopt(&mut self, pid: u32) {
+        self.descendants.adopt(pid);
+    }
+
+    /// Samples every process once, and takes its ledger whatever that costs.
+    pub fn measure_now(&mut self) {
+        self.tick();
+        for name in Vec::from_iter(self.watches.keys().copied()) {
+            self.ledger_pace = Pace::new(Duration::ZERO, 0);
+            if self.watches[&name].running_head().is_some() {
+                self.take_ledger(name);
+            }
+        }
+    }
+
     /// Takes one sample of everything that is due.
     pub fn tick(&mut self) -> SamplerAdvice {
         let tick = Tick { now_ns: now_ns(), intervals: self.intervals };

@@ -100,6 +100,13 @@ impl Descendants {
         self.program_pid = program_pid;
     }
 
+    /// Takes in process `pid`, which is running already and is no child of ours.
+    pub(crate) fn adopt(&mut self, pid: u32) {
+        let Some((identity, stat)) = identify(pid, self.root_identity).zip(Stat::of(pid)) else { return };
+        let (start_ticks, (parent, program, activity, reading)) = (stat.start_ticks, Default::default());
+        self.members.insert(pid, Descendant { identity, parent, start_ticks, program, activity, reading });
+    }
+
     /// The number in `/proc` of the process whose live file has `header`, if it is among these.
     pub(crate) fn find(&self, header: &Header) -> Option<u32> {
         let maps_the_file = |pid: u32| {

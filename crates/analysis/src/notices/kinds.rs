@@ -79,6 +79,10 @@ warnings! {
     SandboxedProgram = "sandboxed", Profile: RECORDED;
     /// A forked child could not reach the live directory, and may be in no list of processes.
     SandboxedChild = "sandboxed", Profile: RECORDED | RSS;
+    /// `memline attach` came to a running process, so what it had from before is missing.
+    Attached = "attached", Process: RECORDED;
+    /// `memline attach` could not put the recorder into a process, and only watched it through `/proc`.
+    NotAttached = "not_attached", Profile: RECORDED;
     /// A process made no live file.
     LostProcess = "lost_process", Profile: RECORDED | RSS;
     /// A process exited by a direct system call, and may first have become another program in the same way.
@@ -147,6 +151,8 @@ warnings! {
     TooManyRegions = "too_many_regions", Profile: REGIONS;
     /// A call of the SDK from a signal handler was ignored.
     Reentered = "reentered", Profile: REGIONS | ARENA;
+    /// Under `--since`, some runs had not been frozen by the snapshot, so their sites are left out.
+    NotInSnapshot = "not_in_snapshot", Profile: RECORDED;
     /// The shared pool could never be read.
     PoolNeverSampled = "pool_sample", Profile: POOL;
     /// Some samples of the shared pool were dropped.
@@ -211,6 +217,6 @@ impl Warning {
         self.is_separate_heap()
             || matches!(self, StaticProgram | PrivilegedProgram | OtherLibc | OtherMachine | UnhookedExit)
             || matches!(self, OwnMalloc | AllocatorApi | LateAllocator | DeepBinding | OtherNamespace)
-            || matches!(self, UnseenMappings | GraphMemory | AcceleratorBypassed)
+            || matches!(self, UnseenMappings | GraphMemory | AcceleratorBypassed | Attached)
     }
 }

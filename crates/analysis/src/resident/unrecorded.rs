@@ -18,13 +18,18 @@ pub(super) fn attach(members: &mut Vec<Member>, runs: &[Run]) {
         runs.iter().flat_map(|run| run.machine.unrecorded.values().map(move |program| (run, program)));
     let owned: Vec<_> = programs
         .filter_map(|(run, program)| {
-            Some((history.at(&run.host, program.pid_namespace, program.pid, program.first_ns)?, program))
+            Some((history.at(&run.host, program.pid_namespace, program.pid, program.first_ns)?, run, program))
         })
         .collect();
-    for (index, program) in owned {
+    for (index, run, program) in owned {
         let process = &mut members[index].process;
         if !process.seen {
             add(process, program);
+            if program.gone_ns.is_none() && process.ending == Ending::Unknown {
+                let detached = run.attachment.as_ref().filter(|_| run.finished).map(|_| Ending::Detached);
+                process.ending =
+                    run.snapshot_ns.map(|_| Ending::Snapshot).or(detached).unwrap_or(Ending::Unknown);
+            }
         }
     }
 }
@@ -39,7 +44,7 @@ fn add(process: &mut Process, program: &Unrecorded) {
         process.timeline_start_ns = observed.timeline.start_ns;
     }
     process.timeline.extend(points(&observed.timeline));
-    process.rss = Some(Rss::even_if_unsampled(&rss, None));
+    process.rss = Some(Rss::even_if_unsampled(&rss, observed.ledger));
     process.peak_evidence = PeakEvidence {
         rss,
         ended_ns: program.gone_ns,

@@ -66,6 +66,10 @@ pub(super) fn of_blind_spot(blind_spot: BlindSpot) -> Cause {
             Warning::DiskFull,
             "{}: the disk of the live files became full, so calls are missing; free some space, or choose another with --live-dir",
         ),
+        BlindSpot::Attached => cause(
+            Warning::Attached,
+            "{}: counted only since the attach, so earlier blocks and mappings have no owners, and stack use is not measured",
+        ),
         BlindSpot::FileLimit => cause(
             Warning::FileSizeLimit,
             "{}: the live file reached the limit on file size, so calls are missing; raise `ulimit -f`",
@@ -141,8 +145,16 @@ pub(super) fn of_blind_spot(blind_spot: BlindSpot) -> Cause {
     }
 }
 
-pub(super) fn of_loss(loss: Loss) -> Cause {
+/// `obstacle` is what stood in the way of `memline attach`, if that is known.
+pub(super) fn of_loss(loss: Loss, obstacle: Option<&str>) -> Cause {
     match loss {
+        Loss::NotAttached => Cause::new(
+            Warning::NotAttached,
+            format!(
+                "{{}}: memline could not attach, and sees only its RSS: {}",
+                obstacle.unwrap_or("it never reported")
+            ),
+        ),
         Loss::Blocked(PreloadBlocker::Static) => cause(
             Warning::StaticProgram,
             "{}: statically linked, so memline sees only its RSS; limit rss.peak, or link it dynamically with glibc",

@@ -9,7 +9,7 @@ mod processes;
 
 use std::collections::BTreeSet;
 
-use memline_profile::{Contents, Detail, Gap, Image, MAX_STACK_DEPTH};
+use memline_profile::{Contents, Detail, Gap, Image, MAX_STACK_DEPTH, Snapshot};
 
 use self::mistakes::Mistakes;
 use self::processes::RecordedImages;
@@ -115,6 +115,17 @@ fn about_gaps(gaps: &[Gap], members: &[Member]) -> Vec<Notice> {
     warnings
 }
 
+/// Says which of the profile's runs the snapshot of `--since` did not freeze.
+pub(crate) fn about_since(snapshot: &Snapshot, contents: &Contents) -> Option<Notice> {
+    let hosts: BTreeSet<_> =
+        contents.runs.iter().filter(|run| !snapshot.is_of(run)).map(|run| run.host.clone()).collect();
+    let message = format!(
+        "the snapshot did not freeze the processes on {}, so their sites are left out",
+        list(&Vec::from_iter(hosts.clone()))
+    );
+    (!hosts.is_empty()).then(|| Warning::NotInSnapshot.notice(message))
+}
+
 fn about_unknown_pythons(programs: BTreeSet<String>) -> Option<Notice> {
     let programs = Vec::from_iter(programs);
     let message = format!(
@@ -191,8 +202,13 @@ fn about_failures(failures: &[Failure], stacks: &CallTree) -> Option<Notice> {
 }
 
 fn about_memory_outside_heaps(members: &[Member]) -> Option<Notice> {
-    let knows_heap =
-        |member: &&Member| member.process.caveats.iter().all(|it| it.warning != Warning::HeapAbandoned);
+    let knows_heap = |member: &&Member| {
+        member
+            .process
+            .caveats
+            .iter()
+            .all(|it| !matches!(it.warning, Warning::HeapAbandoned | Warning::Attached))
+    };
     let holders = || {
         members
             .iter()

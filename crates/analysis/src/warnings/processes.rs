@@ -33,7 +33,7 @@ impl RecordedImage {
         let mapped = self.modules.values().map(|mapped| mapped.most_bytes);
         let explained_bytes = mapped.fold(NOTABLE_OUTSIDE_HEAP_BYTES, u64::saturating_add);
         // A heap that was no longer counted would look like memory outside it.
-        self.blind_spots & BlindSpot::HeapAbandoned.bit() == 0
+        self.blind_spots & (BlindSpot::HeapAbandoned.bit() | BlindSpot::Attached.bit()) == 0
             && process.rss.is_some_and(|rss| rss.outside_heap_bytes() > explained_bytes)
     }
 }
@@ -86,6 +86,7 @@ impl RecordedImages {
             .iter()
             .filter_map(|run| Some((run.host.as_str(), run.launch.as_ref()?.pid)))
             .collect();
+        let obstacle = contents.runs.iter().find_map(|run| run.attachment.as_ref()?.obstacle.as_deref());
         let mut groups = BTreeMap::<_, Vec<(usize, Cause)>>::new();
         for (index, Member { process, loss, .. }) in members.iter_mut().enumerate() {
             let mut found = Vec::new();
@@ -124,9 +125,15 @@ impl RecordedImages {
             found.extend(interference::of_kill(process, &contents.runs));
             // There, the warning about the live files explains what is absent or approximate.
             let is_on_lost_host = lost_hosts.contains(process.host.as_str());
-            found.extend(loss.filter(|&loss| loss != Loss::Silent || !is_on_lost_host).map(causes::of_loss));
+            found.extend(
+                loss.filter(|&loss| loss != Loss::Silent || !is_on_lost_host)
+                    .map(|loss| causes::of_loss(loss, obstacle)),
+            );
             found.extend((process.ending == Ending::Signal(SIGSYS)).then_some(causes::SECCOMP));
-            if process.approximate && (process.ending == Ending::Running || !is_on_lost_host) {
+            if process.approximate
+                && process.ending != Ending::Snapshot
+                && (process.ending == Ending::Running || !is_on_lost_host)
+            {
                 found.push(causes::still_running(started.contains(&(process.host.as_str(), process.pid))));
             }
             for cause in found {

@@ -1,5 +1,6 @@
 //! The commands, one module for each.
 
+mod attach;
 mod baseline;
 mod check;
 mod completions;
@@ -9,9 +10,11 @@ mod frames;
 mod gate;
 mod init;
 mod man;
+mod recording;
 mod report;
 pub mod run;
 mod sdk;
+mod snapshot;
 mod symbolize;
 mod top;
 
@@ -43,6 +46,10 @@ pub struct CommandLine {
 pub enum Command {
     /// Profile a program and all its descendants
     Run(run::Arguments),
+    /// Profile a process that is already running, and leave it running
+    Attach(attach::Arguments),
+    /// Freeze a running profile as a profile of its own
+    Snapshot(snapshot::Arguments),
     /// Show or export a profile
     Report(report::Arguments),
     /// Hold a profile to its budgets, or to a baseline
@@ -77,6 +84,8 @@ impl Command {
         }
         match self {
             Self::Run(arguments) => run::execute(arguments),
+            Self::Attach(arguments) => attach::execute(arguments),
+            Self::Snapshot(arguments) => snapshot::execute(arguments),
             Self::Report(arguments) => report::execute(arguments),
             Self::Check(arguments) => check::execute(arguments),
             Self::Init(arguments) => init::execute(arguments),

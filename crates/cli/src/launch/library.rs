@@ -9,6 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use memline_layout::requests::FILE_PREFIX;
 use rustix::fs::StatVfsMountFlags;
 
 /// The recorder's file.
@@ -50,7 +51,8 @@ pub(super) fn extract_beside(profile: &Path) -> anyhow::Result<PathBuf> {
     Ok(path)
 }
 
-fn extract_to(directory: &Path) -> anyhow::Result<PathBuf> {
+/// The recorder's path in `directory`, which is made if need be.
+pub fn extract_to(directory: &Path) -> anyhow::Result<PathBuf> {
     // The loader splits its list at spaces and colons, and expands dollar signs.
     let is_expressible =
         directory.is_absolute() && !directory.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
@@ -68,7 +70,7 @@ fn extract_to(directory: &Path) -> anyhow::Result<PathBuf> {
         "it is mounted noexec"
     );
 
-    let path = directory.join(format!("libmemline-{:08x}.so", crc32fast::hash(LIBRARY)));
+    let path = directory.join(format!("{FILE_PREFIX}{:08x}.so", crc32fast::hash(LIBRARY)));
     if !fs::read(&path).is_ok_and(|found| found == LIBRARY) {
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
         file.write_all(LIBRARY)?;

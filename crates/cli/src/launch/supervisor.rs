@@ -21,6 +21,7 @@ const WARNINGS: [i32; 2] = [libc::SIGTERM, libc::SIGXCPU];
 const INTERRUPTIONS: [i32; 4] = [libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP];
 
 /// How the program and its orphans ended.
+#[derive(Default)]
 pub struct Outcome {
     /// The program's status, as a shell shows it.
     pub exit_status: u8,

@@ -112,7 +112,8 @@ fn a_tight_limit_on_address_space_leaves_the_profile_whole() {
 #[test]
 fn no_limit_on_address_space_that_the_program_survives_makes_it_crash_or_go_unremarked() {
     let scratch = Scratch::with("many_sites.c");
-    for kibibytes in (3600..9000).step_by(300) {
+    // The program needs 2.4 MiB by itself, and the loader maps the recorder before any of its code runs.
+    for kibibytes in (4200..9600).step_by(300) {
         let ran = scratch.sh(&format!(
             "memline run -o profile --overwrite -- sh -c 'ulimit -v {kibibytes}; exec ./program 14 1'"
         ));

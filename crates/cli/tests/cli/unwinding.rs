@@ -44,7 +44,8 @@ fn recorded_stacks(scratch: &Scratch, program: &str) -> Stacks {
     };
     let mut stacks = Stacks::new();
     for site in scratch.report_with(&format!("--top all --command {program}")).sites("heap") {
-        let stack: Vec<_> = list(&site["frames"]).iter().map(frame).collect();
+        let native = list(&site["frames"]).iter().filter(|frame| frame["language"] != "python");
+        let stack: Vec<_> = native.map(frame).collect();
         add(&mut stacks, stack.join(" "), [number(&site["allocations"]), number(&site["allocated_bytes"])]);
     }
     stacks

@@ -1,6 +1,6 @@
 //! Widens a reading for what could not be seen. A warning touches only the figures that it concerns.
 
-use memline_analysis::{Caveat, Figures, Kind, Notice, Process, Reach};
+use memline_analysis::{Caveat, Ending, Figures, Kind, Notice, Process, Reach};
 
 use super::Reading;
 use crate::processes::title;
@@ -68,6 +68,16 @@ impl<'s> Concern<'s> {
         match self.caveats(process).next() {
             None if is_unseen => Some(unseen()),
             _ if is_unseen || self.metric.is_static() => None,
+            _ if process.ending == Ending::Snapshot
+                && self.metric.is_leak()
+                && self.metric != Metric::LOST =>
+            {
+                let message = format!(
+                    "{} was still running, so what it holds is no leak; limit heap.lost",
+                    title(process)
+                );
+                Some(Doubt::new(Reason::CutShort, message))
+            }
             _ => Doubt::about_ending(process),
         }
     }

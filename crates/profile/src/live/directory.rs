@@ -5,9 +5,10 @@ use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use memline_layout::Header;
 use memline_layout::control::{CONTROL_FILE, Control, Detail, Settings};
 use memline_layout::patches::PLAN_DIRECTORY;
-use memline_process::mounts::{TABLE_FILE, VIEW_LINK, View};
+use memline_process::mounts::{ROOT_LINK, TABLE_FILE, VIEW_LINK, View};
 use rustix::fs::{Access, Mode, OFlags, StatFs};
 use rustix::io::Errno;
 
@@ -41,22 +42,24 @@ pub struct LiveDirectory {
 impl LiveDirectory {
     /// Where live directories go unless the user says otherwise.
     pub fn default_parent() -> PathBuf {
-        let is_dependable = |path: &PathBuf| {
-            let has_room =
-                |status: &StatFs| status.f_bavail.saturating_mul(status.f_bsize as u64) >= WANTED_FREE_BYTES;
-            rustix::fs::access(path, Access::WRITE_OK).is_ok()
-                && rustix::fs::statfs(path).is_ok_and(|status| {
-                    DEPENDABLE_FILE_SYSTEMS.contains(&(status.f_type as u32)) && has_room(&status)
-                })
-        };
         let candidates = [std::env::temp_dir(), "/tmp".into(), "/dev/shm".into()];
         // A container with a read-only root has only a small `/dev/shm`.
         let is_writable = |path: &&PathBuf| rustix::fs::access(*path, Access::WRITE_OK) != Err(Errno::ROFS);
         let best = candidates
             .iter()
-            .find(|path| is_dependable(path))
+            .find(|path| Self::is_good_parent(path))
             .or_else(|| candidates.iter().find(is_writable));
         best.unwrap_or(&candidates[0]).clone()
+    }
+
+    /// Whether the directory at `path` can be written, has room, and is on a file system that live files can depend on.
+    pub fn is_good_parent(path: &Path) -> bool {
+        let has_room =
+            |status: &StatFs| status.f_bavail.saturating_mul(status.f_bsize as u64) >= WANTED_FREE_BYTES;
+        rustix::fs::access(path, Access::WRITE_OK).is_ok()
+            && rustix::fs::statfs(path).is_ok_and(|status| {
+                DEPENDABLE_FILE_SYSTEMS.contains(&(status.f_type as u32)) && has_room(&status)
+            })
     }
 
     /// Makes a new one under `parent`, and owns it. Its control block gives the recorder its `settings`.
@@ -64,10 +67,15 @@ impl LiveDirectory {
     /// It lies inside a directory that others cannot list, under a name that they cannot guess. So root
     /// can open it to all users, which its processes need once they have dropped their privileges.
     pub fn create(parent: &Path, settings: Settings) -> Result<Self, Error> {
+        let resolved = fs::create_dir_all(parent).and_then(|()| fs::canonicalize(parent));
+        Self::create_in(&resolved.map_err(Error::io("make a directory for live files in", parent))?, settings)
+    }
+
+    /// As [`LiveDirectory::create`], under a `parent` that exists and whose absolute path is to be used as it stands.
+    pub fn create_in(parent: &Path, settings: Settings) -> Result<Self, Error> {
         let modes = if rustix::process::geteuid().is_root() { [0o711, 0o1733] } else { [0o700, 0o700] };
         let create = || {
-            fs::create_dir_all(parent)?;
-            let outer = tempfile::Builder::new().prefix(PREFIX).tempdir_in(fs::canonicalize(parent)?)?;
+            let outer = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
             fs::set_permissions(&outer, Permissions::from_mode(modes[0]))?;
             let inner = tempfile::Builder::new().prefix("").rand_bytes(16).tempdir_in(&outer)?;
             fs::set_permissions(&inner, Permissions::from_mode(modes[1]))?;
@@ -85,8 +93,15 @@ impl LiveDirectory {
 
     /// Opens the one at `path`, if that is one.
     pub fn open(path: &Path) -> Option<Self> {
-        let is_ours = path.parent()?.file_name()?.to_str()?.starts_with(PREFIX) && path.is_dir();
+        let is_ours = Self::is_path_of_one(path) && path.is_dir();
         is_ours.then(|| File::open(path).ok())?.map(|handle| Self { path: path.to_owned(), handle })
+    }
+
+    /// Whether `path` has the form of a live directory's.
+    pub fn is_path_of_one(path: &Path) -> bool {
+        path.parent()
+            .and_then(|cover| cover.file_name()?.to_str())
+            .is_some_and(|name| name.starts_with(PREFIX))
     }
 
     /// Opens the one whose [cover](Self::cover) is at `path`, if we may list that.
@@ -112,7 +127,12 @@ impl LiveDirectory {
 
     /// The profile that it feeds.
     pub fn profile(&self) -> Option<PathBuf> {
-        fs::read_link(self.path.join(PROFILE_LINK)).ok()
+        Self::profile_at(&self.path)
+    }
+
+    /// The profile that the one at `path` feeds.
+    pub fn profile_at(path: &Path) -> Option<PathBuf> {
+        fs::read_link(path.join(PROFILE_LINK)).ok()
     }
 
     /// Takes the lock, unless a `memline run` or another reader has it.
@@ -121,7 +141,7 @@ impl LiveDirectory {
     }
 
     /// Whether a `memline run` or a reader has the lock. Any number may ask at once.
-    pub(crate) fn is_owned(&self) -> bool {
+    pub fn is_owned(&self) -> bool {
         self.handle.try_lock_shared().is_err()
     }
 
@@ -146,15 +166,23 @@ impl LiveDirectory {
         self.write_control(Control::ROOM_OFFSET, bytes)
     }
 
+    /// Has no further process of the run start to record.
+    pub fn announce_leaving(&self) -> Result<(), Error> {
+        self.write_control(Control::LEAVING_OFFSET, 1)
+    }
+
+    /// Tells a process with other mounts that this one reaches its root by the path `root`.
+    pub fn link_to_root(&self, root: &Path) -> Result<(), Error> {
+        symlink(root, self.path.join(ROOT_LINK)).map_err(Error::io("write", &self.path))
+    }
+
+    /// Gives the image called `name` a new `epoch`, so that its later blocks get new sites.
+    pub(crate) fn begin_epoch(&self, name: LiveName, epoch: u64) -> Result<(), Error> {
+        write_word(&self.file(name), Header::EPOCH_OFFSET, epoch)
+    }
+
     fn write_control(&self, offset: u64, word: u64) -> Result<(), Error> {
-        let path = self.path.join(CONTROL_FILE);
-        // The program may have put something else in its place.
-        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let write = || {
-            let file = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
-            file.write_all_at(&word.to_ne_bytes(), offset)
-        };
-        write().map_err(Error::io("write", &path))
+        write_word(&self.path.join(CONTROL_FILE), offset, word)
     }
 
     /// The live files in it, oldest first.
@@ -192,6 +220,15 @@ impl LiveDirectory {
         }
         self.remove_if_empty();
     }
+}
+
+fn write_word(path: &Path, offset: u64, word: u64) -> Result<(), Error> {
+    // The program may have put something else in its place.
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let write = || {
+        File::from(rustix::fs::open(path, flags, Mode::empty())?).write_all_at(&word.to_ne_bytes(), offset)
+    };
+    write().map_err(Error::io("write", path))
 }
 
 /// Tells the processes in the live `directory` where this one's paths lead.

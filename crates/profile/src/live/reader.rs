@@ -37,6 +37,8 @@ pub(crate) struct LiveReader {
     presence: Presence,
     /// Whether every process of the run can be seen from here.
     oversees: bool,
+    /// Whether a running image is being read for the snapshot that last changed its epoch.
+    pub(crate) is_for_snapshot: bool,
     chunks: Chunks,
     replay: Replay,
 }
@@ -47,7 +49,17 @@ impl LiveReader {
         replay.image =
             Image { host: host.to_owned(), pid: name.pid, started_ns: name.started_ns, ..Image::default() };
         let (head, first_header, presence, chunks) = Default::default();
-        Self { path, progress: Progress::NoHeader, head, first_header, presence, oversees, chunks, replay }
+        Self {
+            path,
+            progress: Progress::NoHeader,
+            head,
+            first_header,
+            presence,
+            oversees,
+            is_for_snapshot: false,
+            chunks,
+            replay,
+        }
     }
 
     /// The stacks read so far.
@@ -79,7 +91,11 @@ impl LiveReader {
                 true => Progress::Ended,
                 false => Progress::Running,
             };
-        if !self.replay.image.overwritten && (!self.read_header(&file) || self.read_logs(&file).is_err()) {
+        let has_header = !self.replay.image.overwritten && self.read_header(&file);
+        if has_header && self.head.header.detached == 1 {
+            self.progress = Progress::Ended;
+        }
+        if !has_header || self.read_logs(&file).is_err() {
             self.replay.image.overwritten = true;
         }
         if self.progress == Progress::Running {
@@ -156,9 +172,16 @@ impl LiveReader {
         observed.ended_ns = (header.settled != 0 && !running).then_some(header.last_ns);
         observed.peak_reports.clone_from(&logged.observed.peak_reports);
         self.head.add_findings(&mut observed.rss);
-        let leak_scan = Some(self.replay.scans.latest(|site| sums.totals(site)));
+        // A scan for a snapshot says nothing of a later moment. An exit logs an outcome of its own.
+        let has_exited = header.settled != 0 && header.exit & EXITED != 0;
+        let since_ns = if header.epoch == 0 || has_exited || (running && self.is_for_snapshot) {
+            header.epoch
+        } else {
+            u64::MAX
+        };
+        let leak_scan = Some(self.replay.scans.latest(since_ns, |site| sums.totals(site)));
         let labels = std::mem::take(&mut sums.labels);
-        let (memory, failures) = sums.finish(&mut observed.timeline);
+        let (memory, failures) = sums.finish(&mut observed.timeline, running);
         let threads = threads::assemble(
             &thread_entries.unwrap_or_default(),
             std::mem::take(&mut observed.marks),
@@ -205,6 +228,9 @@ impl LiveReader {
             gpu_peak_bytes: self.head.gauges[Kind::Gpu as usize].peak_bytes,
             devices: device_entries.unwrap_or_default().iter().map(Device::new).collect(),
             stacks: Stacks::default(),
+            detached: header.detached != 0,
+            before_attach_bytes: header.before_attach_bytes,
+            first_later_site: None,
         })
     }
 }

@@ -107,8 +107,9 @@ impl<'a> Sums<'a> {
         }
     }
 
-    /// The table of each kind that was used, and the failures. This finishes `timeline` too.
-    pub(super) fn finish(self, timeline: &mut Timeline) -> (Vec<SiteTable>, Vec<Failure>) {
+    /// The table of each kind that was used, and the failures. This finishes `timeline` too. The rows of an image that
+    /// `is_running` were read one after another.
+    pub(super) fn finish(self, timeline: &mut Timeline, is_running: bool) -> (Vec<SiteTable>, Vec<Failure>) {
         let (mut tables, mut failures) = (Kind::ALL.map(|_| SiteTableBuilder::default()), Vec::new());
         let mut in_moments = timeline.site_ids().into_iter().peekable();
         let (mut places, mut peaks) = (FxHashMap::default(), [0u64; Kind::ALL.len()]);
@@ -144,7 +145,8 @@ impl<'a> Sums<'a> {
         peaks[gpu] = gauges[gpu].peak_bytes;
         if let Some(table) = &mut tables[heap] {
             // Beyond the credit, a difference is a call that was in progress.
-            let most_credit = header.creditors.saturating_mul(MAX_CREDIT_BYTES);
+            let most_credit =
+                if is_running { u64::MAX } else { header.creditors.saturating_mul(MAX_CREDIT_BYTES) };
             table.peak_error_bytes = gauges[heap].peak_bytes.saturating_sub(peaks[heap]).min(most_credit);
         }
         timeline.finish(peaks, &places, self.region_paths);

@@ -58,8 +58,12 @@ impl Scans {
         self.latest = (scan, at_ns);
     }
 
-    /// The scan that counts. Blocks can be freed after it, so no site is left more lost blocks than its `live` ones.
-    pub(super) fn latest(&self, live: impl Fn(SiteId) -> Totals) -> LeakScan {
+    /// The latest scan, if it ended at `since_ns` or later. Blocks can be freed after it, so no site is left more lost blocks than
+    /// its `live` ones.
+    pub(super) fn latest(&self, since_ns: u64, live: impl Fn(SiteId) -> Totals) -> LeakScan {
+        if self.latest.1 < since_ns {
+            return LeakScan::default();
+        }
         let (mut scan, mut room) = (self.latest.0.clone(), (None, 0, 0));
         scan.set_lost(self.latest.0.lost().filter_map(|lost| {
             if room.0 != Some(lost.site) {
@@ -88,7 +92,7 @@ mod tests {
     }
 
     fn latest(scans: &Scans, live_blocks: u64, live_bytes: u64) -> LeakScan {
-        scans.latest(|_| Totals { live_blocks, live_bytes, ..Totals::default() })
+        scans.latest(0, |_| Totals { live_blocks, live_bytes, ..Totals::default() })
     }
 
     #[test]

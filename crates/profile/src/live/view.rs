@@ -123,8 +123,9 @@ impl LiveView {
 
     /// Whether its process may still have it mapped.
     pub fn is_running(&mut self, head: &Head) -> bool {
-        File::open(&self.path)
-            .is_ok_and(|file| !self.presence.has_ended(&file, &head.header, true).unwrap_or(false))
+        head.header.detached == 0
+            && File::open(&self.path)
+                .is_ok_and(|file| !self.presence.has_ended(&file, &head.header, true).unwrap_or(false))
     }
 
     /// The number that its process has in our `/proc`, whichever pid namespace it is in.

@@ -140,6 +140,15 @@ pub struct Image {
     /// What annotations have called its blocks, by [`LabelId`](super::LabelId).
     #[prost(bytes = "vec", repeated, tag = "54")]
     pub labels: Vec<Vec<u8>>,
+    /// Whether `memline attach` left it running.
+    #[prost(bool, tag = "55")]
+    pub detached: bool,
+    /// The anonymous memory that it had resident when `memline attach` came, or 0.
+    #[prost(uint64, tag = "56")]
+    pub before_attach_bytes: u64,
+    /// If a snapshot froze it while it ran: the first [`SiteId`] that only blocks from after that moment can have.
+    #[prost(uint32, optional, tag = "57")]
+    pub first_later_site: Option<u32>,
 }
 
 /// What the C library still had in use as an image ended.

@@ -57,6 +57,23 @@ pub struct Run {
     /// How many of its stored images exited normally with no leak scan. Profiles from before there was a scan have none.
     #[prost(uint64, optional, tag = "16")]
     pub skipped_leak_scans: Option<u64>,
+    /// How it came to the program, if it is a `memline attach`. Its `launch` is then that moment.
+    #[prost(message, optional, tag = "17")]
+    pub attachment: Option<Attachment>,
+    /// In a snapshot, when that was taken, on the machine's monotonic clock.
+    #[prost(uint64, optional, tag = "18")]
+    pub snapshot_ns: Option<u64>,
+}
+
+/// What `memline attach` found.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Attachment {
+    /// The pid namespace in which the number of [`Run::launch`] has its meaning.
+    #[prost(uint64, tag = "1")]
+    pub pid_namespace: u64,
+    /// Why the recorder could not be put into the process, which was then only watched through `/proc`.
+    #[prost(string, optional, tag = "2")]
+    pub obstacle: Option<String>,
 }
 
 /// A process's place in a job.

@@ -14,12 +14,15 @@ static IS_REDIRECTED: AtomicBool = AtomicBool::new(false);
 
 /// Whether a look-up in the C library may give a hook.
 pub fn is_redirected() -> bool {
-    IS_REDIRECTED.load(Relaxed)
+    IS_REDIRECTED.load(Relaxed) || runtime().is_injected
 }
 
 /// Points the C library's names at the hooks, and returns whether all of them now lead there. It does not if some other
 /// library stands between a hook and the C library, since a deeply bound library must still pass that by.
 pub fn redirect_c_library() -> bool {
+    if runtime().is_injected {
+        return runtime().only_glibc_allocates && !runtime().executable_has_malloc;
+    }
     let work = |_| {
         let later = symbols::link_maps().skip_while(|map| !map.is_recorder());
         let (own, later) = (later.clone().next()?.symbols(), later.skip(1));

@@ -44,10 +44,16 @@ fn used() -> &'static [Entry] {
     &ENTRIES[..USED.load(Acquire)]
 }
 
-/// Starts the table. Only for the first hooked call, and only if the loader's own allocations come to us.
+/// Starts the table. Only for the first hooked call or an attach, and only if the loader's own allocations come to us.
 pub(super) fn open() {
     IS_COMPLETE.store(true, Relaxed);
     add_after(0);
+}
+
+/// Empties the table, once loads and unloads are no longer heard of.
+pub(super) fn close() {
+    IS_COMPLETE.store(false, Relaxed);
+    used().iter().for_each(|entry| entry.end.store(0, Release));
 }
 
 /// Whether every loaded object is in the table.

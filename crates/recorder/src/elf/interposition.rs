@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use memline_layout::HeapAllocator;
+use memline_layout::requests::FILE_PREFIX;
 use rustix::io::Errno;
 use rustix::mm::{self, MprotectFlags};
 
@@ -40,6 +41,8 @@ pub struct Runtime {
     pub sees_mappings: bool,
     /// Another copy of this library comes first, and does all the work.
     pub is_spare: bool,
+    /// `memline attach` has loaded this library into a running process, so calls only come here through [`binding`](super::binding).
+    pub is_injected: bool,
     /// Every block comes from glibc, so no two are closer than 32 bytes.
     pub only_glibc_allocates: bool,
     /// The program break before any allocator had moved it.
@@ -134,6 +137,7 @@ impl Runtime {
         executable_has_malloc: false,
         sees_mappings: false,
         is_spare: false,
+        is_injected: false,
         only_glibc_allocates: false,
         initial_break: 0,
         single_threaded: &NEVER_SINGLE,
@@ -229,8 +233,11 @@ fn resolve(runtime: &mut Runtime) -> Option<Object> {
     // A library that is loaded late, or only by another library, comes after the C library.
     let earlier =
         symbols::link_maps().take_while(|map| !map.is_recorder()).filter(|map| is_one_of(map, C_RUNTIMES));
+    let is_injected =
+        earlier.clone().next().is_some() && file_name(own.name()).starts_with(FILE_PREFIX.as_bytes());
+    let usual = maps.chain(earlier).filter(|_| !is_injected);
     let mut definitions = [None; COUNT];
-    for map in maps.chain(earlier) {
+    for map in lasting_libraries().filter(|_| is_injected).chain(usual) {
         let table = map.symbols();
         if table.find(OWN_SYMBOL).is_some() {
             continue;
@@ -264,12 +271,17 @@ fn resolve(runtime: &mut Runtime) -> Option<Object> {
     runtime.recorder = recorder.range();
     runtime.recorder_path = own.name();
     runtime.loader = object_at(symbols::address_in_loader())?.code_range();
-    runtime.executable_has_malloc = !first(c"malloc")?.map.is_recorder();
+    let reaches_hook = |name| {
+        Some(first(name)?.map).map(|map| if is_injected { !map.name().is_empty() } else { map.is_recorder() })
+    };
+    symbols::remember_own(own);
+    runtime.is_injected = is_injected;
+    runtime.executable_has_malloc = !reaches_hook(c"malloc")?;
     UNSEEN_MALLOC.store(first(c"malloc")?.address(), Relaxed);
     if find_object == 0 && !runtime.executable_has_malloc && first(c"free")?.map.is_recorder() {
         directory::open();
     }
-    runtime.sees_mappings = first(c"munmap")?.map.is_recorder();
+    runtime.sees_mappings = reaches_hook(c"munmap")?;
     runtime.is_spare = !first(OWN_SYMBOL)?.map.is_recorder();
     runtime.only_glibc_allocates = runtime.replacements.iter().all(Option::is_none);
     if let Some(flag) = first(c"__libc_single_threaded") {
@@ -290,6 +302,16 @@ fn resolve(runtime: &mut Runtime) -> Option<Object> {
     // Under a policy that refuses this, the hooks stay.
     let _ = withdraw(&recorder, missing.filter_map(|index| own_table.find(NAMES[index])));
     Some(recorder)
+}
+
+/// The libraries that a name of the C or C++ runtime may be bound to, in the loader's order. None of them is ever unloaded.
+pub(super) fn lasting_libraries() -> impl Iterator<Item = &'static LinkMap> + Clone {
+    let is_before_libc = |map: &&LinkMap| !is_one_of(map, [C_RUNTIMES[0]; 3]);
+    let is_system =
+        |map: &&'static LinkMap| is_one_of(map, C_RUNTIMES) || map.symbols().find(c"_rtld_global").is_some();
+    let libraries =
+        symbols::link_maps().skip(1).filter(|map| !file_name(map.name()).starts_with(b"linux-vdso"));
+    libraries.clone().take_while(is_before_libc).chain(libraries.skip_while(is_before_libc).filter(is_system))
 }
 
 pub(super) fn is_one_of(map: &LinkMap, libraries: [&[u8]; 3]) -> bool {

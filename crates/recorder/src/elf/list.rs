@@ -14,6 +14,17 @@ pub fn is_adding() -> bool {
     symbols::loader_state() == RT_ADD
 }
 
+/// Whether the loader is neither loading nor unloading objects.
+pub fn is_consistent() -> bool {
+    symbols::loader_state() == 0
+}
+
+/// How many objects the loader has ever loaded. Only for the first hooked call, or for a request of `memline attach`.
+pub fn first_load_count() -> u64 {
+    let counted = super::runtime().is_injected.then(|| with_list_locked(|loads| loads)).flatten();
+    counted.unwrap_or_else(|| symbols::link_maps().count() as u64)
+}
+
 /// Runs `work` while no object can be added or unloaded, and tells it how many have ever been loaded. The lock
 /// is the one of `dl_iterate_phdr`, which a thread may take again.
 pub fn with_list_locked<T>(work: impl FnOnce(u64) -> T) -> Option<T> {

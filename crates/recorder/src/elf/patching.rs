@@ -120,7 +120,7 @@ pub unsafe fn write_jumps<const BYTES: usize>(
 ///
 /// # Safety
 /// `address` must be aligned, and the change must be one that the object can bear.
-unsafe fn overwrite(address: u64, value: u64) -> Result<(), Errno> {
+pub(super) unsafe fn overwrite(address: u64, value: u64) -> Result<(), Errno> {
     // SAFETY: the caller vouches for the word.
     let (word, half) = unsafe { (AtomicU64::from_ptr(address as _), AtomicU32::from_ptr(address as _)) };
     // Whether relocated data has been made read-only yet is not written anywhere. The kernel adds 0 to the
@@ -129,7 +129,8 @@ unsafe fn overwrite(address: u64, value: u64) -> Result<(), Errno> {
         word.store(value, Release);
         return Ok(());
     }
-    let segment = Object::by_iteration(address).and_then(|object| object.segment_with(address));
+    let object = Object::containing(address).or_else(|| Object::by_iteration(address));
+    let segment = object.and_then(|object| object.segment_with(address));
     let mut access = MprotectFlags::READ;
     access.set(MprotectFlags::EXEC, segment.ok_or(Errno::FAULT)?.p_flags & libc::PF_X != 0);
     let page = (address as usize / page_bytes() * page_bytes()) as _;

@@ -10,6 +10,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use libc::Elf64_Sym;
 
+use crate::os::once::OnceRef;
+
 const DT_NEEDED: i64 = 1;
 const DT_HASH: i64 = 4;
 const DT_STRTAB: i64 = 5;
@@ -38,6 +40,9 @@ pub struct LinkMap {
     next: *const LinkMap,
 }
 
+// SAFETY: only `next` ever changes, and the list is walked under the loader's locks.
+unsafe impl Sync for LinkMap {}
+
 /// The start of `struct r_debug` in `<link.h>`.
 #[repr(C)]
 struct Rendezvous {
@@ -59,9 +64,22 @@ pub fn link_maps() -> impl Iterator<Item = &'static LinkMap> + Clone {
     unsafe { core::iter::successors(_r_debug.first.as_ref(), |map| map.next.as_ref()) }
 }
 
-/// The address of this library's own `name`. The objects up to this one are never unloaded.
+static OWN: OnceRef<LinkMap> = OnceRef::new();
+
+/// Notes the entry of this library, which is never unloaded.
+pub(super) fn remember_own(map: &'static LinkMap) {
+    OWN.get_or_make(|| Some(map));
+}
+
+/// This library's entry, which is also its handle for `dlsym`.
+pub fn own_map() -> Option<&'static LinkMap> {
+    super::runtime();
+    OWN.get()
+}
+
+/// The address of this library's own `name`.
 pub fn hook_address(name: &CStr) -> Option<usize> {
-    Some(link_maps().find(|map| map.is_recorder())?.symbols().find(name)?.address())
+    Some(own_map()?.symbols().find(name)?.address())
 }
 
 /// An address in the dynamic loader's code.
@@ -173,6 +191,7 @@ impl LinkMap {
 }
 
 /// The dynamic symbols of a loaded object. Tables that it lacks are null.
+#[derive(Clone, Copy)]
 pub struct SymbolTable {
     map: &'static LinkMap,
     symbols: *const Elf64_Sym,
@@ -210,7 +229,7 @@ impl SymbolTable {
     }
 
     /// The name and address of each plain function that the object exports, if it has a GNU hash table.
-    pub fn functions(&self) -> impl Iterator<Item = (&'static CStr, usize)> + Clone {
+    pub fn functions(self) -> impl Iterator<Item = (&'static CStr, usize)> + Clone {
         // SAFETY: the exports run from the table's first symbol to the end of the last bucket's chain.
         let indices = unsafe {
             self.gnu_hash.cast::<[u32; 3]>().as_ref().map_or(0..0, |&[bucket_count, first, filter_words]| {
@@ -224,13 +243,13 @@ impl SymbolTable {
             })
         };
         // SAFETY: the table has these symbols.
-        let symbols =
-            indices.map(|index| unsafe { (self.name(index as usize), &*self.symbols.add(index as usize)) });
+        let symbols = indices
+            .map(move |index| unsafe { (self.name(index as usize), &*self.symbols.add(index as usize)) });
         symbols
             .filter(|(_, symbol)| {
                 symbol.st_info & 0xf == STT_FUNC && symbol.st_shndx != 0 && symbol.st_value != 0
             })
-            .map(|(name, symbol)| (name, self.map.bias.wrapping_add(symbol.st_value) as usize))
+            .map(move |(name, symbol)| (name, self.map.bias.wrapping_add(symbol.st_value) as usize))
     }
 
     /// As [`SymbolTable::find`], unless that is data. A library that opens a driver itself often keeps each

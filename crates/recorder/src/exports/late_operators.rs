@@ -53,7 +53,7 @@ pub(super) fn notice_loads() {
     let is_hookable = process::current().is_some_and(|process| {
         process.file.header.blind_spots.load(Relaxed) & BlindSpot::DeepBinding.bit() == 0
     });
-    if Real::New.address() != 0 || !is_hookable {
+    if Real::New.address() != 0 || !is_hookable || elf::runtime().is_injected {
         return;
     }
     elf::for_each_new_object(&SEEN_LOADS, |object| {

@@ -3,7 +3,7 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr;
 
-use super::{endings, inner_mappings};
+use super::{endings, inner_mappings, requests};
 use crate::elf::{self, Real};
 use crate::observers;
 use crate::sources::allocators;
@@ -45,12 +45,22 @@ extern "C" fn start() {
         allocators::python::hook_at_start();
     }
     elf::is_mmap_overwritten();
-    inner_mappings::replace_if_wanted();
+    if !elf::runtime().is_injected {
+        inner_mappings::replace_if_wanted();
+    }
     // SAFETY: the handlers stay loaded. With no library named, they are never unregistered, so a fork
     // after our destructors is still seen.
     unsafe {
         on_exit(exiting, ptr::null_mut());
-        __register_atfork(None, None, Some(process::after_fork), ptr::null_mut());
+        __register_atfork(None, None, Some(after_fork), ptr::null_mut());
+    }
+}
+
+extern "C" fn after_fork() {
+    process::after_fork();
+    if elf::runtime().is_injected && process::current().is_none() {
+        // SAFETY: a forked child has one thread.
+        unsafe { requests::unhook_alone() };
     }
 }
 
@@ -59,7 +69,7 @@ unsafe extern "C" fn _Fork() -> libc::pid_t {
     // SAFETY: that is its type. Where glibc lacks it this hook is withdrawn.
     let pid = unsafe { Real::ForkWithoutHandlers.get::<unsafe extern "C" fn() -> libc::pid_t>()() };
     if pid == 0 {
-        process::after_fork();
+        after_fork();
     }
     pid
 }

@@ -16,6 +16,7 @@ mod malloc;
 mod mapping_events;
 mod mappings;
 mod operators;
+mod requests;
 mod sdk;
 mod shell;
 mod signals;

@@ -127,7 +127,7 @@ impl<'s> Others<'s> {
             }
             drop(others);
             // The threads get back to their sleep, where their calls can be seen.
-            let _ = rustix::thread::nanosleep(&POLL);
+            sys::pause(POLL.tv_nsec);
         }
     }
 

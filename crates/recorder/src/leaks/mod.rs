@@ -29,7 +29,7 @@ use memline_layout::index::HeapValue;
 use memline_layout::leaks::{AUTO_MAX_BLOCKS, AUTO_MAX_BYTES, ScanMode, ScanOutcome};
 use memline_layout::{BlindSpot, MemoryKind, Record, SiteId};
 use memline_process::status;
-use memline_unwind::Registers;
+use memline_unwind::{RegisterSet, Registers, UnwindRegs};
 
 use self::blocks::{BYTES_PER_BLOCK, Block, Blocks, MAX_BLOCKS};
 use self::graph::Graph;
@@ -50,7 +50,8 @@ use crate::tracker::threads::excursion;
 use crate::tracker::{self, environment, thread_state};
 
 /// After any of these, some blocks are unknown, and so are the pointers in them.
-const BLIND_SPOTS: [BlindSpot; 11] = [
+const BLIND_SPOTS: [BlindSpot; 12] = [
+    BlindSpot::Attached,
     BlindSpot::DiskFull,
     BlindSpot::FileLimit,
     BlindSpot::OutOfMemory,
@@ -104,7 +105,22 @@ fn site_of_row(process: &Process, row: u32) -> SiteId {
 #[inline(never)]
 pub fn at_exit(process: &'static Process) {
     let (registers, mode) = (arch::current_registers(), environment::settings().leak_scan);
-    let Some(_turn) = Turn::take_for_exit() else { return };
+    if let Some(_turn) = Turn::take_for_exit() {
+        scan_and_log(process, (mode, true), registers);
+    }
+}
+
+/// Scans `process` for a snapshot, and logs the outcome. The calling thread's registers have been saved at `stack_pointer`.
+pub fn on_request(process: &'static Process, stack_pointer: u64) -> Result<(), ScanOutcome> {
+    let mut registers = arch::current_registers();
+    registers = registers.only(0, UnwindRegs { sp: stack_pointer, fp: 0 });
+    let _turn = Turn::take().ok_or(ScanOutcome::InsideAllocator)?;
+    let _paused = excursion::pause();
+    scan_and_log(process, (ScanMode::Always, false), registers);
+    Ok(())
+}
+
+fn scan_and_log(process: &'static Process, (mode, is_exiting): (ScanMode, bool), registers: Registers) {
     let (began_ns, mut extent) = (sys::now_ns(), Extent::default());
     let log = |outcome: ScanOutcome, Extent { blocks, bytes, unheld_threads }| {
         let (outcome, at_ns) = (outcome as u8, sys::now_ns());
@@ -115,7 +131,7 @@ pub fn at_exit(process: &'static Process) {
         if needs_scan(process, mode, &mut extent)? {
             log(ScanOutcome::Unfinished, extent);
             let scratch = Scratch::new(process);
-            let findings = scan(&scratch, process, (mode, true), registers, &mut extent)?;
+            let findings = scan(&scratch, process, (mode, is_exiting), registers, &mut extent)?;
             log::chains(&scratch, process, &findings);
             return Ok(log::lost(process, &findings));
         }

@@ -59,6 +59,18 @@ pub unsafe fn try_touch(word: *mut u64) -> bool {
     }
 }
 
+/// Sleeps for `nanoseconds`, which are less than a second. Unlike `nanosleep`, this leaves the kernel's note of how to restart
+/// a wait alone, which a thread that `memline` has diverted still needs.
+pub fn pause(nanoseconds: i64) {
+    use rustix::thread::futex::{Flags, Timespec, wait};
+    let _ = wait(
+        &core::sync::atomic::AtomicU32::new(0),
+        Flags::PRIVATE,
+        0,
+        Some(&Timespec { tv_sec: 0, tv_nsec: nanoseconds }),
+    );
+}
+
 /// Runs `work` with signals held back. Faults stay deliverable: blocked, they would kill the process.
 pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     const FAULTS: u64 = 1 << (libc::SIGSEGV - 1) | 1 << (libc::SIGBUS - 1) | 1 << (libc::SIGSYS - 1);

@@ -31,7 +31,7 @@ struct Directory {
     settings: UnsafeCell<Option<Settings>>,
 }
 
-// SAFETY: the cells are written while the first image attaches, which one thread does, and then only read.
+// SAFETY: the cells are written by the one thread that starts a recording, and then only read.
 unsafe impl Sync for Directory {}
 
 static DIRECTORY: Directory = Directory {
@@ -96,20 +96,34 @@ pub unsafe fn get<'a>(strings: Strings, name: &str) -> Option<&'a [u8]> {
     unsafe { entries(strings) }.filter_map(|entry| value(entry.to_bytes(), name)).last()
 }
 
-/// Takes note of where live files go. Only the thread that is attaching the first image may call this.
+/// Takes note of where the environment says that live files go. Only the thread that is starting the first image may call this.
 pub fn remember_live_directory() {
-    // SAFETY: both arrays are the C library's, and nothing reads the path before `known` is set.
+    // SAFETY: both arrays are the C library's.
+    let find =
+        |strings| unsafe { get(strings, LIVE).or_else(|| get(strings, ADDED)) }.filter(|_| !is_privileged());
+    find(current()).or_else(|| find(initial())).into_iter().for_each(use_live_directory);
+}
+
+/// Has live files go to `directory`. Only the thread that is starting a recording may call this.
+pub(super) fn use_live_directory(directory: &[u8]) {
+    // SAFETY: nothing reads the cells until `known` is set. A path that was read in an earlier session is only used in calls
+    // that fail if it has changed, and its last byte is always 0.
     unsafe {
-        let find = |strings| get(strings, LIVE).or_else(|| get(strings, ADDED)).filter(|_| !is_privileged());
-        let path = &mut *DIRECTORY.path.get();
-        if let Some(directory) =
-            find(current()).or_else(|| find(initial())).filter(|found| found.len() < path.len())
+        if let Some((end, path)) =
+            (&mut *DIRECTORY.path.get()).get_mut(..=directory.len()).and_then(<[u8]>::split_last_mut)
         {
-            path[..directory.len()].copy_from_slice(directory);
+            path.copy_from_slice(directory);
+            *end = 0;
             *DIRECTORY.settings.get() = open_control(directory);
             DIRECTORY.known.store(true, Release);
         }
     }
+}
+
+/// Has this process make no more live files, and give the recorder to no program.
+pub(super) fn forget_live_directory() {
+    DIRECTORY.known.store(false, Release);
+    CONTROL.store(ptr::null_mut(), Release);
 }
 
 /// Maps the control block of the live `directory`, and returns its settings.
@@ -143,7 +157,7 @@ pub fn control_range() -> Option<AddressRange> {
 
 /// Where live files go, if this program was started by `memline run`.
 pub fn live_directory() -> Option<&'static CStr> {
-    // SAFETY: once it is known, the path is never written again.
+    // SAFETY: the path is not written while it is known.
     let path = DIRECTORY.known.load(Acquire).then(|| unsafe { &*DIRECTORY.path.get() })?;
     CStr::from_bytes_until_nul(path).ok()
 }
@@ -166,7 +180,7 @@ pub fn launcher_variables() -> impl Iterator<Item = &'static [u8]> {
 
 /// The settings in the control block, if there was a whole one when the program started.
 pub fn given_settings() -> Option<Settings> {
-    // SAFETY: once they are known, the settings are never written again.
+    // SAFETY: the settings are not written while they are known.
     DIRECTORY.known.load(Acquire).then(|| unsafe { *DIRECTORY.settings.get() })?
 }
 

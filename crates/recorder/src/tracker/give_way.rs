@@ -10,7 +10,6 @@ use memline_layout::BlindSpot;
 use memline_layout::control::{self, Detail};
 use memline_process::status;
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::Timespec;
 
 use super::environment;
 use super::process::{self, Process};
@@ -24,7 +23,7 @@ const WORTHWHILE_BYTES: u64 = 1 << 20;
 const PADDING_BYTES: u64 = 1 << 20;
 /// A thread that is inside the index leaves it as soon as it has a core, unless a signal handler has interrupted it.
 const MAX_UNMAP_ATTEMPTS: u32 = 200;
-const UNMAP_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const UNMAP_PAUSE_NS: i64 = 1_000_000;
 
 /// How much `process` keeps now.
 #[inline(always)]
@@ -73,10 +72,16 @@ fn reduce(process: &Process, wanted: Detail) {
         && wanted == Detail::NoHeap
     {
         process.file.mark(BlindSpot::HeapAbandoned);
-        process.file.header.index_address.store(0, Release);
-        // The pool's holder may only be waiting for a core.
-        retry(|| process.blocks.close());
+        close_index(process);
     }
+}
+
+/// Stops counting the heap, and gives the index's tables back.
+pub(super) fn close_index(process: &Process) {
+    process.give_way.store(Detail::NoHeap as u64, Relaxed);
+    process.file.header.index_address.store(0, Release);
+    // The pool's holder may only be waiting for a core.
+    retry(|| process.blocks.close());
 }
 
 /// To be called when a request for `bytes` has been refused. Returns whether the recorder has made room for it, so that
@@ -122,7 +127,7 @@ fn unmap_index(process: &Process) -> bool {
 fn retry(attempt: impl Fn() -> bool) -> bool {
     (0..MAX_UNMAP_ATTEMPTS).any(|number| {
         if number != 0 {
-            let _ = rustix::thread::nanosleep(&UNMAP_PAUSE);
+            sys::pause(UNMAP_PAUSE_NS);
         }
         attempt()
     })

@@ -4,7 +4,7 @@
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use memline_layout::{Header, MAX_OWN_RANGES};
 use rustix::mm::{self, Advice};
@@ -13,6 +13,7 @@ use super::Sources;
 use crate::AllSources;
 use crate::elf::AddressRange;
 use crate::os::arch::MIN_PAGE_BYTES;
+use crate::os::once::{Linked, List};
 use crate::os::page_map::{PageCounts, PageMap};
 use crate::os::pages::{self, Zeroable};
 
@@ -32,6 +33,18 @@ type Ranges = [[AtomicU64; 2]; MAX_OWN_RANGES];
 struct Region {
     next_address: AtomicUsize,
     end_address: usize,
+}
+
+/// A region of wiped memory, in a list that lies in kept memory.
+struct WipedRegion {
+    range: AddressRange,
+    older: List<Self>,
+}
+
+impl Linked for WipedRegion {
+    fn older(&self) -> &List<Self> {
+        &self.older
+    }
 }
 
 #[derive(Default)]
@@ -65,6 +78,9 @@ impl Mapping {
 pub struct Memory {
     kept: Arena,
     wiped: Arena,
+    wiped_regions: List<WipedRegion>,
+    /// Whether a static variable refers to this memory for good.
+    is_pinned: AtomicBool,
     header: &'static Header<AtomicU64>,
     ranges: &'static Ranges,
 }
@@ -72,7 +88,14 @@ pub struct Memory {
 impl Memory {
     /// No memory yet. It will be listed in `ranges`.
     pub fn new(header: &'static Header<AtomicU64>, ranges: &'static Ranges) -> Self {
-        Self { kept: Arena::default(), wiped: Arena::default(), header, ranges }
+        Self {
+            kept: Arena::default(),
+            wiped: Arena::default(),
+            wiped_regions: List::new(),
+            is_pinned: AtomicBool::new(false),
+            header,
+            ranges,
+        }
     }
 
     /// Zeroed room for a `T`, which a forked child inherits.
@@ -165,6 +188,30 @@ impl Memory {
         let _ = unsafe { mm::madvise(start.as_ptr().cast(), bytes, Advice::LinuxDontNeed) };
     }
 
+    /// Notes that something in this memory is used beyond the session of `memline attach` that it belongs to.
+    pub fn pin(&self) {
+        self.is_pinned.store(true, Relaxed);
+    }
+
+    /// Keeps the memory out of forked children, unless it is [pinned](Memory::pin). So a process forks as fast as before,
+    /// however many sessions it has had. `image` is the library itself, which is listed too.
+    pub(super) fn withhold_from_children(&self, image: AddressRange) {
+        let listed =
+            self.listed().filter(|range| range.start != image.start && !self.is_pinned.load(Relaxed));
+        for AddressRange { start, end } in listed {
+            // SAFETY: nothing that a child can reach refers to the range.
+            let _ = unsafe { mm::madvise(start as _, (end - start) as usize, Advice::LinuxDontFork) };
+        }
+    }
+
+    /// Leaves the [wiped](Memory::wiped) memory as a forked child finds it, which gives its pages back.
+    pub(super) fn discard_wiped(&self) {
+        for &WipedRegion { range: AddressRange { start, end }, .. } in self.wiped_regions.iter() {
+            // SAFETY: the users of that memory cope with zeros at any moment.
+            let _ = unsafe { mm::madvise(start as _, (end - start) as usize, Advice::LinuxDontNeed) };
+        }
+    }
+
     /// Prepares `bytes` from `start` for use. If they `will_fill`, they get their pages in one call, and take the place of
     /// as many discarded ones.
     pub fn reuse(&self, start: NonNull<u8>, bytes: usize, will_fill: bool) {
@@ -212,7 +259,12 @@ impl Memory {
                 }
             }
             arena.mapped_bytes.fetch_add(length, Relaxed);
-            self.list(AddressRange { start: address as u64, end: (address + length) as u64 });
+            let range = AddressRange { start: address as u64, end: (address + length) as u64 };
+            self.list(range);
+            if core::ptr::eq(arena, &self.wiped) {
+                self.keep(WipedRegion { range, older: List::new() })
+                    .inspect(|it| self.wiped_regions.push(it));
+            }
         }
     }
 
@@ -247,6 +299,7 @@ impl Memory {
 
     /// Lists what a forked child has inherited from the recorder of `ancestor`, as far as there is room.
     pub fn inherit(&self, ancestor: &Self) {
+        self.pin();
         let is_new = |range: &AddressRange| self.listed().all(|own| own.start != range.start);
         ancestor
             .listed()

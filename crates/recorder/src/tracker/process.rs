@@ -1,6 +1,7 @@
 //! The state of this process image, which is made at the first hooked call and again after a fork.
 
 mod command;
+pub mod sessions;
 
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -33,6 +34,8 @@ pub struct Process {
     pub file: &'static LiveFile,
     /// The bytes of heap that one sample stands for, or 0 if every block is counted.
     pub sample_bytes: u64,
+    /// The live file's [epoch](memline_layout::Header::epoch).
+    pub(super) epoch: &'static AtomicU64,
     /// Whether the program has used a region, a trace or an assertion, which must then hear of every block.
     pub is_observed: AtomicBool,
     /// The number of the [`Detail`](memline_layout::control::Detail) that is kept.
@@ -51,6 +54,8 @@ pub struct Process {
     pub own_stacks: &'static OwnStacks,
     /// The process's number. A `vfork` child shares this structure and has another.
     pub pid: u32,
+    /// The [`generation`] while this is the process that records.
+    pub(super) generation: u64,
     /// The recorder's memory.
     pub memory: &'static Memory,
     /// What further parts of this state are made from.
@@ -104,12 +109,12 @@ struct Root {
     state: AtomicU64,
 }
 
-const UNATTACHED: u64 = 0;
-const ATTACHING: u64 = 3;
+const UNSTARTED: u64 = 0;
+const STARTING: u64 = 3;
 const NOT_RECORDING: u64 = 5;
 
-static ROOT: arch::OwnPage<Root> = arch::OwnPage(Root { state: AtomicU64::new(UNATTACHED) });
-/// How often this process and its forked ancestors have tried to attach.
+static ROOT: arch::OwnPage<Root> = arch::OwnPage(Root { state: AtomicU64::new(UNSTARTED) });
+/// How often this process and its forked ancestors have tried to start recording.
 static ATTEMPTS: AtomicU64 = AtomicU64::new(0);
 /// This process while it is recording; before that, its nearest forked ancestor that was.
 static LATEST: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
@@ -129,9 +134,9 @@ pub fn is_current(generation: u64) -> bool {
 pub fn current() -> Option<&'static Process> {
     loop {
         match ROOT.0.state.load(Acquire) {
-            UNATTACHED | ATTACHING if elf::is_looking_up() => return None,
-            UNATTACHED => attach(),
-            ATTACHING => rustix::thread::sched_yield(),
+            UNSTARTED | STARTING if elf::is_looking_up() => return None,
+            UNSTARTED => start(),
+            STARTING => rustix::thread::sched_yield(),
             NOT_RECORDING => return None,
             _ => return latest(),
         }
@@ -154,7 +159,7 @@ pub fn mark(blind_spot: BlindSpot) {
 pub extern "C" fn after_fork() {
     // A kernel before 4.14 has not wiped the root.
     if latest().is_some_and(|process| process.pid != sys::process_id()) {
-        ROOT.0.state.store(UNATTACHED, Relaxed);
+        ROOT.0.state.store(UNSTARTED, Relaxed);
     }
     sampler::forget_gap();
     current();
@@ -166,20 +171,22 @@ fn latest() -> Option<&'static Process> {
 }
 
 #[cold]
-fn attach() {
+fn start() {
     // A signal handler that allocated now would wait for its own thread.
     sys::without_signals(|| {
-        if ROOT.0.state.compare_exchange(UNATTACHED, ATTACHING, Acquire, Relaxed).is_err() {
+        if ROOT.0.state.compare_exchange(UNSTARTED, STARTING, Acquire, Relaxed).is_err() {
             return;
         }
         // SAFETY: the root is a whole page of our `.bss`, and zero is what a child must find there.
         unsafe { pages::wipe_on_fork(NonNull::from(&ROOT).cast(), arch::page_bytes()) };
-        let attempt = ATTEMPTS.fetch_add(1, Relaxed) + 1;
-        if attempt == 1 {
+        let (forked, ancestor) = (ATTEMPTS.fetch_add(1, Relaxed) != 0, latest());
+        if !forked && !elf::runtime().is_injected {
             environment::remember_live_directory();
         }
-        let ancestor = latest();
-        let Some(process) = Process::create(attempt > 1, ancestor) else {
+        if sessions::forbids_recording(ancestor) {
+            return ROOT.0.state.store(NOT_RECORDING, Release);
+        }
+        let Some(process) = Process::create(forked, ancestor) else {
             if let Some(ancestor) = ancestor {
                 let is_hidden = environment::is_live_directory_hidden();
                 ancestor.file.mark(if is_hidden { BlindSpot::SandboxedChild } else { BlindSpot::LostChild });
@@ -189,22 +196,28 @@ fn attach() {
         if let Some(ancestor) = ancestor {
             ancestor.file.disown();
         }
-        LATEST.store(ptr::from_ref(process).cast_mut(), Release);
-        ROOT.0.state.store(attempt * 2, Release);
-        AllObservers::attached(process);
-        AllSources::attached(process, attempt > 1);
-        if !process.file.is_shared {
-            return;
-        }
-        command::log(process.memory);
-        environment::launcher_variables()
-            .for_each(|entry| _ = thread_state::log(&Record::Variable { entry }));
-        threads::adopt_first(process, attempt > 1);
-        stacks::log_loaded(process, attempt > 1);
-        if attempt == 1 {
-            AllSources::first_logged(process);
-        }
+        publish(process, forked);
     });
+}
+
+/// Makes `process` the one that records, and logs what it begins with.
+fn publish(process: &'static Process, forked: bool) {
+    LATEST.store(ptr::from_ref(process).cast_mut(), Release);
+    ROOT.0.state.store(process.generation ^ 1, Release);
+    AllObservers::attached(process);
+    AllSources::attached(process, forked);
+    if !process.file.is_shared {
+        return;
+    }
+    command::log(process.memory);
+    environment::launcher_variables().for_each(|entry| _ = thread_state::log(&Record::Variable { entry }));
+    if !elf::runtime().is_injected {
+        threads::adopt_first(process, forked);
+    }
+    stacks::log_loaded(process, forked);
+    if !forked {
+        AllSources::first_logged(process);
+    }
 }
 
 impl Process {
@@ -234,6 +247,7 @@ impl Process {
         }
         let blind_spots = [
             (elf::has_unseen_malloc(), BlindSpot::OwnAllocator),
+            (runtime.is_injected, BlindSpot::Attached),
             (lacks_settings, BlindSpot::NoControlBlock),
             (process.is_none(), BlindSpot::OutOfMemory),
         ];
@@ -258,6 +272,7 @@ impl Process {
         let process = memory.keep(Self {
             file,
             sample_bytes: file.header.sample_bytes.load(Relaxed),
+            epoch: &file.header.epoch,
             is_observed: AtomicBool::new(false),
             give_way: AtomicU64::new(0),
             single_threaded,
@@ -270,6 +285,7 @@ impl Process {
             stacks: memory.keep(SharedStacks::new(resources, own_stacks)?)?,
             own_stacks,
             pid: sys::process_id(),
+            generation: (ATTEMPTS.load(Relaxed) * 2) ^ 1,
             memory,
             resources,
             threads: Threads::new(file),

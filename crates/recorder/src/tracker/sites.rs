@@ -34,7 +34,6 @@ const NO_STACK: u64 = 0;
 pub struct SiteTable {
     entries: SharedTable<AtomicU64>,
     count: AtomicU64,
-    next_id: AtomicU64,
     /// Held while the entries are copied to a larger table.
     growth: Lock<()>,
     is_growing: AtomicBool,
@@ -50,9 +49,9 @@ fn probe(entries: &[AtomicU64], fingerprint: u64) -> impl Iterator<Item = &Atomi
 impl SiteTable {
     /// An empty table.
     pub fn new(memory: &'static Memory) -> Option<Self> {
-        let (count, next_id, is_growing) = Default::default();
+        let (count, is_growing) = Default::default();
         let entries = SharedTable::new(memory, FIRST_CAPACITY)?;
-        Some(Self { entries, count, next_id, growth: Lock::new(()), is_growing })
+        Some(Self { entries, count, growth: Lock::new(()), is_growing })
     }
 
     /// The first answer of `confirm`, which is given each home row that may be that of the site with `fingerprint`.
@@ -136,7 +135,7 @@ pub fn row_for(
     regions: u64,
     caller: Caller,
 ) -> Result<OwnRow, BlindSpot> {
-    let context = allocator.hash ^ (outcome as u64) << 62 ^ regions;
+    let context = allocator.hash ^ (outcome as u64) << 62 ^ regions ^ state.process.epoch.load(Relaxed);
     let call = Call { allocator, outcome, regions, label: 0, context };
     match state.stacks.predict(caller, context) {
         Some(HotStack::Row(id)) if let Some(row) = state.rows.own(id) => Ok((id, row)),
@@ -153,7 +152,7 @@ pub fn labelled_row_for(
     label: u64,
     caller: Caller,
 ) -> Result<OwnRow, BlindSpot> {
-    let context = extend_fingerprint(allocator.hash ^ regions, label);
+    let context = extend_fingerprint(allocator.hash ^ regions ^ state.process.epoch.load(Relaxed), label);
     unwind_to_row(state, Call { allocator, outcome: Outcome::Allocated, regions, label, context }, caller)
 }
 
@@ -242,7 +241,7 @@ fn add(state: &mut ThreadState, call: Call, stack: u64, has_python: bool) -> Res
     };
     let log_python = || state.stacks.log_captured_python(&mut state.log, process.are_running());
     let interpreted_stack = has_python.then(log_python).transpose()?;
-    let id = SiteId(arch::add_to_word(&process.sites.next_id, 1, process.are_running()) as u32);
+    let id = SiteId(arch::add_to_word(&process.file.header.next_site, 1, process.are_running()) as u32);
     let Call { outcome, regions, label, .. } = call;
     let key = SiteKey { allocator, outcome, native_stack, interpreted_stack, regions, label };
     state.log.append(&Record::Site { id, key })?;

@@ -111,7 +111,7 @@ fn enter_another() -> Option<ThreadGuard> {
         let state = process.thread_states.take(process)?;
         let thread = thread::current();
         thread.state.set(Some(state.0));
-        thread.generation.set(process::generation());
+        thread.generation.set(process.generation);
         Some(state)
     })
 }
@@ -206,6 +206,11 @@ impl ThreadStates {
         shared.owner.store(me, Relaxed);
         self.all.push(shared);
         Some(shared)
+    }
+
+    /// Whether any thread is recording a call.
+    pub(super) fn is_any_busy(&self) -> bool {
+        self.all.iter().any(|state| state.is_busy.load(Acquire))
     }
 
     /// The bytes that threads have freed and the heap's gauge still counts.

@@ -31,6 +31,7 @@ pub(super) struct ProcessEntry<'a> {
     signal: Option<u32>,
     seen: bool,
     approximate: bool,
+    before_attach_bytes: Option<u64>,
     memory: BTreeMap<&'static str, MemoryEntry>,
     leak_scan: ScanEntry,
     devices: Vec<DeviceEntry<'a>>,
@@ -54,6 +55,8 @@ impl<'a> ProcessEntry<'a> {
             Ending::OutOfMemory => ("oom", None, Some(SIGKILL)),
             Ending::StackOverflow(signal) => ("stack_overflow", None, Some(signal)),
             Ending::Running => ("running", None, None),
+            Ending::Snapshot => ("snapshot", None, None),
+            Ending::Detached => ("detached", None, None),
             Ending::Unknown => ("unknown", None, None),
         };
         let memory = |(&kind, memory): (&Kind, &Memory)| {
@@ -75,6 +78,7 @@ impl<'a> ProcessEntry<'a> {
             signal,
             seen: process.seen,
             approximate: process.approximate,
+            before_attach_bytes: process.before_attach_bytes,
             memory: process.memory.iter().map(memory).collect(),
             leak_scan: ScanEntry::new(process),
             devices: process.devices.iter().map(DeviceEntry::new).collect(),

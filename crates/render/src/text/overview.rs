@@ -46,6 +46,14 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, rows: usize, wanted: b
     }
     if !analysis.processes.is_empty() {
         page.gap();
+        if let Some(before) = analysis.processes.iter().find_map(|process| process.before_attach_bytes) {
+            figure(
+                page,
+                "from before",
+                &bytes(before),
+                " of anonymous RSS at the attach, with no known owners",
+            );
+        }
         match job {
             Some(job) => job::write_peaks(page, analysis, job, rows.div_ceil(2)),
             None => write_heap_peak(page, analysis),
@@ -161,7 +169,9 @@ fn write_heap_peak(page: &mut Page, analysis: &Analysis) {
         detail += &format!(", or up to {} more", bytes(memory.peak_error_bytes));
     }
     detail += &naming(analysis, "in", highest);
-    if processes.iter().any(|process| process.partial) {
+    if processes.iter().any(|process| process.before_attach_bytes.is_some()) {
+        detail += ", of blocks since the attach";
+    } else if processes.iter().any(|process| process.partial) {
         detail += ", of what was seen";
     } else if highest.approximate {
         detail += " so far";
@@ -294,8 +304,11 @@ pub(super) fn live_label(analysis: &Analysis) -> &'static str {
         |process: &Process| process.caveats.iter().any(|it| it.warning == Warning::HeapAbandoned);
     if holders.clone().any(is_abandoned) {
         "last counted"
-    } else if holders.into_iter().all(|process| matches!(process.ending, Ending::Exit(_))) {
+    } else if holders.clone().all(|process| matches!(process.ending, Ending::Exit(_))) {
         "left at exit"
+    } else if holders.into_iter().any(|process| matches!(process.ending, Ending::Snapshot | Ending::Detached))
+    {
+        "still live"
     } else {
         "live at end"
     }

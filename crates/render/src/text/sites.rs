@@ -112,6 +112,9 @@ fn heading(analysis: &Analysis, Listing { kind, cost, .. }: Listing, process_cou
             format!("Owners of the {kind} peaks, summed over {process_count} processes")
         }
         Cost::AtPeak => format!("Owners of the {kind} peak"),
+        Cost::Live if analysis.query.since.is_some() => {
+            format!("Owners of the {memory} allocated after the snapshot and {}", live_label(analysis))
+        }
         Cost::Live => format!("Owners of the {memory} {}", live_label(analysis)),
         Cost::Lost => format!("Owners of the lost {memory}"),
         Cost::Reachable => "Still reachable at exit, and who keeps it".into(),

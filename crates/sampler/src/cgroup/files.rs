@@ -65,10 +65,11 @@ pub(super) struct Hierarchy {
 }
 
 impl Hierarchy {
-    /// This process's memory cgroup, if it is in one that is mounted.
-    pub(super) fn find() -> Option<Self> {
-        let text = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).ok();
-        Self::locate(&text("/proc/self/cgroup")?, &text("/proc/self/mountinfo")?)
+    /// The memory cgroup of process `pid`, or else of this one, if it is one that is mounted here.
+    pub(super) fn find(pid: Option<u32>) -> Option<Self> {
+        let process = pid.map_or("self".into(), |pid| pid.to_string());
+        let text = |path: &str| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).ok();
+        Self::locate(&text(&format!("/proc/{process}/cgroup"))?, &text("/proc/self/mountinfo")?)
     }
 
     /// The memory cgroup of a process, given the texts of its `cgroup` and its `mountinfo`.

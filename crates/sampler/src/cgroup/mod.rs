@@ -66,10 +66,10 @@ pub struct CgroupWatch {
 }
 
 impl CgroupWatch {
-    /// A watch of this process's cgroup, if it has one, for the run whose files are in `live`. Make it before the
+    /// A watch of the cgroup of the `attached` process or else of this one, if it has one, for the run whose files are in `live`. Make it before the
     /// program starts, so that it knows what the cgroup held until then.
-    pub fn new(live: LiveDirectory, observations: Observations) -> Option<Self> {
-        let usage = Usage::new(Hierarchy::find()?)?;
+    pub fn new(live: LiveDirectory, observations: Observations, attached: Option<u32>) -> Option<Self> {
+        let usage = Usage::new(Hierarchy::find(attached)?)?;
         let events_path = usage.hierarchy.events_path().into_os_string().into_vec();
         observations.of_machine(|machine| machine.cgroup_events_path = events_path);
         let (meter, share, files_grew_ns, detail, told_room_bytes) = Default::default();

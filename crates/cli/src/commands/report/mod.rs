@@ -7,11 +7,11 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use memline_analysis::{Analysis, Cost, GroupBy, Kind, Merger, Patterns, Query};
-use memline_profile::{Image, Store};
+use memline_profile::{Image, Snapshot, Store};
 use memline_render::exports::massif;
 use memline_render::terminal::escape;
 use memline_render::units;
@@ -60,6 +60,9 @@ pub struct Arguments {
     #[arg(long)]
     source: bool,
 
+    /// Only blocks that were allocated after this earlier snapshot of the same run
+    #[arg(long, help_heading = "Filters", value_name = "SNAPSHOT", conflicts_with = "at", value_hint = clap::ValueHint::DirPath)]
+    since: Option<PathBuf>,
     /// Only this kind of memory
     #[arg(long, help_heading = "Filters", value_parser = kind_parser())]
     kind: Option<Kind>,
@@ -158,6 +161,7 @@ impl Arguments {
             (_, Some(SortKey::Allocations)) => Cost::Allocations,
             (_, Some(SortKey::Bytes)) => Cost::Bytes,
             (_, Some(SortKey::Temporaries)) => Cost::Temporaries,
+            (None, None) if self.since.is_some() => Cost::Live,
             (None, None) => return None,
         })
     }
@@ -172,6 +176,11 @@ impl Arguments {
             modules: Patterns::new(self.module.clone())?,
             excluded: Patterns::new(self.exclude.clone())?,
             regions: Patterns::new(self.region.clone())?,
+            since: self
+                .since
+                .as_deref()
+                .map(|path| Snapshot::read(&Store::open(path)?, &|_| {}))
+                .transpose()?,
             moment_ns: if let Some(Moment::After(time)) = self.at {
                 Some(time.as_nanos().try_into().unwrap_or(u64::MAX))
             } else {
@@ -187,7 +196,8 @@ impl Arguments {
 
     /// Answers the query from the images of `store` that are `wanted`.
     fn analyse(&self, store: &Store, wanted: impl Fn(&Image) -> bool) -> anyhow::Result<Analysis> {
-        let mut merger = Merger::new(self.query()?);
+        let query = self.query()?;
+        let (since, mut merger) = (query.since.clone(), Merger::new(query));
         Progress::during(|status| {
             let mut take = |image: &Image| {
                 if wanted(image) {
@@ -195,6 +205,14 @@ impl Arguments {
                 }
             };
             let contents = memline_profile::read(store, status, &mut take)?;
+            if let Some(since) = since {
+                let runs = || contents.runs.iter();
+                ensure!(runs().any(|run| since.is_of(run)), "the snapshot of --since is of another run");
+                ensure!(
+                    !runs().any(|run| since.is_later_than(run)),
+                    "the snapshot of --since is the later one; swap the two"
+                );
+            }
             status("merging the sites");
             Ok(super::gate::finish_for_report(merger, &contents))
         })
@@ -225,6 +243,11 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     }
     if arguments.group_by != Grouping::Auto && arguments.format != Format::Text {
         bail!("--group-by needs --format text; JSON and CSV have every site");
+    }
+    if arguments.since.is_some() && arguments.cost() == Some(Cost::Lost) {
+        bail!(
+            "--since cannot tell when a block was lost; `memline diff` compares what two snapshots have lost"
+        );
     }
     let store = Store::open(&arguments.profile)?;
     let mut analysis = arguments.analyse(&store, |_| true)?;

@@ -5,29 +5,22 @@
 //! no sample.
 
 mod budget;
-mod collector;
-mod destination;
-mod planner;
-mod summary;
-mod watchers;
+pub(super) mod summary;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::sync::mpsc;
-use std::time::Duration;
 
 use anyhow::Context;
 use clap::ValueEnum;
 use memline_layout::Annotations;
 use memline_layout::control::Settings;
 use memline_profile::{LiveDirectory, Neighbours, Recording, Run, ScanMode, Symbolizer};
-use memline_sampler::Pool;
-use memline_symbols::Locator;
 
-use self::collector::{Event, Schedule, collect};
 use self::summary::Summary;
-use self::watchers::Watchers;
+use super::recording::collector::{Event, collect};
+use super::recording::watchers::Watchers;
+use super::recording::{self, destination, planner};
 use crate::console::{self, Progress};
 use crate::launch::{self, Membership, Program, Supervisor};
 use crate::os::{self, InheritedSignals};
@@ -35,12 +28,6 @@ use crate::values;
 
 /// The exit status for memline's own failure, as for env(1).
 pub const FAILED: u8 = 125;
-/// How often the live files are read. A short program's file may soon be deleted, and its names with it.
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// Each waking costs a job that has all cores busy. So a rank polls only this often, and a sampled run also
-/// reads joint peaks only this often.
-const LIGHT_INTERVAL: Duration = Duration::from_millis(100);
-
 /// The arguments of `memline run`.
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -51,59 +38,25 @@ Examples:
   memline run -- sqlite3 :memory: \".read workload.sql\"
   mpirun -n 4 memline run -- ./solver")]
 pub struct Arguments {
-    /// The directory to make [default: memline.PROGRAM.ID]
-    #[arg(short, long, value_name = "PROFILE")]
-    output: Option<PathBuf>,
+    #[command(flatten)]
+    recording: recording::Options,
     /// Name the job: the ID in the default PROFILE [default: the launcher's, or the process's]
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     job_id: Option<String>,
-    /// Replace the profile if it exists
-    #[arg(long)]
-    overwrite: bool,
-    /// Leave function names and lines to `memline symbolize`
-    #[arg(long)]
-    no_symbols: bool,
-    /// Keep the files that processes write while they run under DIR, on a local disk [default: $TMPDIR or /tmp]
-    #[arg(long, value_name = "DIR")]
-    live_dir: Option<PathBuf>,
-    /// How often running processes are copied to the profile
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
-    checkpoint: Duration,
-    /// The time between samples of RSS and the timeline
-    #[arg(long, value_name = "DURATION", default_value = "10ms", value_parser = values::duration)]
-    interval: Duration,
-    /// Estimate the heap from one call stack in about SIZE bytes, such as 512KiB, for almost no cost in time
-    #[arg(long, value_name = "SIZE", value_parser = values::sample_size)]
-    sample_bytes: Option<u64>,
     /// Whether to tell lost blocks from reachable ones at each normal exit
     #[arg(long, value_enum, value_name = "WHEN", default_value = "auto")]
     leak_scan: LeakScan,
-    /// Whether each object of Python's own allocator is a heap block
-    #[arg(long, value_enum, value_name = "STATE", default_value = "on")]
-    python_objects: Switch,
     /// Take regions and labels from the annotations that the program already has
     #[arg(long, value_enum, value_name = "LIST", value_delimiter = ',')]
     annotations: Vec<Annotation>,
     /// Run every thread, the main one too, on a stack of this size
     #[arg(long, value_name = "SIZE", value_parser = values::stack_size)]
     thread_stack: Option<u64>,
-    /// Also sample the shared-memory pool of this xsmem group
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pool_group: Option<String>,
-    /// Read the pool from this file; {pid} stands for each process [default: the driver's]
-    #[arg(long, value_name = "FILE", requires = "pool_group")]
-    pool_summary: Option<PathBuf>,
     #[command(flatten)]
     budget: budget::Options,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Switch {
-    On,
-    Off,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -154,32 +107,22 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         LeakScan::Auto | LeakScan::Always => ScanMode::Always,
         LeakScan::Never => ScanMode::Never,
     };
-    let recording = begin(
-        &arguments,
-        leak_scan,
-        Symbolizer::new((!arguments.no_symbols).then(|| Locator::new(Vec::new(), None)), &status),
-    )?;
+    let recording = begin(&arguments, leak_scan, arguments.recording.symbolizer(&status))?;
     let program = program.preload(
         launch::library::extract(),
         recording.live_directory().path(),
         arguments.annotations(),
     );
 
-    planner::start(recording.live_directory());
+    planner::start(recording.live_directory(), Default::default());
 
     let (observations, live) = (recording.observations(), recording.live_directory().path().to_owned());
-    let pool = arguments.pool_group.clone().map(|group| Pool::new(group, arguments.pool_summary.clone()));
-    let is_light = arguments.sample_bytes.is_some();
-    let eased = move |interval: Duration| if is_light { interval.max(LIGHT_INTERVAL) } else { interval };
-    let least_pause = if recording.run.rank.is_some() { LIGHT_INTERVAL } else { eased(POLL_INTERVAL) };
     let store = &recording.store().clone();
     // The summary tries again, and reports a failure.
     let _ = budget::share(own_budget, store, recording.run.rank);
     let neighbours = Neighbours::meet(recording.live_directory(), store.identity(), &recording.run);
-    let (interval, checkpoint) = (arguments.interval, arguments.checkpoint);
-    let options = watchers::Options { interval, sum_interval: eased(interval), pool, is_light };
-    let watchers = Watchers::new(&recording, &neighbours, options);
-    let schedule = Schedule { least_pause, hears_news: interval <= LIGHT_INTERVAL, checkpoint };
+    let watchers = Watchers::new(&recording, &neighbours, arguments.recording.watching(None));
+    let schedule = arguments.recording.schedule(recording.run.rank.is_some());
 
     let (tell, events) = mpsc::channel();
     let (deliver, collected) = mpsc::channel();
@@ -224,22 +167,21 @@ fn begin<'a>(
 ) -> anyhow::Result<Recording<'a>> {
     let membership = Membership::find(arguments.job_id.as_deref())?;
     let run = Run {
-        no_symbols: arguments.no_symbols,
+        no_symbols: arguments.recording.no_symbols,
         rank: membership.as_ref().map(|membership| membership.rank),
         ..Run::here(arguments.command.iter().map(|word| word.as_bytes().to_vec()).collect())
     };
     let live = LiveDirectory::create(
-        &arguments.live_dir.clone().unwrap_or_else(LiveDirectory::default_parent),
+        &arguments.recording.live_dir.clone().unwrap_or_else(LiveDirectory::default_parent),
         Settings {
             stack_bytes: arguments.thread_stack,
-            sample_bytes: arguments.sample_bytes,
             leak_scan,
             seccomp_filters: launch::seccomp::harmless_filters(),
-            python_objects: arguments.python_objects == Switch::On,
             annotations: arguments.annotations(),
+            ..arguments.recording.settings()
         },
     )?;
-    match destination::take(arguments, &run, membership.as_ref()) {
+    match destination::take(&arguments.recording, (&run, arguments.job_id.as_deref()), membership.as_ref()) {
         Ok(store) => Ok(Recording::begin(store, live, run, symbolizer)?),
         Err(error) => {
             live.discard();

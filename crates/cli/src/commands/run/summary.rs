@@ -10,9 +10,9 @@ use memline_profile::{Error, Names, Rank, Status, Store};
 use memline_render::terminal::command_line;
 use memline_render::text;
 
-use super::collector::{self, Collected};
 use super::{FAILED, budget};
 use crate::commands::gate::finish_for_report;
+use crate::commands::recording::collector::{self, Collected};
 use crate::console;
 
 /// The summary of a larger job has only the rank that prints it, since all the job's nodes wait meanwhile.
@@ -23,7 +23,7 @@ const LAUNCH_TIME: Duration = Duration::from_secs(5);
 const LAUNCH_POLL: Duration = Duration::from_millis(50);
 
 /// What is left to say once this run has finished its part of the profile.
-pub(super) struct Summary {
+pub struct Summary {
     /// `None` if another rank prints the summary.
     text: Option<String>,
     error: Option<Error>,
@@ -36,12 +36,7 @@ pub(super) struct Summary {
 
 impl Summary {
     /// The summary of what was `collected` into `store`. If any rank has a budget, one rank must print it.
-    pub(super) fn new(
-        collected: Collected,
-        store: &Store,
-        own_budget: Option<&RankBudget>,
-        status: Status,
-    ) -> Self {
+    pub fn new(collected: Collected, store: &Store, own_budget: Option<&RankBudget>, status: Status) -> Self {
         let Collected { merger, contents, error, has_failed, duration } = collected;
         let run = &contents.runs[0];
         let (rank, is_readable) = (run.rank, store.has(run));
@@ -86,7 +81,7 @@ impl Summary {
     }
 
     /// Prints it with the next command, and returns the exit status for a program that gave `status`.
-    pub(super) fn print(self, path: &Path, live: &Path, status: u8) -> u8 {
+    pub fn print(self, path: &Path, live: &Path, status: u8) -> u8 {
         let Self { text, error, is_readable, budget_error, .. } = self;
         text.iter().for_each(|text| console::print(&format!("\n{text}\n")));
         match error {

@@ -4,18 +4,18 @@
 
 mod screen;
 
-use std::fs;
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use memline_analysis::{Analysis, Merger, Query};
-use memline_profile::{LiveDirectory, Store};
+use memline_profile::Store;
 use memline_render::text::top::Top;
 
 use self::screen::{Event, FullScreen};
+use crate::running::profile_of;
 use crate::{console, values};
 
 /// Reading rests for this many times as long as it took, so that it leaves the cores to the program.
@@ -31,7 +31,7 @@ pub struct Arguments {
     /// The directory that `memline run` is filling
     #[arg(required_unless_present = "pid")]
     profile: Option<PathBuf>,
-    /// A profiled process, or a `memline run` for all of its processes
+    /// A profiled process, or a `memline run` or `memline attach` for all of its processes
     #[arg(long)]
     pid: Option<u32>,
     /// Only the processes of this rank
@@ -77,20 +77,6 @@ impl Source {
         }
         Ok((analysis, at))
     }
-}
-
-/// The profile that process `pid` feeds, and its number if it is a profiled program and no `memline run`.
-fn profile_of(pid: u32) -> anyhow::Result<(PathBuf, Option<u32>)> {
-    let maps =
-        fs::read(format!("/proc/{pid}/maps")).with_context(|| format!("cannot look at process {pid}"))?;
-    let profile = |directory: &Path| LiveDirectory::open(directory)?.profile();
-    let mapped = |line: &str| profile(Path::new(&line[line.find('/')?..]).parent()?);
-    let of_program = String::from_utf8_lossy(&maps).lines().find_map(mapped).map(|path| (path, Some(pid)));
-    let mut open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let of_run = open.find_map(|entry| profile(&fs::read_link(entry.path()).ok()?)).map(|path| (path, None));
-    of_program
-        .or(of_run)
-        .with_context(|| format!("process {pid} is not being profiled; start it with `memline run`"))
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {

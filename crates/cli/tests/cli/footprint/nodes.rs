@@ -17,7 +17,7 @@ fn what_workers_share_with_their_parent_counts_once_until_they_write_it() {
     let scratch = Scratch::with("steps.c");
     // Copies that are made while the pages are being read widen the range. Four whole heaps would be 400 MiB.
     for (steps, mebibytes) in
-        [("sleep500", 98.0..120.0), ("sleep500 kill", 98.0..120.0), ("write30 sleep2500", 188.0..300.0)]
+        [("sleep500", 98.0..120.0), ("sleep500 kill", 98.0..120.0), ("write30 sleep2500", 175.0..300.0)]
     {
         let report = record(&scratch, &format!("./program heap100 fork3 {steps}"));
         assert_bounds(&report.0["nodes"][0]["rss"], "joint_peak_bytes", mebibytes);

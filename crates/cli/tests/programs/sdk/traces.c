@@ -119,7 +119,7 @@ int main(int argc, char **argv) {
         CHECK(mapped.peak_bytes == 3 * 4096 && mapped.freed_bytes == 4096 && mapped.frees == 0);
         uint64_t shorter[2] = {9, 9};
         CHECK(memline_trace_read(MEMLINE_HEAP, (void *)shorter, 8) == 0 && shorter[0] == 2 && shorter[1] == 9);
-        CHECK(memline_trace_read(8, &heap, sizeof heap) == EINVAL && memline_trace_read(0, NULL, 8) == EINVAL);
+        CHECK(memline_trace_read(99, &heap, sizeof heap) == EINVAL && memline_trace_read(0, NULL, 8) == EINVAL);
     }
     SCENARIO("moved_away") CHECK(malloc(10) && chdir("/") == 0 && close_range(3, ~0u, 0) == 0);
     SCENARIO("forked") {

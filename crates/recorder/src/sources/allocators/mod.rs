@@ -14,6 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use memline_layout::{AllocatorInfo, BlindSpot, HeapAllocator};
 
+pub use self::patching::{CodeChange, code_changes, remove_jumps_alone};
 use super::heap::{self, Resizing};
 use crate::elf::{self, LinkMap, watched_frees};
 use crate::os::arch::Caller;
@@ -44,9 +45,10 @@ pub fn note_hook() {
 
 /// Hooks the allocators in the objects that came with the program. Only for the first hooked call.
 pub fn notice_first_libraries(process: &'static Process) {
-    SEEN_LOADS.store(elf::link_maps().count() as u64, Relaxed);
-    elf::link_maps().for_each(|map| notice(process, map));
-    if is_any_hooked() {
+    SEEN_LOADS.store(elf::first_load_count(), Relaxed);
+    let is_attached = process.file.header.blind_spots.load(Relaxed) & BlindSpot::Attached.bit() != 0;
+    elf::link_maps().for_each(|map| notice(process, map, is_attached));
+    if is_any_hooked() && !is_attached {
         early::check(process);
     }
 }
@@ -56,14 +58,15 @@ pub fn notice_first_libraries(process: &'static Process) {
 pub fn notice_loads() {
     let Some(process) = process::profiled() else { return };
     elf::with_new_objects(&SEEN_LOADS, |old_count| {
-        elf::link_maps().skip(old_count).for_each(|map| notice(process, map));
+        elf::link_maps().skip(old_count).for_each(|map| notice(process, map, false));
     });
 }
 
-fn notice(process: &'static Process, map: &'static LinkMap) {
+/// Hooks what the object of `map` has. If it `is_running`, its jumps are left to `memline attach`.
+fn notice(process: &'static Process, map: &'static LinkMap, is_running: bool) {
     stacks::notice_interpreter(map, process.memory);
     python::notice(map);
-    patching::notice(process, map);
+    patching::notice(process, map, is_running);
 }
 
 /// Whether a mapping call from `caller` is an allocator's, which is mapping `bytes` if it maps any.

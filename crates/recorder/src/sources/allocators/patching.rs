@@ -1,12 +1,12 @@
 //! Writes jumps over the entries of the allocators that a loaded file carries.
 //!
 //! This happens while no other thread can be in that file's code: at the first hooked call, or before the loader runs the file.
+//! In a file that is already running, `memline attach` writes them, and has every thread stopped meanwhile.
 
-use core::ffi::CStr;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
-use memline_layout::patches::{Action, Step};
+use memline_layout::patches::{Action, SIGNS_OF_ALLOCATOR, Step};
 use memline_layout::{BlindSpot, HeapAllocator, Record};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
@@ -15,6 +15,7 @@ use super::plans::Plan;
 use crate::elf::{self, AddressRange, LinkMap, Object};
 use crate::os::arch::{self, page_bytes};
 use crate::os::once::{Linked, List};
+use crate::os::pages::Zeroable;
 use crate::sources::heap;
 use crate::tracker::process::Process;
 use crate::tracker::{stacks, thread_state};
@@ -25,8 +26,33 @@ struct Patched {
     bias: u64,
     /// One for each step that is patched, in order.
     entries: &'static [Entry],
+    /// Where the jump to each of those goes, and the bytes that were there.
+    sites: &'static [Site],
     mapping_code: &'static [AddressRange],
     older: List<Self>,
+}
+
+type Code = [u8; arch::JUMP_BYTES];
+
+#[derive(Clone, Copy)]
+struct Site {
+    address: u64,
+    original: Code,
+}
+
+// SAFETY: integers.
+unsafe impl Zeroable for Site {}
+
+/// An entry of a loaded allocator that is, or is to be, patched.
+pub struct CodeChange {
+    /// Where the bytes are.
+    pub address: u64,
+    /// What is there now.
+    pub current: Code,
+    /// What the file has.
+    pub original: Code,
+    /// The jump to the hook.
+    pub jump: Code,
 }
 
 impl Linked for Patched {
@@ -40,6 +66,34 @@ static PATCHED: List<Patched> = List::new();
 impl Patched {
     fn is(&self, object: &Object) -> bool {
         self.bias == object.bias() && self.identity == stacks::identity(object)
+    }
+}
+
+/// The entries of the files that have been prepared and are still loaded. One that other code has patched is left out.
+pub fn code_changes() -> impl Iterator<Item = CodeChange> {
+    let object_of =
+        |file: &Patched| Object::containing(file.sites.first()?.address).filter(|object| file.is(object));
+    PATCHED.iter().filter_map(move |file| Some((file, object_of(file)?))).flat_map(|(file, object)| {
+        file.sites.iter().zip(file.entries).filter_map(move |(&Site { address, original }, entry)| {
+            let (current, jump) = (
+                *object.bytes_from(address)?.first_chunk()?,
+                arch::jump(address, ptr::from_ref(entry) as u64),
+            );
+            [original, jump].contains(&current).then_some(CodeChange { address, current, original, jump })
+        })
+    })
+}
+
+/// Takes every jump out.
+///
+/// # Safety
+/// The process must have no other thread, and this one must not be in a signal handler.
+pub unsafe fn remove_jumps_alone() {
+    for CodeChange { address, original, .. } in code_changes().filter(|change| change.current == change.jump)
+    {
+        let site = address as usize;
+        // SAFETY: passed on to the caller. These are the file's own bytes.
+        let _ = unsafe { elf::write_jumps(site..site + arch::JUMP_BYTES, [(site, original)].into_iter()) };
     }
 }
 
@@ -61,19 +115,20 @@ const SLACK_FUNCTIONS: [&[u8]; 8] = [
     b"scalable_msize",
 ];
 
-/// Patches the allocators in the object of `map`, if it has any.
-pub fn notice(process: &'static Process, map: &'static LinkMap) {
-    const EXPORTS: [&CStr; 2] = [c"scalable_free", c"mallocx"];
-    let mut may_carry = EXPORTS.iter().any(|name| map.symbols().find_function(name).is_some());
+/// Patches the allocators in the object of `map`, if it has any. If it `is_running`, they are only prepared.
+pub fn notice(process: &'static Process, map: &'static LinkMap, is_running: bool) {
+    let [import, exports @ ..] = SIGNS_OF_ALLOCATOR;
+    let mut may_carry = exports.iter().any(|name| map.symbols().find_function(name).is_some());
     elf::for_each_import(map, |name| match name.to_bytes() {
-        // jemalloc, mimalloc and tcmalloc all give pages back by it.
-        b"madvise" => may_carry = true,
+        _ if name == import => may_carry = true,
         b"malloc_usable_size" if elf::runtime().executable_has_malloc => heap::note_slack_use(),
         name if SLACK_FUNCTIONS.contains(&name) => heap::note_slack_use(),
         _ => {}
     });
     if may_carry && !map.is_recorder() && arch::allows_trampolines() {
-        let _ = process.own_stacks.run(|| patch(process, &Object::by_iteration(map.inner_address())?));
+        let _ = process
+            .own_stacks
+            .run(|| patch(process, &Object::by_iteration(map.inner_address())?, is_running));
     }
 }
 
@@ -81,15 +136,18 @@ fn is_patched(step: &Step) -> bool {
     !matches!(step.signature.action, Action::MapMemory | Action::TellUsableSize)
 }
 
-fn patch(process: &'static Process, object: &Object) -> Option<()> {
+fn patch(process: &'static Process, object: &Object, is_running: bool) -> Option<()> {
     let plan = Plan::of(stacks::find_or_add(object, process.memory)?)?;
     let steps = plan.steps().filter(is_patched);
+    // Tensors lie in device memory, which an attached recorder does not follow.
+    (!elf::runtime().is_injected || steps.clone().all(|step| step.allocator.is_some())).then_some(())?;
     let site = |step: &Step| object.bias().wrapping_add(step.svma) + u64::from(step.detour.offset);
     let sites = steps.clone().map(|step| site(&step)).min()?
         ..steps.clone().map(|step| site(&step)).max()? + arch::JUMP_BYTES as u64;
     // A debugger's breakpoint, or an earlier patch, is not to be moved.
     let is_intact = |step: Step| {
         object.bytes_from(site(&step)).is_some_and(|code| code.starts_with(&step.detour.replaced))
+            || (is_running && code_changes().any(|change| change.address == site(&step)))
     };
     let segment =
         object.segment_with(sites.start).filter(|segment| segment.p_flags == libc::PF_R | libc::PF_X)?;
@@ -100,9 +158,11 @@ fn patch(process: &'static Process, object: &Object) -> Option<()> {
     let jumps = entries
         .clone()
         .map(|(step, entry)| (site(&step) as usize, arch::jump(site(&step), ptr::from_ref(entry) as u64)));
-    // SAFETY: the sites are in one segment of code, no other thread is in it, no call returns to the replaced bytes, and each
-    // entry does what they did.
-    unsafe { elf::write_jumps(sites.start as usize..sites.end as usize, jumps) }.ok()?;
+    if !is_running {
+        // SAFETY: the sites are in one segment of code, no other thread is in it, no call returns to the replaced bytes, and each
+        // entry does what they did.
+        unsafe { elf::write_jumps(sites.start as usize..sites.end as usize, jumps) }.ok()?;
+    }
     for (step, entry) in entries {
         elf::notice_patch(object.bias().wrapping_add(step.svma) as usize, entry.original());
     }
@@ -130,6 +190,11 @@ fn prepare(process: &Process, object: &Object, plan: &Plan) -> Option<&'static P
     for (range, step) in mapping_code.iter_mut().zip(inner) {
         *range = (bias.wrapping_add(step.svma)..bias.wrapping_add(step.other_svma)).into();
     }
+    let sites = process.memory.kept_slice::<Site>(count)?;
+    for (site, step) in sites.iter_mut().zip(steps.clone()) {
+        let address = bias.wrapping_add(step.svma) + u64::from(step.detour.offset);
+        *site = Site { address, original: *object.bytes_from(address)?.first_chunk()? };
+    }
     let bytes = (count * size_of::<Entry>()).next_multiple_of(page_bytes());
     let first = map_near(object.code_range(), bytes)?.cast::<Entry>();
     // SAFETY: the mapping is new, has room for them all, and is only kept once each has been written.
@@ -148,8 +213,15 @@ fn prepare(process: &Process, object: &Object, plan: &Plan) -> Option<&'static P
         core::slice::from_raw_parts(first.as_ptr(), count)
     };
     process.memory.list((first.as_ptr() as u64..first.as_ptr() as u64 + bytes as u64).into());
-    let patched =
-        Patched { identity: stacks::identity(object), bias, entries, mapping_code, older: List::new() };
+    let patched = Patched {
+        identity: stacks::identity(object),
+        bias,
+        entries,
+        sites,
+        mapping_code,
+        older: List::new(),
+    };
+    process.memory.pin();
     process.memory.keep(patched).inspect(|patched| PATCHED.push(patched))
 }
 

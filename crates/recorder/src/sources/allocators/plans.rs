@@ -1,7 +1,6 @@
 //! Gets a file's [plan](memline_layout::patches) from the live directory, and asks `memline run` for one that is not there.
 
 use core::fmt::Write;
-use core::sync::atomic::AtomicU32;
 
 use memline_layout::patches::{
     MAX_REQUEST_BYTES, MAX_STEPS, PLAN_DIRECTORY, REQUEST_PIPE, Step, plan_number,
@@ -9,7 +8,6 @@ use memline_layout::patches::{
 use memline_layout::{ModuleFile, Record};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::thread::futex::{self, Flags, Timespec};
 
 use crate::os::pages::{Pages, Text};
 use crate::os::sys;
@@ -58,12 +56,7 @@ impl Plan {
             // Opening only to write fails once nobody reads. Writing to a pipe that is also open to read raises no SIGPIPE.
             open_pipe(OFlags::WRONLY).ok()?;
             has_asked = has_asked || rustix::io::write(open_pipe(OFlags::RDWR).ok()?, request).is_ok();
-            let _ = futex::wait(
-                &AtomicU32::new(0),
-                Flags::PRIVATE,
-                0,
-                Some(&Timespec { tv_sec: 0, tv_nsec: pause_ns }),
-            );
+            sys::pause(pause_ns);
             pause_ns = PAUSE_NS[1].min(2 * pause_ns);
         };
         let mut bytes = Pages::new(MAX_REQUEST_BYTES + MAX_STEPS * Step::BYTES)?;

@@ -40,6 +40,9 @@ static REAL: [[AtomicUsize; 4]; 2] = [const { [const { AtomicUsize::new(0) }; _]
 static WAS_HOOKED: AtomicBool = AtomicBool::new(false);
 static WAS_CALLED: AtomicBool = AtomicBool::new(false);
 
+/// Whether other hooks, such as tracemalloc's, had been put around these when they were to be taken out.
+static IS_WRAPPED: AtomicBool = AtomicBool::new(false);
+
 /// The address of the arena at whose mapping the hooks went in, 0, or [`AWAITED`].
 static LATE_ARENA: AtomicU64 = AtomicU64::new(0);
 const AWAITED: u64 = u64::MAX;
@@ -156,7 +159,6 @@ unsafe fn functions_of(domain: c_int) -> Functions {
 /// # Safety
 /// The interpreter must be loaded and relocated, and none of its allocators may lead to the hooks by another way.
 unsafe fn hook() {
-    type Set = unsafe extern "C" fn(c_int, &Functions);
     WAS_HOOKED.store(true, Relaxed);
     super::note_hook();
     for ((domain, real), hooks) in DOMAINS.into_iter().zip(&REAL).zip(HOOKS) {
@@ -164,18 +166,46 @@ unsafe fn hook() {
         unsafe {
             let (Functions { context, addresses }, hooks) =
                 (functions_of(domain), hooks.map(|hook| hook as usize));
-            if addresses[0] != hooks[0] {
+            // Hooks that are inside others would call themselves.
+            let may_be_inside = IS_WRAPPED.load(Relaxed) && addresses[0] != real[0].load(Relaxed);
+            if addresses[0] != hooks[0] && !may_be_inside {
                 real.iter().zip(addresses).for_each(|(place, address)| place.store(address, Release));
-                core::mem::transmute::<u64, Set>(SET.load(Relaxed))(
-                    domain,
-                    &Functions { context, addresses: hooks },
-                );
+                set_functions(domain, &Functions { context, addresses: hooks });
             }
         }
     }
 }
 
-/// Hooks an interpreter that came with the program. Only for the recorder's constructor, which follows every relocation.
+/// # Safety
+/// The interpreter must be loaded and relocated, and the `functions` must take the blocks of those that they replace.
+unsafe fn set_functions(domain: c_int, functions: &Functions) {
+    type Set = unsafe extern "C" fn(c_int, &Functions);
+    // SAFETY: that is its type, and the caller vouches for the rest.
+    unsafe { core::mem::transmute::<u64, Set>(SET.load(Relaxed))(domain, functions) }
+}
+
+/// Takes the hooks out, and forgets the interpreter.
+pub fn unhook() {
+    if WAS_HOOKED.swap(false, Relaxed) && interpreter().is_some() {
+        IS_WRAPPED.store(false, Relaxed);
+        for ((domain, real), hooks) in DOMAINS.into_iter().zip(&REAL).zip(HOOKS) {
+            // SAFETY: the interpreter has been hooked, and the hooks only passed each call on to these functions.
+            unsafe {
+                let Functions { context, addresses } = functions_of(domain);
+                match addresses[0] == hooks[0] as usize {
+                    true => set_functions(
+                        domain,
+                        &Functions { context, addresses: real.each_ref().map(|it| it.load(Relaxed)) },
+                    ),
+                    false => IS_WRAPPED.store(true, Relaxed),
+                }
+            }
+        }
+    }
+    SET.store(0, Release);
+}
+
+/// Hooks an interpreter that came with the program. Only for the recorder's constructor or an attach, which follow every relocation.
 pub fn hook_at_start() {
     if !WAS_CALLED.load(Relaxed) && interpreter().is_some() {
         // SAFETY: it is relocated, and the hooks are new.

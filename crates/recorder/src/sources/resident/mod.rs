@@ -115,6 +115,9 @@ pub fn begin(process: &Process, forked: bool) {
         // The recorder's memory is wiped in a child, but for a few pages.
         header.shared_with_parent_bytes.store(own_sizes().map_or(0, |sizes| sizes.anonymous_bytes), Relaxed);
     }
+    if !forked && header.blind_spots.load(Relaxed) & memline_layout::BlindSpot::Attached.bit() != 0 {
+        header.before_attach_bytes.store(own_sizes().map_or(0, |sizes| sizes.anonymous_bytes), Relaxed);
+    }
     if has_hugetlb_heap() {
         header.evades_high_water.store(1, Relaxed);
     }

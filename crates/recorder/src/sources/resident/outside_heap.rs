@@ -44,6 +44,9 @@ pub(super) struct Schedule {
 
 /// Surveys the process if that is due, now that it is releasing another `released_bytes`.
 pub(super) fn before_release(process: &Process, sizes: &Sizes, released_bytes: u64) {
+    if !knows_heap(process) {
+        return;
+    }
     let (schedule, bytes) = (&process.sources.resident.survey, sizes.anonymous_bytes + sizes.hugetlb_bytes);
     let released_bytes =
         schedule.released_bytes.fetch_add(released_bytes, Relaxed).saturating_add(released_bytes);
@@ -59,7 +62,12 @@ pub(super) fn before_release(process: &Process, sizes: &Sizes, released_bytes: u
 
 /// Surveys the process as its image ends.
 pub(super) fn at_end(process: &Process, sizes: &Sizes) {
-    survey(process, sizes);
+    knows_heap(process).then(|| survey(process, sizes));
+}
+
+/// Blocks from before an attach would look like memory outside the heap.
+fn knows_heap(process: &Process) -> bool {
+    process.file.header.blind_spots.load(Relaxed) & memline_layout::BlindSpot::Attached.bit() == 0
 }
 
 /// The most that `malloc` can have resident in mappings of its own, if only it maps memory for the heap.

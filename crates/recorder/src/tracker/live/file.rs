@@ -333,7 +333,15 @@ impl LiveFile {
         }
     }
 
-    /// In a forked child, lets go of the parent's file.
+    /// Keeps the addresses of a file that has been [disowned](LiveFile::disown) out of forked children.
+    pub fn withhold_from_children(&self) {
+        for segment in self.mapped_segments() {
+            // SAFETY: no child records into this file.
+            let _ = unsafe { mm::madvise(segment.as_ptr().cast(), SEGMENT, Advice::LinuxDontFork) };
+        }
+    }
+
+    /// In a forked child or at the end of a session, lets go of the file.
     ///
     /// Private zeros take its place, because a signal handler may have forked in the middle of a call
     /// that the child will go on to record.

@@ -74,6 +74,7 @@ fn mask(memory: &Memory) -> Option<&'static &'static [u8]> {
         }
     });
     let masked = memory.keep(memory.keep_bytes(&buffer[..length])?)?;
+    memory.pin();
     MASKED.store(ptr::from_ref(masked).cast_mut(), Relaxed);
     Some(masked)
 }

@@ -40,6 +40,7 @@ pub(super) fn rule(object: &Object, address: u64, memory: &Memory) -> Option<Rul
     let entry = ENTRIES.iter().find(|entry| entry.identity == identity).or_else(|| {
         let section = read_section(object, address, memory)
             .and_then(|section| DebugFrame::new(section, |count| memory.kept_slice(count)));
+        memory.pin();
         memory.keep(Entry { identity, section, older: List::new() }).inspect(|entry| ENTRIES.push(entry))
     })?;
     entry.section.as_ref()?.rule(address.wrapping_sub(object.bias()))

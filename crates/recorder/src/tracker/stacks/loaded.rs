@@ -85,6 +85,11 @@ fn add(object: &Object, mounts: Option<&Mounts>, memory: &Memory) -> Option<Modu
     Some(file)
 }
 
+/// Empties the list, whose paths may lead through the live directory of an earlier session.
+pub fn forget_loaded() {
+    ENTRIES.copy_from(&List::new());
+}
+
 /// Logs what a new image begins with: the files that it `has_inherited`, or those that came with the program.
 /// Only for the first hooked call.
 pub fn log_loaded(process: &Process, has_inherited: bool) {
@@ -94,7 +99,7 @@ pub fn log_loaded(process: &Process, has_inherited: bool) {
         };
         return process.resources.registry.with_signals(log).unwrap_or_else(|cause| process.file.mark(cause));
     }
-    SEEN_LOADS.store(elf::link_maps().count() as u64, Relaxed);
+    SEEN_LOADS.store(elf::first_load_count(), Relaxed);
     log_new(process, elf::link_maps().filter_map(|map| Object::containing(map.inner_address())));
 }
 

@@ -28,10 +28,12 @@ use self::branches::Branches;
 pub use self::general::caller_of;
 pub use self::generated::{hand_over_perf_map, note_protection};
 use self::hot::HotStacks;
-pub use self::loaded::{file_of, find_or_add, identity, log_loaded, module_of, notice_loads};
+pub use self::loaded::{file_of, find_or_add, forget_loaded, identity, log_loaded, module_of, notice_loads};
 pub use self::own_stack::OwnStacks;
 pub use self::python::RunningCall;
-pub use self::python::interpreter::{is_in_interpreter, notice as notice_interpreter};
+pub use self::python::interpreter::{
+    forget as forget_interpreter, is_in_interpreter, notice as notice_interpreter,
+};
 use self::python::{FrameCache, PythonStacks, interpreter};
 use self::readable::ReadablePages;
 pub use self::readable::forget_pages;

@@ -6,7 +6,7 @@
 use core::ffi::CStr;
 use core::fmt::Write;
 
-use memline_process::mounts::{self, COPY_PREFIX, TABLE_FILE, VIEW_LINK, View};
+use memline_process::mounts::{self, COPY_PREFIX, ROOT_LINK, TABLE_FILE, VIEW_LINK, View};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Access, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::process::{Resource, getrlimit};
@@ -59,15 +59,25 @@ impl Mounts {
         let (file, mut buffer) = (sys::open_to_read(path)?, Pages::new(4 * PATH_BYTES)?);
         let (scratch, buffer) = buffer.split_at_mut(2 * PATH_BYTES);
         let Some((real_path, mount_id)) = place_of(&file, scratch) else {
-            return memory.keep_bytes(copy(&file, identity)?.as_c_str().to_bytes());
+            return memory.keep_bytes(
+                under_root(path.to_bytes()).or_else(|| copy(&file, identity))?.as_c_str().to_bytes(),
+            );
         };
         let tables = [&self.tables[..self.lengths[0]], &self.tables[TABLE_BYTES..][..self.lengths[1]]];
         match mounts::outer_path(real_path, mount_id, tables, buffer) {
             Some(outer) if outer == path.to_bytes() => None,
             Some(outer) => memory.keep_bytes(outer),
-            None => memory.keep_bytes(copy(&file, identity)?.as_c_str().to_bytes()),
+            None => memory
+                .keep_bytes(under_root(real_path).or_else(|| copy(&file, identity))?.as_c_str().to_bytes()),
         }
     }
+}
+
+/// Where `memline attach` finds the file at `path`. It holds the process's root open, so that no thread waits for a copy.
+fn under_root(path: &[u8]) -> Option<Text> {
+    let (mut root, mut outer) = ([0; 64], Text::for_path()?);
+    let length = fs::readlinkat_raw(CWD, in_live_directory(ROOT_LINK)?.as_c_str(), &mut root[..]).ok()?;
+    outer.push(&[&root[..length], path]).ok().map(|()| outer)
 }
 
 /// The path of `file` without symbolic links, and the number of its mount.

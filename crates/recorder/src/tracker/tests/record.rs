@@ -132,8 +132,9 @@ fn a_block_that_cannot_be_tracked_is_a_blind_spot_and_changes_no_figure() {
 fn refusals_keep_their_count_and_their_largest_size_apart_from_the_blocks() {
     let process = testing::process();
     let mut state = new_state(process);
-    let is_largest = [50, 20, 70, 70]
-        .map(|bytes| record_refusal(&mut state, &process.heap, bytes, Caller::outermost()).is_some());
+    let is_largest = [50, 20, 70, 70].map(|bytes| {
+        record_refusal(&mut state, &process.heap, bytes, Caller::outermost()).unwrap().largest_at.is_some()
+    });
     assert_eq!(is_largest, [true, false, true, false]);
     let [refused, allocated] =
         [Outcome::Refused, Outcome::Allocated].map(|outcome| row(&mut state, &process.heap, outcome));

@@ -76,7 +76,7 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Option<Judge>> {
         "no budget applies to {}; it needs a memline.toml here or above, with a [[budget]] that has its `command` or none",
         program.display()
     );
-    if let (Some(Source::Profile(old)), Some(new)) = (&baseline, &arguments.output) {
+    if let (Some(Source::Profile(old)), Some(new)) = (&baseline, &arguments.recording.output) {
         ensure!(old.path().canonicalize().ok() != new.canonicalize().ok(), "-o would replace the baseline");
     }
     Ok(Some(Judge {
@@ -84,7 +84,7 @@ pub(super) fn prepare(arguments: &Arguments) -> anyhow::Result<Option<Judge>> {
         gate,
         baseline,
         is_quiet: *cargo_runner,
-        is_profile_unwanted: *cargo_runner && arguments.output.is_none(),
+        is_profile_unwanted: *cargo_runner && arguments.recording.output.is_none(),
     }))
 }
 

@@ -37,7 +37,7 @@ static SEEN_LOADS: AtomicU64 = AtomicU64::new(0);
 /// Wraps the functions of the objects that came with the program, and binds again what the loader has bound to
 /// them. Only for the first hooked call.
 pub fn notice_first_libraries() {
-    SEEN_LOADS.store(elf::link_maps().count() as u64, Relaxed);
+    SEEN_LOADS.store(elf::first_load_count(), Relaxed);
     wrap_libraries(0);
     // A linker may give functions with the same code one address, so the name decides.
     let wrapper = |real, name: &dyn Fn() -> &'static CStr| {
@@ -105,6 +105,8 @@ fn definitions(
 
 /// Why a library's functions could not all be wrapped.
 enum WrapError {
+    /// `memline attach` could not take the wrappers out again, since programs keep the addresses that a driver gives them.
+    Attached,
     TooManyLibraries,
     TooManyFunctions,
     /// An indirect function's resolver cannot run before its library is bound.
@@ -121,6 +123,7 @@ fn wrap_library(
     if definitions(symbols, interface).next().is_none() {
         return Ok(());
     }
+    (!elf::runtime().is_injected).then_some(()).ok_or(WrapError::Attached)?;
     let library = Library::enter(map, interface).ok_or(WrapError::TooManyLibraries)?;
     let wrap = |function, definition: Definition| {
         let real =

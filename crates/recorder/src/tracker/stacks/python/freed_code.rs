@@ -46,6 +46,17 @@ pub unsafe fn hook(slot: u64) {
     }
 }
 
+/// Undoes [`hook`].
+///
+/// # Safety
+/// As for [`hook`].
+pub unsafe fn unhook(slot: u64) {
+    // SAFETY: a type is writable, and the interpreter only reads this word.
+    let slot = unsafe { AtomicUsize::from_ptr(slot as _) };
+    let _ =
+        slot.compare_exchange(dealloc as *const () as usize, REAL_DEALLOC.load(Acquire), Release, Relaxed);
+}
+
 unsafe extern "C" fn dealloc(code: u64) {
     if bucket(code).fetch_update(AcqRel, Acquire, |old| (old & 1 == 1).then(|| old.wrapping_add(1))).is_ok() {
         FREES.fetch_add(1, Release);

@@ -67,6 +67,16 @@ pub fn notice_unloads() {
     }
 }
 
+/// Forgets the interpreter, and takes the hook out of it.
+pub fn forget() {
+    notice_unloads();
+    if let Some(reader) = current().and_then(Interpreter::reader) {
+        // SAFETY: that is the slot, and the interpreter is loaded.
+        unsafe { freed_code::unhook(reader.code_type + reader.layout.type_dealloc()) };
+    }
+    CURRENT.store(ptr::null_mut(), Release);
+}
+
 /// Takes note of the first object that has CPython. It may not be relocated yet.
 pub fn notice(map: &'static LinkMap, memory: &'static Memory) -> Option<()> {
     let evaluate = map.symbols().find_function(c"PyEval_EvalFrameEx")?;

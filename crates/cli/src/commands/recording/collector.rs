@@ -20,7 +20,7 @@ const QUIET_REST_FACTOR: u32 = 200;
 /// The pause grows to this part of the time since the last [`Event::News`].
 const QUIET_TIME_DIVISOR: u32 = 4;
 /// News need not be told more often than this, since the pause has not grown by then.
-pub(super) const NEWS_INTERVAL: Duration = Duration::from_millis(40);
+pub const NEWS_INTERVAL: Duration = Duration::from_millis(40);
 /// Once memory is short, a poll that finds a new address opens debug files anew. So it rests for this long, and for
 /// this many times what it took.
 const FRUGAL_PAUSE: Duration = Duration::from_millis(200);
@@ -29,7 +29,7 @@ const FRUGAL_REST_FACTOR: u32 = 10;
 const MAX_LATENESS: Duration = Duration::from_secs(300);
 
 /// What the other threads tell the collecting one.
-pub(super) enum Event {
+pub enum Event {
     Started(Launch),
     /// The run may be about to be killed, so a checkpoint is due.
     Threatened,
@@ -44,13 +44,13 @@ pub(super) enum Event {
 
 /// When the live files are read, and when they are copied to the profile.
 #[derive(Clone, Copy)]
-pub(super) struct Schedule {
+pub struct Schedule {
     /// The least time between polls.
-    pub(super) least_pause: Duration,
+    pub least_pause: Duration,
     /// Whether [`Event::News`] comes promptly, so that polls can be rare without it.
-    pub(super) hears_news: bool,
+    pub hears_news: bool,
     /// The time between checkpoints.
-    pub(super) checkpoint: Duration,
+    pub checkpoint: Duration,
 }
 
 impl Schedule {
@@ -65,23 +65,23 @@ impl Schedule {
 }
 
 /// What this run put in the profile.
-pub(super) struct Collected {
-    pub(super) merger: Merger,
-    pub(super) contents: Contents,
-    pub(super) error: Option<Error>,
+pub struct Collected {
+    pub merger: Merger,
+    pub contents: Contents,
+    pub error: Option<Error>,
     /// Whether the program ended with a status other than 0.
-    pub(super) has_failed: bool,
+    pub has_failed: bool,
     /// How long it ran.
-    pub(super) duration: Duration,
+    pub duration: Duration,
 }
 
 /// A merger for a summary.
-pub(super) fn merger() -> Merger {
+pub fn merger() -> Merger {
     Merger::new(Query { only_holders: true, folds_interpreter: true, ..Query::default() })
 }
 
 /// Follows the run to its end. `None` if the program could not be started.
-pub(super) fn collect(
+pub fn collect(
     mut recording: Recording,
     events: &Receiver<Event>,
     schedule: Schedule,

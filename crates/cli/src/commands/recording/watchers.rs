@@ -16,18 +16,20 @@ use super::collector::{Event, NEWS_INTERVAL};
 const MAX_REST: Duration = Duration::from_millis(10);
 
 /// How the program is to be watched.
-pub(super) struct Options {
+pub struct Options {
     /// The time between samples.
-    pub(super) interval: Duration,
+    pub interval: Duration,
     /// The time between sums over the machine's processes.
-    pub(super) sum_interval: Duration,
-    pub(super) pool: Option<Pool>,
+    pub sum_interval: Duration,
+    pub pool: Option<Pool>,
     /// Whether the run is meant to go unnoticed, and so takes fewer ledgers.
-    pub(super) is_light: bool,
+    pub is_light: bool,
+    /// The program, if it was running already.
+    pub attached: Option<u32>,
 }
 
 /// The watchers, before the program has started.
-pub(super) struct Watchers<'a> {
+pub struct Watchers<'a> {
     sampler: Option<Sampler>,
     node: NodeWatch<'a>,
     cgroup: Option<CgroupWatch>,
@@ -35,7 +37,7 @@ pub(super) struct Watchers<'a> {
 }
 
 /// The watchers' threads. Each goes on until its sender is dropped.
-pub(super) struct Running<'scope> {
+pub struct Running<'scope> {
     senders: [Sender<()>; 3],
     /// The threads whose last findings the profile needs.
     threads: Vec<ScopedJoinHandle<'scope, ()>>,
@@ -43,20 +45,22 @@ pub(super) struct Running<'scope> {
 
 impl<'a> Watchers<'a> {
     /// Watchers of the run that `recording` takes in.
-    pub(super) fn new(recording: &Recording, neighbours: &'a Neighbours, options: Options) -> Self {
-        let Options { interval, sum_interval, pool, is_light } = options;
+    pub fn new(recording: &Recording, neighbours: &'a Neighbours, options: Options) -> Self {
+        let Options { interval, sum_interval, pool, is_light, attached } = options;
         let live = || LiveDirectory::open(recording.live_directory().path());
+        let mut sampler =
+            live().map(|live| Sampler::new(live, recording.observations(), interval, pool, is_light));
+        sampler.iter_mut().zip(attached).for_each(|(sampler, pid)| sampler.adopt(pid));
         Self {
-            sampler: live()
-                .map(|live| Sampler::new(live, recording.observations(), interval, pool, is_light)),
+            sampler,
             node: NodeWatch::new(neighbours, recording.observations(), sum_interval),
-            cgroup: live().and_then(|live| CgroupWatch::new(live, recording.observations())),
+            cgroup: live().and_then(|live| CgroupWatch::new(live, recording.observations(), attached)),
             neighbours,
         }
     }
 
     /// Starts to watch the program, which is process `pid`. The collector hears of what concerns it through `tell`.
-    pub(super) fn start<'scope>(
+    pub fn start<'scope>(
         self,
         scope: &'scope Scope<'scope, '_>,
         pid: u32,
@@ -88,7 +92,7 @@ impl<'a> Watchers<'a> {
 
 impl Running<'_> {
     /// Stops watching, once the program has ended.
-    pub(super) fn stop(self) {
+    pub fn stop(self) {
         drop(self.senders);
         self.threads.into_iter().for_each(|thread| _ = thread.join());
     }
