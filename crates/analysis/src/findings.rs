@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::growth::Rises;
 use crate::sites::fills_memory;
 use crate::{DeviceId, Growth, Holders, Kind, RegionPath, Site, Sites, StackId};
 
@@ -32,6 +33,8 @@ pub struct Failure {
 pub(crate) struct Findings {
     /// Its sites, if the query asks for ranks or keeps processes apart. A process's rank may depend on the others.
     pub(crate) sites: Sites,
+    pub(crate) branches: Vec<Site>,
+    pub(crate) rises: Rises,
     pub(crate) failures: Vec<Failure>,
     pub(crate) growth: Vec<Growth>,
     /// If it did not exit with 0: the sites that held most at its end, the largest first.
@@ -52,6 +55,8 @@ impl Findings {
     /// Every stack in them, apart from those of `sites`.
     pub(crate) fn stacks(&mut self) -> impl Iterator<Item = &mut StackId> {
         let sites = self.largest.iter_mut().chain(self.growth.iter_mut().map(|growth| &mut growth.site));
+        let sites =
+            sites.chain(&mut self.branches).chain(self.rises.sites.iter_mut().map(|rise| &mut rise.site));
         let failures = self.failures.iter_mut().flat_map(|Failure { stack, holders, .. }| {
             holders.iter_mut().flat_map(Holders::stacks_mut).chain([stack])
         });

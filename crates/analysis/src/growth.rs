@@ -1,24 +1,25 @@
-//! Finds the sites that grow steadily, as a leak or an unbounded cache does, and those that surge before a kill.
+//! Tells steady growth, as of a leak or an unbounded cache, and a surge before a kill.
 
-use memline_profile::{Moment, SiteId, Timeline};
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 use crate::sites::fills_memory;
-use crate::{Kind, Site};
+use crate::{Kind, OwnerFinder, Site};
 
 /// Fewer moments than this show no trend.
-const MIN_MOMENTS: usize = 8;
+pub(crate) const MIN_MOMENTS: usize = 8;
 const MIN_RISE_BYTES: u64 = 64 << 10;
 /// A surge adds at least this much,
 const MIN_SURGE_BYTES: u64 = 16 << 20;
 /// and this part of what the process held in the end.
 const SURGE_DIVISOR: u64 = 10;
 
-/// A site that grew in one process.
+/// A site, a branch or an owner's sites that grew in one process.
 #[derive(Clone, Copy, Debug)]
 pub struct Growth {
-    /// The site, with its figures in that process.
+    /// The site, with no figures. Of several, it is the one that rose most.
     pub site: Site,
+    /// How many sites of one owner grew together, although none did alone. Otherwise 1.
+    pub site_count: usize,
     /// The place of the process in [`Analysis::processes`](crate::Analysis::processes).
     pub process: usize,
     /// By how many bytes it grew.
@@ -29,50 +30,65 @@ pub struct Growth {
     pub is_steady: bool,
 }
 
-/// The live bytes over time of each site of one image that was among the largest at any moment.
-pub(crate) struct Trends {
-    times_ns: Vec<u64>,
-    bytes: FxHashMap<SiteId, Vec<u64>>,
+/// The moments by which one image's growth is judged.
+#[derive(Default)]
+pub(crate) struct Trend {
+    pub(crate) times_ns: Vec<u64>,
     /// The live bytes of each kind at the last moment, if the image may have been killed.
-    last_live_bytes: Option<[u64; Kind::ALL.len()]>,
+    pub(crate) last_live_bytes: Option<[u64; Kind::ALL.len()]>,
 }
 
-impl Trends {
-    pub(crate) fn new(timeline: &Timeline, may_be_killed: bool) -> Self {
-        let times_ns: Vec<_> = timeline.moments().map(|moment| moment.at_ns).collect();
-        let mut bytes = FxHashMap::<_, Vec<u64>>::default();
-        for (index, moment) in timeline.moments().enumerate() {
-            for (site, held) in moment.sites() {
-                bytes.entry(site).or_insert_with(|| vec![0; times_ns.len()])[index] = held;
-            }
-        }
-        let last = timeline.moments().last().filter(|_| may_be_killed);
-        Self { times_ns, bytes, last_live_bytes: last.map(Moment::live_bytes_by_kind) }
-    }
+/// A site that held more late in the run than at first, with its bytes at each moment of a [`Trend`].
+pub(crate) struct Rise {
+    pub(crate) site: Site,
+    pub(crate) bytes: Vec<u64>,
+}
 
-    /// The sites that are in any moment, in the order of their ids.
-    pub(crate) fn sites(&self) -> Vec<SiteId> {
-        let mut ids: Vec<_> = self.bytes.keys().copied().collect();
-        ids.sort_unstable();
-        ids
-    }
+/// The sites of one image that rose, but that show no growth alone.
+#[derive(Default)]
+pub(crate) struct Rises {
+    /// First those that rose most.
+    pub(crate) sites: Vec<Rise>,
+    pub(crate) trend: Trend,
+}
 
-    /// Whether the site with `id` is in any moment.
-    pub(crate) fn has(&self, id: SiteId) -> bool {
-        self.bytes.contains_key(&id)
-    }
-
-    /// How the site with `id` grew, if it did so steadily or surged before a kill. `site` gives it as the analysis has it.
+impl Trend {
+    /// How these `bytes` of `kind` grew, if they did so steadily or surged before a kill. `site` says whose they are.
     ///
     /// Its process has no place yet. A surge that fills no memory is none.
-    pub(crate) fn growth(&self, id: SiteId, kind: Kind, site: impl FnOnce() -> Site) -> Option<Growth> {
-        let bytes = self.bytes.get(&id)?;
+    pub(crate) fn growth(&self, bytes: &[u64], kind: Kind, site: impl FnOnce() -> Site) -> Option<Growth> {
         let steady = steady_rise(bytes);
         let (first, last) = steady.or_else(|| surge(bytes, self.last_live_bytes?[kind as usize]))?;
         let (site, is_steady) = (site(), steady.is_some());
         let duration_ns = self.times_ns[last].saturating_sub(self.times_ns[first]);
-        let growth = Growth { site, process: 0, bytes: bytes[last] - bytes[first], duration_ns, is_steady };
+        let growth = Growth {
+            site,
+            site_count: 1,
+            process: 0,
+            bytes: bytes[last] - bytes[first],
+            duration_ns,
+            is_steady,
+        };
         (is_steady || fills_memory(site)).then_some(growth)
+    }
+}
+
+impl Rises {
+    /// The owners whose sites grew together. Their process has no place yet.
+    pub(crate) fn growth<'a>(&self, owners: &impl std::ops::Deref<Target = OwnerFinder<'a>>) -> Vec<Growth> {
+        let mut groups = BTreeMap::<_, Vec<&Rise>>::new();
+        for rise in self.sites.iter().filter(|_| self.sites.len() > 1) {
+            groups
+                .entry((rise.site.kind, rise.site.backing, owners.line(rise.site.stack)))
+                .or_default()
+                .push(rise);
+        }
+        let of_group = |rises: Vec<&Rise>| {
+            let sum = |index: usize| rises.iter().map(|rise| rise.bytes[index]).fold(0, u64::saturating_add);
+            let (bytes, site) = (Vec::from_iter((0..self.trend.times_ns.len()).map(sum)), rises[0].site);
+            Some(Growth { site_count: rises.len(), ..self.trend.growth(&bytes, site.kind, || site)? })
+        };
+        groups.into_values().filter_map(of_group).collect()
     }
 }
 

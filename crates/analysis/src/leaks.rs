@@ -133,9 +133,10 @@ impl Analysis {
     /// Moves the lost blocks that are marked as suppressed to [`Process::suppressed_lost`], and takes them off the totals.
     pub fn discount_suppressed(&mut self) {
         let mut all = Vec::new();
-        for process in &mut self.processes {
+        for (place, process) in self.processes.iter_mut().enumerate() {
             let suppressed: Vec<_> = process.lost.extract_if(.., |lost| lost.is_suppressed).collect();
             process.discount(&suppressed);
+            self.own_sites.entry(place).and_modify(|own| take_off(own, &suppressed));
             process.suppressed_lost.extend(&suppressed);
             all.extend(suppressed);
         }
@@ -145,9 +146,12 @@ impl Analysis {
     /// Forgets what the scans took for lost in the processes that turn out to have had an incomplete heap, or no exit.
     pub(crate) fn discount_unreliable(&mut self) {
         let mut all = Vec::new();
-        for process in self.processes.iter_mut().filter(|process| process.why_unscanned().is_some()) {
+        for (place, process) in
+            self.processes.iter_mut().enumerate().filter(|(_, process)| process.why_unscanned().is_some())
+        {
             let lost = std::mem::take(&mut process.lost);
             process.discount(&lost);
+            self.own_sites.entry(place).and_modify(|own| take_off(own, &lost));
             all.extend(lost);
         }
         take_off(&mut self.sites, &all);

@@ -1,18 +1,21 @@
 //! Merges images into one set of sites.
 
+mod listed;
 mod scanned;
+mod trends;
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memline_profile::{
-    Contents, DeviceNumber, IdVec, Image, ModuleId, Moment, RegionPathId, SiteId, Timeline,
+    Branch, Contents, DeviceNumber, IdVec, Image, LabelId, ModuleId, RegionPathId, SiteId, SiteKey,
 };
-use rustc_hash::FxHashMap;
 
+use self::listed::{Figures, Listed, Source};
 use self::scanned::Scanned;
 use crate::findings::Findings;
 use crate::frames::{StackFinisher, StackMerger, Translator};
-use crate::growth::Trends;
+use crate::growth::Rises;
 use crate::image::process_of;
 use crate::process_tree::{self, Member};
 use crate::sampling::sampling_of;
@@ -20,13 +23,80 @@ use crate::sites::SiteMerger;
 use crate::text::text;
 use crate::warnings::Evidence;
 use crate::{
-    Analysis, Chains, Device, DeviceId, Failure, Growth, History, Holders, Job, Kill, Kind, Labels,
-    NamedFrame, Process, Query, RegionPath, RegionPaths, Sampling, Site, Sites, Thread, frameworks, nodes,
-    ranks, regions,
+    Analysis, Chains, Cost, Device, DeviceId, Failure, Growth, Holders, Job, Kill, Kind, Label, Labels,
+    Level, MAX_DETAILED, NamedFrame, OwnerFinder, Process, Query, RegionPath, RegionPaths, Sampling,
+    ShownLedger, Site, Sites, StackId, Thread, frameworks, ledgers, nodes, ranks, regions,
 };
 
-/// A process exists for a moment before its recorder starts.
-const START_UP_NS: u64 = 10_000_000;
+/// Gives the sites of one image the ids of the analysis.
+struct Describer<'a> {
+    image: &'a Image,
+    translator: Translator<'a>,
+    paths: &'a IdVec<RegionPathId, RegionPath>,
+    labels: IdVec<LabelId, Label>,
+}
+
+impl Describer<'_> {
+    /// The site with `key`, and with no figures.
+    #[inline]
+    fn site(&mut self, key: &SiteKey) -> Site {
+        let stack = self.translator.translate_site(key);
+        self.site_at(key, stack)
+    }
+
+    /// `branch`, whose example has the key `example`, with no figures.
+    fn branch(&mut self, branch: &Branch, example: &SiteKey) -> Site {
+        let (key, _) = listed::branch_key(branch, example);
+        let stack = self.translator.translate_branch(example, branch.node);
+        Site { is_branch: true, ..self.site_at(&key, stack) }
+    }
+
+    #[inline]
+    fn site_at(&self, key: &SiteKey, stack: StackId) -> Site {
+        Site {
+            backing: key.allocator.mapping,
+            allocator: key.allocator.heap,
+            framework: key.allocator.framework,
+            device: DeviceId::in_image(self.image, DeviceNumber(key.allocator.device)),
+            regions: self.paths[key.regions],
+            label: self.labels.get(key.label).copied().unwrap_or_default(),
+            ..Site::bare(key.allocator.kind, stack)
+        }
+    }
+}
+
+/// Gives `process` the moments and the ledger of `image` that `query` asks about, and returns their holdings.
+fn pick_times<'a>(
+    image: &'a Image,
+    query: &Query,
+    modules: &IdVec<ModuleId, ModuleId>,
+    process: &mut Process,
+) -> Vec<Source<'a>> {
+    let (observed, mut sources) = (&image.observed, Vec::new());
+    let picked = query.when.and_then(|when| when.pick(&observed.timeline, query.kind));
+    if let Some(picked) = picked {
+        process.moment = Some(Level::of(picked.moment));
+        sources.push(Source { cost: Cost::AtMoment, now: &picked.moment.held, before: None });
+        if let Some((first, last)) = picked.ends {
+            let start = Level { at_ns: observed.timeline.start_ns, ..Level::default() };
+            process.stretch = Some([first.map_or(start, Level::of), Level::of(last)]);
+            sources.push(Source {
+                cost: Cost::Grown,
+                now: &last.held,
+                before: first.map(|first| &first.held),
+            });
+        }
+    }
+    if let Some(choice) = query.ledger.filter(|_| picked.is_some() == query.when.is_some()) {
+        let chosen = ledgers::choose(observed, choice, picked.map(|picked| picked.moment));
+        process.ledger = ShownLedger::new(observed, chosen, modules);
+        let owners =
+            chosen.into_iter().flat_map(|it| [(Cost::Resident, &it.resident), (Cost::Pinned, &it.pinned)]);
+        sources
+            .extend(owners.filter_map(|(cost, now)| Some(Source { cost, now: now.as_ref()?, before: None })));
+    }
+    sources
+}
 
 /// Builds an [`Analysis`] from a profile's images.
 #[derive(Default)]
@@ -41,6 +111,7 @@ pub struct Merger {
     evidence: Evidence,
     sampling: Option<Sampling>,
     ignores_resets: bool,
+    detailed_count: usize,
 }
 
 impl Merger {
@@ -72,6 +143,10 @@ impl Merger {
         let claim = memline_job::rank_among(&image.launcher_variables);
         let may_be_selected = self.query.selects_process(process.pid, &process.command)
             && claim.is_none_or(|claim| self.query.selects_rank(Some(claim.number)));
+        let is_wanted = |keys: &BTreeSet<_>| keys.contains(&process.key());
+        process.is_detailed = may_be_selected
+            && self.query.detailed.as_ref().map_or(self.detailed_count < MAX_DETAILED, is_wanted);
+        self.detailed_count += usize::from(process.is_detailed);
         let findings = if may_be_selected {
             self.add_stacks(image, &modules, &paths, &mut process)
         } else {
@@ -100,78 +175,58 @@ impl Merger {
         process: &mut Process,
     ) -> Findings {
         let (query, mut findings) = (&self.query, Findings::default());
-        let mut translator = Translator::new(&image.stacks, modules, &mut self.stacks);
-        let labels = self.labels.add(image);
+        let translator = Translator::new(&image.stacks, modules, &mut self.stacks);
+        let mut describer = Describer { image, translator, paths, labels: self.labels.add(image) };
         let selects = |kind| query.kind.is_none_or(|wanted| wanted.includes(kind));
-        let (timeline, may_be_killed) = (&image.observed.timeline, image.exit_code != Some(0));
-        let moment = query.moment_ns.and_then(|at_ns| nearest_moment(timeline, at_ns));
-        process.moment = moment.map(|moment| (moment.at_ns, moment.live_bytes_by_kind()));
-        let held: FxHashMap<_, _> = moment.into_iter().flat_map(Moment::sites).collect();
-        let (trends, mut history_sites) = (Trends::new(timeline, may_be_killed), Vec::new());
+        let may_be_killed = image.exit_code != Some(0);
+        let first_site =
+            query.since.as_ref().map_or(Some(SiteId(0)), |snapshot| snapshot.first_later_site(image));
+        let first_site = first_site.unwrap_or(SiteId(u32::MAX));
 
-        let mut scanned = Scanned::new(image, modules, &mut translator, query.chains);
+        let sources = pick_times(image, query, modules, process);
+        let listed = Listed::new(image, &sources, first_site, selects);
+        let figures = Figures::new(&listed, &sources);
+        findings.branches = figures.branches(&mut describer);
+        for (kind, totals) in figures.all().chain(findings.branches.iter().map(|it| (it.kind, it.totals))) {
+            process.memory.entry(kind).and_modify(|memory| memory.totals += totals);
+        }
+        (findings.growth, findings.rises) = trends::find(&listed, &mut describer, may_be_killed);
+        if query.history {
+            process.history = listed.history(&mut describer, paths, process.is_detailed);
+        }
+
+        let mut scanned = Scanned::new(image, modules, &mut describer.translator, query.chains);
         process.lost = scanned.as_ref().map(|scanned| scanned.lost(paths)).unwrap_or_default();
 
         let tables = image.memory.iter().filter(|table| selects(table.kind()));
-        let in_moments = trends.sites();
-        let first_site =
-            query.since.as_ref().map_or(Some(SiteId(0)), |snapshot| snapshot.first_later_site(image));
-        let sites = tables.flat_map(|table| {
-            let mut in_moments = &in_moments[..];
-            table.sites_where(move |id, is_holder| {
-                while in_moments.first().is_some_and(|&next| next < id) {
-                    in_moments = &in_moments[1..];
-                }
-                is_holder || !query.only_holders || in_moments.first() == Some(&id)
-            })
-        });
-        sites.filter(|site| first_site.is_some_and(|first| site.id >= first)).for_each(
+        let is_wanted = |id, is_holder| {
+            id >= first_site
+                && (is_holder || !query.only_holders || (!sources.is_empty() && listed.leads(id)))
+        };
+        tables.flat_map(|table| table.sites_where(is_wanted)).for_each(
             |memline_profile::Site { id, key, mut totals }| {
-                let is_in_moments = trends.has(id);
-                if is_in_moments {
-                    totals.at_moment_bytes = held.get(&id).copied().unwrap_or(0);
-                }
+                let (timed, folded) = figures.of(id, &key);
+                totals += timed;
                 let mut chain = None;
                 if let Some(scanned) = scanned.as_mut().filter(|_| key.allocator.kind == Kind::Heap) {
                     scanned.divide(id, &mut totals);
                     chain = scanned.add_chain(id, &mut self.chains);
                 }
-                let mut merged = || Site {
-                    kind: key.allocator.kind,
-                    backing: key.allocator.mapping,
-                    allocator: key.allocator.heap,
-                    framework: key.allocator.framework,
-                    device: DeviceId::in_image(image, DeviceNumber(key.allocator.device)),
-                    stack: translator.translate_site(&key),
-                    regions: paths[key.regions],
-                    label: labels.get(key.label).copied().unwrap_or_default(),
-                    totals,
-                    chain,
-                };
-                let mut is_wanted = !query.only_holders
-                    || totals.at_peak_bytes | totals.live_bytes | totals.at_moment_bytes != 0;
-                if is_in_moments {
-                    history_sites.extend(query.history.then(|| (id, merged())));
-                    let growth = trends.growth(id, key.allocator.kind, &mut merged);
-                    is_wanted |= growth.is_some();
-                    findings.growth.extend(growth);
+                let site = Site { totals, chain, folded, ..describer.site(&key) };
+                if query.ranks.is_empty()
+                    && !query.sites_by_process
+                    && !(query.own_sites && process.is_detailed)
+                {
+                    self.sites.add(site)
+                } else {
+                    findings.sites.push(site)
                 }
-                if is_wanted {
-                    let site = merged();
-                    if query.ranks.is_empty() && !query.sites_by_process {
-                        self.sites.add(site)
-                    } else {
-                        findings.sites.push(site)
-                    }
-                    if may_be_killed {
-                        findings.weigh(site);
-                    }
+                if may_be_killed {
+                    findings.weigh(site);
                 }
             },
         );
-        if query.history {
-            process.history = History::new(timeline, history_sites, paths);
-        }
+        let mut translator = describer.translator;
         for failure in image.failures.iter().filter(|failure| selects(failure.kind())) {
             let (key, count, largest_bytes) = (failure.key(), failure.count, failure.largest_bytes);
             findings.failures.push(Failure {
@@ -214,7 +269,7 @@ impl Merger {
         let is_selected = |process: &Process| {
             query.selects_process(process.pid, &process.command) && query.selects_rank(process.rank)
         };
-        let (mut sites, failures, mut growth) = gather(
+        let Gathered { mut sites, mut branches, mut own_sites, failures, mut growth, rises } = gather(
             sites,
             members.iter_mut().filter(|member| is_selected(&member.process)),
             &mut finisher,
@@ -223,6 +278,14 @@ impl Merger {
         chains.stacks_mut().for_each(|stack| *stack = finisher.finish(*stack));
         let stacks = finisher.into_tree();
         chains.name_variables(&stacks, &contents.names);
+        let ledgers = members.iter_mut().filter_map(|member| member.process.ledger.as_mut());
+        ledgers.for_each(|ledger| ledger.name_variables(&stacks, &contents.names));
+        {
+            let owners = LazyCell::new(|| OwnerFinder::new(&stacks));
+            for (process, rises) in rises.iter().enumerate() {
+                growth.extend(rises.growth(&owners).into_iter().map(|growth| Growth { process, ..growth }));
+            }
+        }
         let mut failures = merge_failures(failures);
         let has_tensors = members.iter().flat_map(|member| &member.process.devices).any(Device::has_tensors);
         failures.retain(|failure| !(has_tensors && frameworks::is_retried(failure, &stacks)));
@@ -233,7 +296,9 @@ impl Merger {
                     || region_paths.labels(regions).iter().any(|label| query.regions.matches(label));
                 passes(stack) && (query.regions.is_empty() || is_inside())
             };
-            sites = sites.iter().filter(|site| passes(site.stack, site.regions)).collect();
+            for all in own_sites.values_mut().chain([&mut sites, &mut branches]) {
+                *all = all.iter().filter(|site| passes(site.stack, site.regions)).collect();
+            }
             for Member { process, .. } in members.iter_mut().filter(|member| is_selected(&member.process)) {
                 process.history.retain(|site| passes(site.stack, site.regions));
                 process.lost.iter_mut().for_each(|lost| lost.is_selected = passes(lost.stack, lost.regions));
@@ -267,6 +332,8 @@ impl Merger {
             sampling,
             processes,
             sites,
+            branches,
+            own_sites,
             failures,
             growth,
             nodes,
@@ -284,20 +351,34 @@ impl Merger {
     }
 }
 
+/// The findings of the selected processes.
+struct Gathered {
+    sites: Sites,
+    branches: Sites,
+    own_sites: BTreeMap<usize, Sites>,
+    failures: Vec<Failure>,
+    growth: Vec<Growth>,
+    /// Those of each process.
+    rises: Vec<Rises>,
+}
+
 /// Adds the findings of the `selected` to `sites`, and takes every stack through `finisher`.
 fn gather<'a>(
     sites: SiteMerger,
     selected: impl Iterator<Item = &'a mut Member>,
     finisher: &mut StackFinisher,
     query: &Query,
-) -> (Sites, Vec<Failure>, Vec<Growth>) {
+) -> Gathered {
     let mut sites = sites.change_stacks(|stack| finisher.finish(stack));
-    let (mut failures, mut growth) = (Vec::new(), Vec::new());
-    for (index, Member { process, findings, .. }) in selected.enumerate() {
+    let (mut branches, mut failures, mut growth, mut rises) =
+        (SiteMerger::default(), Vec::new(), Vec::new(), Vec::new());
+    let (selected, mut own_sites) = (Vec::from_iter(selected), BTreeMap::new());
+    let keeps_own = query.own_sites && selected.len() > 1;
+    for (index, Member { process, findings, .. }) in selected.into_iter().enumerate() {
         let mut findings = std::mem::take(findings);
         let deepest =
             process.threads.iter_mut().filter_map(|thread| Some(&mut thread.deepest_call.as_mut()?.0));
-        let in_history = process.history.sites.iter_mut().map(|site| &mut site.stack);
+        let in_history = process.history.sites.iter_mut().map(|(site, _)| &mut site.stack);
         let of_lost =
             process.lost.iter_mut().flat_map(|lost| lost.held_by.iter_mut().chain([&mut lost.stack]));
         deepest
@@ -305,24 +386,24 @@ fn gather<'a>(
             .chain(of_lost)
             .chain(findings.stacks())
             .for_each(|stack| *stack = finisher.finish(*stack));
-        let own_sites = findings.sites.iter().map(|site| Site { stack: finisher.finish(site.stack), ..site });
+        let own = findings.sites.iter().map(|site| Site { stack: finisher.finish(site.stack), ..site });
         if query.sites_by_process {
-            process.sites = own_sites.collect();
+            process.sites = own.collect();
+        } else if keeps_own && process.is_detailed {
+            own_sites.insert(
+                index,
+                own.inspect(|&site| sites.add(site)).chain(findings.branches.iter().copied()).collect(),
+            );
         } else {
-            own_sites.for_each(|site| sites.add(site));
+            own.for_each(|site| sites.add(site));
         }
+        findings.branches.into_iter().for_each(|branch| branches.add(branch));
+        rises.push(findings.rises);
         failures.extend(findings.failures);
         growth.extend(findings.growth.into_iter().map(|growth| Growth { process: index, ..growth }));
         process.largest_sites = findings.largest;
     }
-    (sites.finish(), failures, growth)
-}
-
-/// The kept moment nearest to `at_ns`, if the image was running then.
-fn nearest_moment(timeline: &Timeline, at_ns: u64) -> Option<&Moment> {
-    let was_running =
-        (timeline.start_ns.saturating_sub(START_UP_NS)..=timeline.steps.last()?.at_ns).contains(&at_ns);
-    timeline.moments().filter(|_| was_running).min_by_key(|moment| moment.at_ns.abs_diff(at_ns))
+    Gathered { sites: sites.finish(), branches: branches.finish(), own_sites, failures, growth, rises }
 }
 
 fn merge_failures(failures: Vec<Failure>) -> Vec<Failure> {

@@ -6,8 +6,8 @@ use memline_compat::heap_trace::TraceLog;
 
 use crate::text::file_name;
 use crate::{
-    Arena, Caveat, Census, Device, ImageKey, Kind, LeakScan, LostBlocks, Memory, ModuleId, PeakEvidence,
-    Region, RegionPath, Rss, Series, Site, StackId, Totals,
+    Arena, Caveat, Census, Device, ImageKey, Kind, LeakScan, Level, LostBlocks, Memory, ModuleId,
+    PeakEvidence, Region, RegionPath, Rss, Series, ShownLedger, Site, StackId, Totals,
 };
 
 /// Less memory than this outside the heap is what any runtime keeps.
@@ -151,9 +151,14 @@ pub struct Process {
     pub timeline_start_ns: u64,
     /// Its memory over time.
     pub timeline: Vec<Point>,
-    /// If it was running at [`Query::moment_ns`](crate::Query::moment_ns): the time of the nearest moment
-    /// that was kept, and the live bytes of each kind then.
-    pub moment: Option<(u64, [u64; Kind::ALL.len()])>,
+    /// The moment that [`Query::when`](crate::Query::when) picks, if the process was running then.
+    pub moment: Option<Level>,
+    /// The first and the last moment of the stretch that the query asks about.
+    pub stretch: Option<[Level; 2]>,
+    /// The ledger that the query asks about.
+    pub ledger: Option<ShownLedger>,
+    /// Whether it is among those that are [detailed](crate::Query::detailed).
+    pub is_detailed: bool,
     /// Who held its memory over time.
     pub history: crate::History,
     /// The figures of each of its labels.
@@ -190,6 +195,17 @@ impl Process {
     /// Its RSS when it was last sampled, or 0.
     pub fn last_rss_bytes(&self) -> u64 {
         self.timeline.iter().rev().find_map(|point| point.rss_bytes).unwrap_or(0)
+    }
+
+    /// Merges neighbouring points of its timeline until there are at most `count`.
+    pub fn coarsen_timeline(&mut self, count: usize) {
+        let merge = |earlier: Point, later: Point| Point {
+            at_ns: later.at_ns,
+            bytes: std::array::from_fn(|kind| earlier.bytes[kind].max(later.bytes[kind])),
+            rss_bytes: earlier.rss_bytes.max(later.rss_bytes),
+        };
+        let runs = self.timeline.chunks(self.timeline.len().div_ceil(count).max(1));
+        self.timeline = runs.filter_map(|run| run.iter().copied().reduce(merge)).collect();
     }
 
     /// Orders the processes of a rank, so that its program comes above wrappers and helpers.

@@ -13,6 +13,9 @@ use crate::findings::Findings;
 use crate::text::text;
 use crate::{Ending, Process};
 
+/// A program may take this long from its launch until its recorder starts.
+const LOADING_NS: u64 = 200_000_000;
+
 /// A process image, with what it knows of itself and its children.
 #[derive(Default)]
 pub(crate) struct Member {
@@ -111,7 +114,10 @@ type ImagesByProcess = BTreeMap<ProcessKey, Vec<usize>>;
 /// Fills in every ending, and adds a member for each process that was not seen. Returns them in order.
 pub(crate) fn assemble(mut members: Vec<Member>, runs: &[Run]) -> Vec<Member> {
     add_unseen_programs(&mut members, runs);
-    add_unseen_children(&mut members, runs);
+    // The children of an attached process may be from before the attach, or from its very end.
+    if runs.iter().all(|run| run.attachment.is_none()) {
+        add_unseen_children(&mut members, runs);
+    }
     members.sort_by_key(|member| (member.process.started_ns, member.process.pid));
     let by_process = images_by_process(&members);
     let statuses = statuses(&members, &by_process, runs);
@@ -181,6 +187,10 @@ fn add_unseen_programs(members: &mut Vec<Member>, runs: &[Run]) {
             .map(move |launch| (member.process_key().with(launch.pid), launch, parent(launch), &[][..]))
     });
     let mut launches: Vec<_> = by_runs.chain(by_members).collect();
+    let leaving_ns = runs.iter().find_map(|run| run.attachment.as_ref()?.leaving_ns).unwrap_or(u64::MAX);
+    launches.retain(|(_, launch, _, command)| {
+        !command.is_empty() || launch.at_ns.saturating_add(LOADING_NS) < leaving_ns
+    });
     launches.sort_by(|a, b| (&a.0, a.1.at_ns).cmp(&(&b.0, b.1.at_ns)));
 
     let by_process = images_by_process(members);

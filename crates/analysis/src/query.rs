@@ -1,11 +1,16 @@
 //! What a report asks of a profile.
 
+use std::collections::BTreeSet;
+
 use globset::{Glob, GlobSet};
 use memline_profile::Snapshot;
 use memline_runtimes::python::Installed;
 use memline_symbols::spelling;
 
-use crate::{CallTree, Kind, Language, NamedFrame, StackId, Totals};
+use crate::{CallTree, ImageKey, Kind, Language, NamedFrame, StackId, Totals};
+
+/// How many processes are [detailed](Query::detailed), unless more stand out.
+pub const MAX_DETAILED: usize = 64;
 
 /// A figure by which sites are ranked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +19,7 @@ pub enum Cost {
     AtPeak,
     /// Bytes held at the end.
     Live,
-    /// Bytes held at [`Query::moment_ns`].
+    /// Bytes held at the moment that [`Query::when`] picks.
     AtMoment,
     /// Blocks allocated.
     Allocations,
@@ -26,11 +31,17 @@ pub enum Cost {
     Lost,
     /// Bytes held at the end that a leak scan reached.
     Reachable,
+    /// Live bytes on resident pages, in the ledger of [`Query::ledger`].
+    Resident,
+    /// The allocator's slack on those pages.
+    Pinned,
+    /// The least by which the live bytes rose in [`When::Between`].
+    Grown,
 }
 
 impl Cost {
     /// Every cost, in the order of their numbers.
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::AtPeak,
         Self::Live,
         Self::AtMoment,
@@ -39,7 +50,15 @@ impl Cost {
         Self::Temporaries,
         Self::Lost,
         Self::Reachable,
+        Self::Resident,
+        Self::Pinned,
+        Self::Grown,
     ];
+
+    /// Whether it was measured while the program ran, so that light sites may have been folded into their callers.
+    pub fn is_folded(self) -> bool {
+        matches!(self, Self::AtMoment | Self::Resident | Self::Pinned | Self::Grown)
+    }
 
     /// This figure of `totals`.
     #[inline]
@@ -53,6 +72,9 @@ impl Cost {
             Self::Temporaries => totals.temporaries,
             Self::Lost => totals.lost_bytes,
             Self::Reachable => totals.reachable_bytes,
+            Self::Resident => totals.resident_bytes,
+            Self::Pinned => totals.pinned_bytes,
+            Self::Grown => totals.grown_bytes,
         }
     }
 
@@ -65,6 +87,43 @@ impl Cost {
     pub(crate) fn rank(self, totals: &Totals) -> [u64; 4] {
         self.with_tie_breakers().map(|cost| cost.of(totals))
     }
+}
+
+/// Some costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CostSet(pub(crate) u16);
+
+impl CostSet {
+    /// Whether `cost` is among them.
+    pub fn has(self, cost: Cost) -> bool {
+        self.0 >> cost as u16 & 1 != 0
+    }
+
+    pub(crate) fn add(&mut self, cost: Cost) {
+        self.0 |= 1 << cost as u16;
+    }
+}
+
+/// A time or a stretch, counted from the start of the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    /// The kept moment that is nearest to this time.
+    At(u64),
+    /// The stretch between the moments that are nearest to these times, and its highest moment.
+    Between(u64, u64),
+}
+
+/// Which of a process's ledgers is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LedgerChoice {
+    /// The one with the highest RSS.
+    Peak,
+    /// The last one.
+    End,
+    /// The one with the most slack.
+    MostSlack,
+    /// One whose RSS is largely unused, if the process was like that for long. Otherwise the one with the highest RSS.
+    Telling,
 }
 
 /// Names to look for. Each is taken both as it stands and as a glob, since `operator[]` is a name.
@@ -156,10 +215,16 @@ pub struct Query {
     pub regions: Patterns,
     /// Sites whose blocks were allocated after this snapshot.
     pub since: Option<Snapshot>,
-    /// A time since the run began, at which to find out who held memory.
-    pub moment_ns: Option<u64>,
-    /// Whether to find out who held memory at every moment that was kept.
+    /// When to find out who held memory.
+    pub when: Option<When>,
+    /// The ledger for which to find out who held the pages. With `when`, it is always the ledger of that moment.
+    pub ledger: Option<LedgerChoice>,
+    /// Whether to give each process all the moments that were kept.
     pub history: bool,
+    /// The processes whose moments also say who held memory. By default they are the first [`MAX_DETAILED`].
+    pub detailed: Option<BTreeSet<ImageKey>>,
+    /// Whether those processes' own sites are kept beside the merged ones.
+    pub own_sites: bool,
     /// Whether to find out who keeps each site that is still reachable.
     pub chains: bool,
     /// Only sites that held memory at the peak, the end or that moment, which is far quicker on a large profile.

@@ -24,9 +24,14 @@ impl Sampling {
     /// The margin of the `cost` in `totals`, unless that is a count. It holds at least 19 times in 20.
     pub fn margin(self, cost: Cost, totals: &Totals) -> Option<u64> {
         let blocks = match cost {
-            Cost::Allocations | Cost::Temporaries | Cost::Lost | Cost::Reachable => return None,
+            Cost::Allocations | Cost::Temporaries | Cost::Lost | Cost::Reachable | Cost::Pinned => {
+                return None;
+            }
             Cost::Live => totals.live_blocks,
-            Cost::AtPeak | Cost::AtMoment | Cost::Bytes => totals.allocations,
+            Cost::AtPeak | Cost::Bytes => totals.allocations,
+            // A branch has no count of its blocks.
+            Cost::AtMoment | Cost::Resident | Cost::Grown if totals.allocations == 0 => u64::MAX,
+            Cost::AtMoment | Cost::Resident | Cost::Grown => totals.allocations,
         };
         Some(self.spread(self.in_small_blocks(cost.of(totals), blocks), USUAL_DEVIATIONS))
     }

@@ -7,7 +7,8 @@ use memline_profile::{Column, IdVec};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Backing, ChainRef, Cost, DeviceId, Framework, HeapAllocator, Kind, Label, RegionPath, StackId, Totals,
+    Backing, ChainRef, Cost, CostSet, DeviceId, Framework, HeapAllocator, Kind, Label, RegionPath, StackId,
+    Totals,
 };
 
 /// A kind of memory, a whole call stack and the open regions, with its figures summed over the processes.
@@ -33,13 +34,36 @@ pub struct Site {
     pub totals: Totals,
     /// Who keeps its reachable blocks, for [`Analysis::chain_of`](crate::Analysis::chain_of).
     pub chain: Option<ChainRef>,
+    /// The costs of which some bytes may be in a branch, and not in `totals`.
+    pub folded: CostSet,
+    /// Whether it is a branch: the light sites under one call. Its stack is that call's.
+    pub is_branch: bool,
 }
 
 impl Site {
     /// A site of `kind` at `stack`, outside every region and with no figures.
     pub fn bare(kind: Kind, stack: StackId) -> Self {
         let (backing, allocator, framework, device, regions, label, totals, chain) = Default::default();
-        Self { kind, backing, allocator, framework, device, stack, regions, label, totals, chain }
+        let (folded, is_branch) = Default::default();
+        Self {
+            kind,
+            backing,
+            allocator,
+            framework,
+            device,
+            stack,
+            regions,
+            label,
+            totals,
+            chain,
+            folded,
+            is_branch,
+        }
+    }
+
+    /// Its figure for `cost`, unless all of that may have been folded into a caller.
+    pub fn known(&self, cost: Cost) -> Option<u64> {
+        Some(cost.of(&self.totals)).filter(|&figure| figure != 0 || !self.folded.has(cost))
     }
 
     /// The name of the allocator or of the framework that was called, if that is known.
@@ -65,11 +89,14 @@ struct Class {
     device: Option<DeviceId>,
     regions: RegionPath,
     label: Label,
+    is_branch: bool,
 }
 
 impl Class {
-    fn of(&Site { kind, backing, allocator, framework, device, regions, label, .. }: &Site) -> Self {
-        Self { kind, backing, allocator, framework, device, regions, label }
+    fn of(
+        &Site { kind, backing, allocator, framework, device, regions, label, is_branch, .. }: &Site,
+    ) -> Self {
+        Self { kind, backing, allocator, framework, device, regions, label, is_branch }
     }
 }
 
@@ -89,12 +116,14 @@ pub struct Sites {
     directly_lost_bytes: Column,
     /// The fields of each [`ChainRef`], or zeros.
     chains: [Column; 3],
+    /// The bits of each [`Site::folded`].
+    folded: Column,
 }
 
 impl Default for Sites {
     fn default() -> Self {
         let (class_ids, site_classes, stacks, costs, live_blocks) = Default::default();
-        let (classes, (lost_blocks, directly_lost_bytes, chains)) = (
+        let (classes, (lost_blocks, directly_lost_bytes, chains, folded)) = (
             vec![Class { allocator: Some(HeapAllocator::Glibc), ..Class::default() }].into(),
             Default::default(),
         );
@@ -108,6 +137,7 @@ impl Default for Sites {
             lost_blocks,
             directly_lost_bytes,
             chains,
+            folded,
         }
     }
 }
@@ -157,7 +187,7 @@ impl Sites {
 
     /// Of the sites of `kind` that have some of `cost`: the `count` that rank highest, in order; then how many more there
     /// are, and their sum.
-    pub fn top_and_rest(
+    pub(crate) fn top_and_rest(
         &self,
         kind: Kind,
         cost: Cost,
@@ -174,7 +204,7 @@ impl Sites {
     fn rank(&self, ids: &mut [MergedSiteId], cost: Cost, count: usize) {
         let columns = cost.with_tie_breakers().map(|cost| &self.costs[cost as usize]);
         let key = |id| {
-            let Class { kind, backing, allocator, framework, device, regions, label } = self.class(id);
+            let Class { kind, backing, allocator, framework, device, regions, label, .. } = self.class(id);
             (kind, self.stacks[id], backing, regions, device, allocator, framework, label)
         };
         let order = |&a: &MergedSiteId, &b: &MergedSiteId| {
@@ -208,7 +238,7 @@ impl Sites {
 
     #[inline]
     fn get(&self, id: MergedSiteId) -> Site {
-        let Class { kind, backing, allocator, framework, device, regions, label } = self.class(id);
+        let Class { kind, backing, allocator, framework, device, regions, label, is_branch } = self.class(id);
         let figure = |cost: Cost| self.costs[cost as usize].get(id.index());
         let totals = Totals {
             allocations: figure(Cost::Allocations),
@@ -218,6 +248,9 @@ impl Sites {
             at_peak_bytes: figure(Cost::AtPeak),
             temporaries: figure(Cost::Temporaries),
             at_moment_bytes: figure(Cost::AtMoment),
+            grown_bytes: figure(Cost::Grown),
+            resident_bytes: figure(Cost::Resident),
+            pinned_bytes: figure(Cost::Pinned),
             lost_bytes: figure(Cost::Lost),
             lost_blocks: self.lost_blocks.get(id.index()),
             directly_lost_bytes: self.directly_lost_bytes.get(id.index()),
@@ -240,6 +273,8 @@ impl Sites {
             label,
             totals,
             chain,
+            folded: CostSet(self.folded.get(id.index()) as u16),
+            is_branch,
         }
     }
 
@@ -275,7 +310,10 @@ impl Sites {
     }
 
     /// Adds the totals of `site`. Its chain is taken if it stands for more bytes than all before it.
-    fn add_figures(&mut self, id: MergedSiteId, Site { totals, chain, .. }: &Site) {
+    fn add_figures(&mut self, id: MergedSiteId, Site { totals, chain, folded, .. }: &Site) {
+        if folded.0 != 0 {
+            self.folded.update(id.index(), |bits| bits | u64::from(folded.0));
+        }
         if let &Some(ChainRef { last_link, length, address }) = chain
             && (self.chains[0].get(id.index()) == 0
                 || totals.reachable_bytes > self.costs[Cost::Reachable as usize].get(id.index()))

@@ -270,20 +270,6 @@ fn parts(processes: &[&Process]) -> BTreeMap<Part, u64> {
     }
     let ledgers = processes.iter().filter_map(|process| process.rss?.ledger);
     let largest = ledgers.max_by_key(|ledger| ledger.total_bytes);
-    largest.iter().flat_map(ledger_rows).for_each(|(row, bytes)| raise(Part::Ledger(row), bytes));
+    largest.iter().flat_map(Ledger::rows).for_each(|(row, bytes)| raise(Part::Ledger(row), bytes));
     parts
-}
-
-fn ledger_rows(ledger: &Ledger) -> [(&'static str, u64); 9] {
-    [
-        ("live heap", ledger.live_heap_bytes),
-        ("allocator slack", ledger.allocator_slack_bytes),
-        ("shared with the parent", ledger.inherited_bytes),
-        ("anonymous mappings", ledger.anonymous_bytes),
-        ("mapped files", ledger.file_bytes),
-        ("shared memory", ledger.shared_bytes),
-        ("hugetlb pages", ledger.hugetlb_bytes),
-        ("stacks", ledger.stack_bytes),
-        ("code and static data", ledger.code_bytes),
-    ]
 }

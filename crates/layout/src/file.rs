@@ -199,6 +199,8 @@ words! {
         start,
         /// One past the last.
         end,
+        /// The number of the [`Row`] that counts them.
+        row,
     }
 }
 

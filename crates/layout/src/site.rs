@@ -3,7 +3,7 @@
 use crate::{AllocatorId, Backing, Framework, HeapAllocator, MemoryKind, NodeId};
 
 /// What a reader needs to know of an allocator: a source of blocks that are all of one kind, on one device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AllocatorInfo {
     /// The kind of its blocks. This is never the total [`MemoryKind::Gpu`].
     pub kind: MemoryKind,

@@ -18,10 +18,13 @@ use crate::image_encoder::ImageEncoder;
 use crate::live::{self, LiveDirectory, LiveName, LiveReader, Progress, Users};
 use crate::observations::{Observations, Pending};
 use crate::store::{self, LIVE, NAMES, RUN};
-use crate::{Error, Image, Names, NodeId, Run, ScanOutcome, SiteTable, Store, Symbolizer};
+use crate::{Error, Image, Names, NodeId, Observed, Run, ScanOutcome, SiteTable, Store, Symbolizer};
 
 /// What is sampled is saved beside the live files this often, in case `memline run` is killed.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
+/// A long timeline is saved less often: after this many times what that takes, counting no more than the second time.
+const SAVE_REST_FACTOR: u32 = 500;
+const MAX_SAVING_TIME: Duration = Duration::from_millis(20);
 /// From this size it is worth a thread to store an image and remove its live file while it is analysed.
 const LARGE_IMAGE_NODES: NodeId = NodeId(100_000);
 /// A summary's memory follows the sites that hold any. With more, the live file must go first, so that the two do not add
@@ -56,6 +59,8 @@ pub struct Recording<'a> {
     first_error: Option<Error>,
     observations: Observations,
     last_saved: Instant,
+    /// How long saving them took then.
+    saving_time: Duration,
     /// The size of the live files at which the debug information is next closed.
     heavy_bytes: u64,
     /// The revision of the names that are in the profile.
@@ -112,6 +117,7 @@ impl<'a> Recording<'a> {
             first_error: None,
             observations,
             last_saved,
+            saving_time: Duration::ZERO,
             heavy_bytes: HEAVY_LIVE_BYTES,
             stored_names: None,
         }
@@ -124,6 +130,7 @@ impl<'a> Recording<'a> {
 
     /// Saves what has been sampled beside the live files.
     pub fn save_observations(&mut self) {
+        let began = Instant::now();
         if self.is_owner {
             let _ = Store::at(self.live.path()).write(
                 &self.stem(),
@@ -131,7 +138,7 @@ impl<'a> Recording<'a> {
                 &self.observations.pending(|pending| pending.clone()),
             );
         }
-        self.last_saved = Instant::now();
+        (self.last_saved, self.saving_time) = (Instant::now(), began.elapsed().min(MAX_SAVING_TIME));
     }
 
     /// Frees the memory that the open files of modules take. Each is opened again if another name is needed from it.
@@ -161,7 +168,7 @@ impl<'a> Recording<'a> {
     /// Reads what is new in the live files. Each image that has ended is stored, and given to `take`.
     /// With `all_ended` the caller vouches that no descendant is left.
     pub fn poll(&mut self, all_ended: bool, take: &mut dyn FnMut(&Image)) {
-        if self.last_saved.elapsed() >= SAVE_INTERVAL {
+        if self.last_saved.elapsed() >= SAVE_INTERVAL.max(self.saving_time * SAVE_REST_FACTOR) {
             self.save_observations();
         }
         let names = self.live.names().map_err(|error| self.fail(error)).unwrap_or_default();
@@ -179,6 +186,8 @@ impl<'a> Recording<'a> {
                 edges: CallEdges::default(),
                 encoder: ImageEncoder::default(),
             });
+            // Their sites have been logged by now, and so are read below.
+            let unfolded = self.observations.of_image(name, Observed::unfolded);
             // A process that is no descendant may have been given the variables, as by a terminal multiplexer.
             let advanced = followed.reader.advance(false).and_then(|progress| {
                 let is_over = progress == Progress::Running && all_ended && !users.of(&self.live);
@@ -189,6 +198,10 @@ impl<'a> Recording<'a> {
                 // The owner has stored it meanwhile.
                 Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && !self.is_owner => continue,
                 Err(cause) => self.fail(Error::io("read", &path)(cause)),
+            }
+            if !unfolded.is_empty() {
+                let folded = followed.reader.fold(unfolded);
+                self.observations.of_image(name, |observed| observed.take_folded(&folded));
             }
             let (stacks, settled) = (followed.reader.stacks(), followed.reader.settled_nodes());
             let edges = followed.edges.find_new(stacks, settled);
@@ -316,6 +329,7 @@ impl<'a> Recording<'a> {
             image.pid_namespace = self.run.pid_namespace;
         }
         self.symbolizer.name_roots(image);
+        self.symbolizer.name_static_data(image);
         // Whichever thread stores the image takes the finisher.
         let finisher = Mutex::new(self.is_owner.then(|| encoder.begin_finishing(image)));
         let (image, store) = (&*image, &self.store);

@@ -14,7 +14,7 @@ export const data = await unpack();
 export const { calls, parents, nodeCalls, leaves } = data;
 export const ROOT = 0;
 
-/** The leaf that stands for the sites that a moment did not keep. */
+/** The leaf that stands for the sites that a moment of version 0.1.0 did not keep. */
 export const REST = leaves.node.length;
 {
   const name = "(smaller sites)";
@@ -24,9 +24,20 @@ export const REST = leaves.node.length;
   leaves.owner.push(call);
   leaves.tag.push(data.tags.push("") - 1);
   leaves.siteCount.push(0);
+  leaves.branch.push(0);
 }
 
-export const KINDS = ["heap", "mapped", "device", "pinned", "managed", "registered", "gpu", "arena", "tensor"];
+export const KINDS = [
+  "heap",
+  "mapped",
+  "device",
+  "pinned",
+  "managed",
+  "registered",
+  "gpu",
+  "arena",
+  "tensor",
+];
 const GPU_PARTS = new Set(["device", "pinned", "managed", "registered"]);
 
 /** Whether the sites of `part` count in `kind`. @type {(kind: string, part: string) => boolean} */
@@ -44,18 +55,42 @@ const used = [...new Set(leaves.kind)];
 /** The kinds that have sites. */
 export const kinds = KINDS.filter((kind) => used.some((part) => includes(kind, part)));
 
-/** @type {Map<string, Int32Array>} */
-const byKind = new Map();
-
-/** The leaves that have figures of `kind`. @param {string} kind */
-export function leavesOfKind(kind) {
-  let found = byKind.get(kind);
-  if (!found) {
-    found = indices(REST, (leaf) => leaves.siteCount[leaf] > 0 && includes(kind, leaves.kind[leaf]));
-    byKind.set(kind, found);
-  }
-  return found;
+/** A function of one text that remembers its results. @type {<T>(compute: (key: string) => T) => (key: string) => T} */
+function remembered(compute) {
+  const results = new Map();
+  return (key) => results.get(key) ?? results.set(key, compute(key)).get(key);
 }
+
+/** Whether the sites of the process at this place can be shown alone. @param {string} process */
+export const hasOwnFigures = (process) => process !== "" && Boolean(data.run?.processes[Number(process)].own);
+
+/** The figures in the process at this place, if the page has them, and otherwise in all. @type {(process: string) => Figures} */
+export const figuresIn = remembered((process) => {
+  const own = process === "" ? null : data.run?.processes[Number(process)].own;
+  if (!own) return leaves;
+  const column = (/** @type {keyof Figures} */ name) => {
+    const spread = new Float64Array(REST + 1);
+    own.leaf.forEach((leaf, index) => (spread[leaf] = own[name][index]));
+    return [name, spread];
+  };
+  return Object.fromEntries([...data.costs, /** @type {const} */ ("siteCount")].map(column));
+});
+
+const leavesByKey = remembered((key) => {
+  const [kind, process] = key.split(" ");
+  const { siteCount, resident, pinned } = figuresIn(process);
+  const isUsed = (/** @type {number} */ leaf) => siteCount[leaf] || resident?.[leaf] || pinned?.[leaf];
+  return indices(REST, (leaf) => isUsed(leaf) && includes(kind, leaves.kind[leaf]));
+});
+
+/** The leaves that have figures of `kind` in `process`. @type {(kind: string, process: string) => Int32Array} */
+export const leavesOfKind = (kind, process) => leavesByKey(`${kind} ${process}`);
+
+/** The tags and the regions of a leaf, as the page shows them. @param {number} leaf */
+export const tagsOf = (leaf) => [
+  data.tags[leaves.tag[leaf]],
+  (data.regionPaths[leaves.regions[leaf]] ?? []).join(" › "),
+];
 
 /** The calls of a node, from the innermost outward. @param {number} node */
 export function path(node) {

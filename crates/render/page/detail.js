@@ -1,10 +1,11 @@
 // One site's whole stack, with source lines if the page has them.
 
-import { REST, calls, data, indices, leaves, path, place } from "#page/data";
-import { faint, fill, html, note } from "#page/dom";
+import { REST, calls, data, figuresIn, indices, leaves, path, place } from "#page/data";
+import { faint, fill, goTo, html, note } from "#page/dom";
 import { chain } from "#page/leaks";
-import { COSTS, costsOf } from "#page/selection";
-import { state, update, watch } from "#page/state";
+import { COSTS, costsOf, scope } from "#page/selection";
+import { haveOneOwner } from "#page/sites";
+import { UNZOOMED, state, update, watch } from "#page/state";
 import { counted, sum } from "#page/units";
 
 const CONTEXT_LINES = 3;
@@ -34,6 +35,7 @@ function frame(index, isOwner) {
       call.role === "code" ? call.function : call.name,
     ),
     html("span", { class: "faint", title: call.file ?? undefined }, ` ${place(call)}`),
+    call.python && html("span", { class: "tag" }, "Python"),
     isOwner && html("span", { class: "tag" }, "owner"),
   ];
   const source = excerpt(call);
@@ -47,7 +49,7 @@ function frame(index, isOwner) {
 /** @param {Int32Array | number[]} some */
 function totals(some) {
   const entry = (/** @type {Cost} */ cost) => {
-    const total = sum(Array.from(some, (leaf) => leaves[cost][leaf]));
+    const total = sum(Array.from(some, (leaf) => figuresIn(state.process)[cost][leaf]));
     return html(
       "div",
       {},
@@ -60,31 +62,51 @@ function totals(some) {
 
 /** The figures of the owner of `leaf`, if it has other stacks. @param {number} leaf */
 function ofOwner(leaf) {
-  const isAlike = (/** @type {number} */ other) =>
-    [leaves.owner, leaves.kind, leaves.tag].every((column) => column[other] === column[leaf]);
-  const all = data.comparison ? [] : indices(REST, isAlike);
-  const siteCount = sum(Array.from(all, (each) => leaves.siteCount[each]));
-  if (siteCount <= leaves.siteCount[leaf]) return [];
+  const [kind, { siteCount: counts }] = [leaves.kind[leaf], figuresIn(state.process)];
+  const all = data.comparison
+    ? []
+    : indices(REST, (other) => haveOneOwner(leaf, other) && leaves.kind[other] === kind);
+  const siteCount = sum(Array.from(all, (each) => counts[each]));
+  if (siteCount <= counts[leaf]) return [];
   const list = () => {
-    update({ site: "", zoom: "", group: "site", search: calls[leaves.owner[leaf]].function });
-    document.getElementById("sites")?.scrollIntoView();
+    const cost = costsOf(kind).some((cost) => cost === state.cost) ? state.cost : "peak";
+    update({
+      ...UNZOOMED,
+      site: "",
+      search: "",
+      from: "",
+      at: "",
+      group: "site",
+      kind,
+      cost,
+      owner: String(leaf),
+    });
+    goTo("sites");
   };
   const sites = counted(siteCount, "site");
   return [
-    html("p", {}, `All ${sites} of its owner `, html("button", { onclick: list }, "List them")),
+    html(
+      "p",
+      {},
+      `All ${sites} of its owner${scope(kind, state.process)} `,
+      html("button", { onclick: list }, "List them"),
+    ),
     totals(all),
   ];
 }
 
 /** @param {number} leaf */
 function contents(leaf) {
-  if (leaf === REST) return [note("A moment keeps only its largest sites. This is the sum of the others.")];
+  if (leaf === REST)
+    return [note("These sites were too small for the moment to name, or changed while it was read.")];
   const stack = path(leaves.node[leaf]);
   const ownerPlace = stack.indexOf(leaves.owner[leaf]);
-  const [sites, regions] = [leaves.siteCount[leaf], data.regionPaths[leaves.regions[leaf]]];
+  const [sites, regions] = [figuresIn(state.process).siteCount[leaf], data.regionPaths[leaves.regions[leaf]]];
   const side = `In the ${leaf < data.oldLeaves ? "old" : "new"} profile`;
   const subject = data.comparison ? side : sites > 1 ? `${counted(sites, "site")} together` : "This stack";
   return [
+    leaves.branch[leaf] > 0 &&
+      note("The sites under this call were each too small to be kept, so they are shown together."),
     ...ofOwner(leaf),
     sites > 0 && html("p", {}, subject),
     sites > 0 && totals([leaf]),

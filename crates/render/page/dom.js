@@ -9,12 +9,28 @@ const UNPRINTABLE = /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu;
 export const visible = (text) =>
   text.replace(UNPRINTABLE, (c) => (c === "\n" ? "\\n" : `\\u{${c.charCodeAt(0).toString(16)}}`));
 
-/** Replaces the children of `parent`. @type {(parent: Element, ...children: (Child | Child[])[]) => void} */
+/** Gives the focus to `element`, which Tab may otherwise pass over. @param {Element | null} element */
+export function focus(element) {
+  if (!(element instanceof HTMLElement)) return;
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+/** Replaces the children of `parent`, which takes the focus if one of them had it. @type {(parent: Element, ...children: (Child | Child[])[]) => void} */
 export function fill(parent, ...children) {
+  const hadFocus = parent.isConnected && parent.contains(document.activeElement);
   parent.replaceChildren();
   for (const child of children.flat()) {
     if (child) parent.append(typeof child === "string" ? visible(child) : child);
   }
+  if (hadFocus && !parent.contains(document.activeElement)) focus(parent);
+}
+
+/** Brings the section with `id` into view, and gives it the focus. @param {string} id */
+export function goTo(id) {
+  const element = id ? document.getElementById(id) : null;
+  element?.scrollIntoView();
+  focus(element);
 }
 
 /** @type {<E extends Element>(element: E, attributes: Attributes, children: (Child | Child[])[]) => E} */

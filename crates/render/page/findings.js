@@ -1,16 +1,18 @@
 // What the page opens on: the peaks, who owns them, what grows, and what was not seen.
 
-import { data, figureLabel, figuresOf, kinds, leaves, peakOf, processLabel } from "#page/data";
-import { bar, html, prose, section } from "#page/dom";
+import { figureLabel, figuresOf, hasOwnFigures, peakOf, processLabel } from "#page/data";
+import { fill, html, prose, section } from "#page/dom";
 import { leakSections, scanDoubts, scannedTotal } from "#page/leaks";
-import { select } from "#page/selection";
-import { group, ownerLink } from "#page/sites";
+import { ownerList, owners } from "#page/owners";
+import { ownerLink } from "#page/sites";
+import { state, watch } from "#page/state";
 import { bytes, counted, percent, sum, time } from "#page/units";
 
 /** @import { Child } from "#page/dom" */
 
 const MAX_LISTED = 3;
-const MAX_OWNERS = 4;
+/** A thread that has used this part of its stack is in danger. */
+const DEEP_SHARE = 0.75;
 
 /** @type {(label: string, size: number, detail: string, colour: string) => HTMLElement} */
 const tile = (label, size, detail, colour) =>
@@ -35,8 +37,8 @@ function leakTiles(processes) {
   ];
 }
 
-/** @param {Run} run */
-function tiles({ report: { processes, sample_bytes }, leaks }) {
+/** @type {(run: Run, processes: Process[]) => Child[]} */
+function tiles({ report: { sample_bytes, processes: all }, leaks }, processes) {
   const peak = (/** @type {string} */ figure) => {
     const process = processes.reduce((a, b) => ((peakOf(b, figure) ?? 0) > (peakOf(a, figure) ?? 0) ? b : a));
     const size = peakOf(process, figure) ?? 0;
@@ -56,18 +58,20 @@ function tiles({ report: { processes, sample_bytes }, leaks }) {
     const details = [
       margin,
       process.approximate && "so far",
-      processes.length > 1 ? `in ${processLabel(process)}` : !margin && usual,
+      all.length > 1 ? `in ${processLabel(process)}` : !margin && usual,
     ];
     return tile(`${figureLabel(figure)} peak`, size, details.filter(Boolean).join(", "), figure);
   };
   const heaps = processes.flatMap((process) => process.memory.heap ?? []);
   const total = (/** @type {keyof Memory} */ field) => sum(heaps.map((heap) => heap[field]));
-  const scope = heaps.length > 1 ? `over ${counted(heaps.length, "process")}` : "";
+  const scope = heaps.length > 1 ? `summed over ${counted(heaps.length, "process")}` : "";
   const temporary = `${percent(total("temporaries"), total("allocations"))} of blocks temporary`;
   const left = `${percent(total("live_bytes"), total("peak_bytes"))} of the peak`;
   return [
     ...figuresOf(processes).map(peak),
-    ...(leaks && heaps.length > 0 ? leakTiles(processes) : []),
+    ...(leaks && processes.some((process) => typeof process.memory.heap?.lost_bytes === "number")
+      ? leakTiles(processes)
+      : []),
     heaps.length > 0 &&
       (!leaks || scanDoubts(processes).length > 0) &&
       tile("heap live at the end", total("live_bytes"), scope || left, "line"),
@@ -85,39 +89,66 @@ function launchedAmong(processes) {
   return (/** @type {Process} */ { host, parent_pid }) => !known.has(`${host} ${parent_pid}`);
 }
 
-/** @param {Run} run */
-function troubles({ report, processes: extras, kill, failures }) {
-  const { processes } = report;
-  const isLaunched = launchedAmong(processes);
+/** @type {(holders: [leaf: number, bytes: number][]) => Child[]} */
+const held = (holders) =>
+  holders.slice(0, MAX_LISTED).flatMap(([holder, size]) => ["; ", ownerLink(holder), ` held ${bytes(size)}`]);
+
+/** The threads that overflowed their stacks, or came near to it. @param {Process[]} processes */
+function deepStacks(processes) {
+  const share = (/** @type {Thread} */ thread) =>
+    thread.overflowed ? 2 : thread.stack_peak_bytes / (thread.stack_size_bytes ?? Infinity);
+  const deep = processes.flatMap((process) =>
+    process.threads.filter((thread) => share(thread) >= DEEP_SHARE).map((thread) => ({ process, thread })),
+  );
+  return deep
+    .sort((a, b) => share(b.thread) - share(a.thread))
+    .slice(0, MAX_LISTED)
+    .map(({ process, thread }) => {
+      const [name, size] = [
+        `thread ${thread.name} of ${processLabel(process)}`,
+        thread.stack_size_bytes ?? 0,
+      ];
+      return thread.overflowed
+        ? finding("bad", "Overflow", `${name} ran out of stack`)
+        : finding(
+            "bad",
+            "Stack",
+            `${name} used ${percent(thread.stack_peak_bytes, size)} of its ${bytes(size)} of stack`,
+          );
+    });
+}
+
+/** @type {(run: Run, processes: Process[]) => Child[]} */
+function troubles({ report, processes: allExtras, kill, failures }, processes) {
+  const isLaunched = launchedAmong(report.processes);
+  const extras =
+    processes === report.processes ? allExtras : [allExtras[report.processes.indexOf(processes[0])]];
   // A helper's status is its parent's business.
   const failed = processes.filter(
     (process, index) => extras[index].isAbnormal || (process.exit_code && isLaunched(process)),
-  );
-  const overflows = processes.flatMap((process) =>
-    process.threads.filter((thread) => thread.overflowed).map((thread) => ({ process, thread })),
   );
   const ending = (/** @type {Process} */ process) =>
     `${processLabel(process)} ${extras[processes.indexOf(process)].ending}`;
   const others = failed.length > MAX_LISTED ? `; and ${failed.length - MAX_LISTED} more` : "";
   return [
-    kill && finding("bad", "Cut short", kill),
+    kill &&
+      finding(
+        "bad",
+        "Cut short",
+        kill.headline.replace(/\.$/, ""),
+        ...held(kill.holders.filter(([, size]) => size >= kill.holders[0][1] / 10)),
+      ),
     !kill &&
       failed.length > 0 &&
       finding("warn", "Ending", failed.slice(0, MAX_LISTED).map(ending).join("; ") + others),
-    ...overflows
-      .slice(0, MAX_LISTED)
-      .map(({ process, thread }) =>
-        finding("bad", "Overflow", `thread ${thread.name} of ${processLabel(process)} ran out of stack`),
-      ),
+    ...deepStacks(processes),
     ...failures.slice(0, MAX_LISTED).map(({ leaf, holders }, index) => {
       const { kind, count, largest_bytes } = report.failed_allocations[index];
       const request = ` asked for ${bytes(largest_bytes)} of ${kind} memory in vain${count > 1 ? ` (${counted(count, "request")})` : ""}`;
-      const held = holders
-        .slice(0, MAX_LISTED)
-        .flatMap(([holder, size]) => ["; ", ownerLink(holder), ` held ${bytes(size)}`]);
-      return finding("bad", "Refused", ownerLink(leaf), request, ...held);
+      return finding("bad", "Refused", ownerLink(leaf), request, ...held(holders));
     }),
     ...(report.job?.outliers ?? [])
+      .filter(({ rank }) => processes.some((process) => process.rank === rank))
       .slice(0, MAX_LISTED)
       .map(({ rank, figure, peak_bytes, median_bytes }) =>
         finding(
@@ -129,9 +160,12 @@ function troubles({ report, processes: extras, kill, failures }) {
   ];
 }
 
-/** @param {Run} run */
-function trends({ report, growth, isFiltered, onlyKind }) {
-  const growing = growth.slice(0, MAX_LISTED).map(([leaf, process], index) => {
+/** @type {(run: Run, processes: Process[]) => Child[]} */
+function trends({ report, growth, isFiltered, onlyKind }, processes) {
+  const own = [...growth.entries()].filter(([, [, process]]) =>
+    processes.includes(report.processes[process]),
+  );
+  const growing = own.slice(0, MAX_LISTED).map(([index, [leaf, process]]) => {
     const { kind, grown_bytes, seconds } = report.growing_sites[index];
     const where = report.processes.length > 1 ? ` in ${processLabel(report.processes[process])}` : "";
     return finding(
@@ -146,9 +180,10 @@ function trends({ report, growth, isFiltered, onlyKind }) {
     isFiltered &&
       finding("warn", "Filtered", "only the sites that pass the report's filters are on this page"),
     onlyKind && finding("warn", "Filtered", `only the sites of ${onlyKind} memory are on this page`),
-    ...scanDoubts(report.processes).map((doubt) => finding("warn", "Leaks", doubt)),
     ...growing,
-    growth.length === 0 &&
+    ...scanDoubts(processes).map((doubt) => finding("warn", "Leaks", doubt)),
+    own.length === 0 &&
+      report.growing_sites.length === growth.length &&
       !isFiltered &&
       !onlyKind &&
       finding("good", "Growth", "no site was seen to grow steadily"),
@@ -166,50 +201,39 @@ function trends({ report, growth, isFiltered, onlyKind }) {
   ];
 }
 
-/** @type {(kind: string) => HTMLElement[]} */
-function owners(kind) {
-  const selection = select({ kind, cost: "peak" });
-  const rows = group(selection, selection.chosen).sort((a, b) => b.value - a.value);
-  const peaks = data.run?.report.processes.map((process) => process.memory[kind]?.peak_bytes ?? 0) ?? [];
-  const whole = data.run?.isFiltered ? sum(peaks) : selection.total;
-  const tag = (/** @type {number} */ leaf) =>
-    data.tags[leaves.tag[leaf]] && html("span", { class: "tag" }, data.tags[leaves.tag[leaf]]);
-  const row = (/** @type {typeof rows[0]} */ { leaf, value }) =>
-    html(
-      "li",
-      {},
-      html("b", { "data-value": value }, bytes(value)),
-      bar(value / whole, kind),
-      html("span", { class: "faint" }, percent(value, whole)),
-      ownerLink(leaf, tag(leaf)),
-    );
-  const heading = `Who owns the ${kind} peak${selection.subject.includes("summed") ? "s, summed over the processes" : ""}`;
-  return rows.length
-    ? [html("h2", {}, heading), html("ol", { class: "owners" }, rows.slice(0, MAX_OWNERS).map(row))]
-    : [];
+/** The sections of what one process has lost and can still reach. @type {(run: Run, process: string) => Child[]} */
+function ownLeakSections({ leaks }, process) {
+  const list = (/** @type {Cost} */ cost, /** @type {string} */ heading) => {
+    const parts = leaks ? ownerList("heap", cost, process, heading) : [];
+    return parts.length > 0 && html("section", { id: cost }, parts);
+  };
+  return [list("lost", "Lost"), list("reachable", "Still reachable at exit")];
 }
 
-/** Accelerator memory is scarce, so its owners are listed although another kind is larger. */
-function ownersOfPeaks() {
-  const scarce = ["device", "managed"].find((kind) => kinds.includes(kind) && data.kind !== "gpu");
-  const lists = [...new Set([data.kind, scarce ?? data.kind])].flatMap(owners);
-  return lists.length > 0 && html("section", { id: "owners" }, lists);
-}
-
-/** @param {Run} run */
+/** The top of the page, for the process that is picked or for all. @param {Run} run */
 export function findings(run) {
-  const [lost, reachable] = leakSections(run);
-  return [
-    html("div", { class: "tiles" }, tiles(run)),
-    lost && html("div", { class: "pair" }, lost, reachable),
-    html(
-      "div",
-      { class: "pair" },
-      ownersOfPeaks(),
-      section("findings", "Findings", html("ul", {}, troubles(run), trends(run))),
-    ),
-    !lost && reachable,
-  ];
+  const element = html("div");
+  watch(["process"], () => {
+    const processes = state.process ? [run.report.processes[Number(state.process)]] : run.report.processes;
+    const [lost, reachable] = hasOwnFigures(state.process)
+      ? ownLeakSections(run, state.process)
+      : leakSections(run);
+    const found = section(
+      "findings",
+      "Findings",
+      html("ul", {}, troubles(run, processes), trends(run, processes)),
+    );
+    const isUrgent = Boolean(found.querySelector("li:first-child.bad"));
+    fill(
+      element,
+      isUrgent && found,
+      html("div", { class: "tiles" }, tiles(run, processes)),
+      lost && html("div", { class: "pair" }, lost, reachable),
+      html("div", { class: "pair" }, owners(run, processes, state.process), !isUrgent && found),
+      !lost && reachable,
+    );
+  });
+  return element;
 }
 
 /** How the run ended, in a few words. @param {Run} run */

@@ -29,10 +29,13 @@ function colour({ call, value, base }, compares) {
     const strength = Math.sqrt(Math.abs(value - base) / Math.max(value, base, 1));
     return `color-mix(in oklab, var(--${value > base ? "grew" : "shrank"}) ${Math.round(100 * strength)}%, var(--mark))`;
   }
-  const { role, module } = calls[call];
+  const { role, module, python } = calls[call];
   if (role !== "code") return `var(--${role})`;
-  return `color-mix(in oklab, var(--module-${modules.indexOf(module) + 1}) ${100 - ((call * 7) % 4) * 9}%, var(--card))`;
+  return `color-mix(in oklab, var(--${python ? "python" : `module-${modules.indexOf(module) + 1}`}) ${100 - ((call * 7) % 4) * 9}%, var(--card))`;
 }
+
+/** A Python file's own code goes by the file's name. @param {Call} call */
+const labelOf = ({ name, python, module }) => (python && name === "<module>" ? module : name);
 
 export class Flame {
   /** @type {Map<Element, Box>} */
@@ -97,6 +100,13 @@ export class Flame {
     this.#point(top);
   }
 
+  /** Whether a box that the search found is drawn wide enough for its name. */
+  showsMatch() {
+    return [...this.#elements].some(
+      ([box, element]) => this.#shown?.found?.[box.call] && element.textContent,
+    );
+  }
+
   #legend() {
     if (this.#shown?.graph.selection.compares)
       return [key("grew", "grew"), key("mark", "unchanged"), key("shrank", "shrank")];
@@ -106,8 +116,13 @@ export class Flame {
     const keys = modules.map(
       (name, index) => shown.some((call) => call.module === name) && key(`module-${index + 1}`, name),
     );
-    const hasOthers = shown.some((call) => !modules.includes(call.module));
-    return [...keys, hasOthers && key("module-0", "other modules"), key("runtime", "language runtime")];
+    const hasOthers = shown.some((call) => !call.python && !modules.includes(call.module));
+    return [
+      shown.some((call) => call.python) && key("python", "Python"),
+      ...keys,
+      hasOthers && key("module-0", "other modules"),
+      key("runtime", "language runtime"),
+    ];
   }
 
   /** @param {Box} box @param {number} row @param {number} left @param {number} width @param {number} pixels @param {string} sort */
@@ -117,7 +132,7 @@ export class Flame {
     element.className = `box ${sort} ${found ? (found[box.call] ? "found" : "passed") : ""}`;
     const fillColour = colour(box, Boolean(graph?.selection.compares));
     element.style.cssText = `top:${row * ROW_PIXELS}px;left:${100 * left}%;width:${100 * width}%;background:${fillColour}`;
-    const { name } = calls[box.call];
+    const name = labelOf(calls[box.call]);
     if (pixels >= MIN_LABEL_PIXELS) element.textContent = visible(name);
     if (graph && pixels >= name.length * CHARACTER_PIXELS + FIGURE_PIXELS) {
       const { compares, format } = graph.selection;
@@ -156,7 +171,7 @@ export class Flame {
 
   /** @param {Box | undefined | null} box */
   #zoom(box) {
-    if (box) update({ zoom: addressOf(box) });
+    if (box) update({ [this.#shown?.graph.isInverted ? "inverted" : "zoom"]: addressOf(box) });
   }
 
   /** @param {KeyboardEvent} event */

@@ -1,6 +1,6 @@
 // The boxes of a flame graph. A box's children are worked out only when it is wide enough to show them.
 
-import { ROOT, calls, leaves, nodeCalls, parents } from "#page/data";
+import { ROOT, calls, data, leaves, nodeCalls, parents, place } from "#page/data";
 
 /** @import { Selection } from "#page/selection" */
 /** @import { Shape } from "#page/shape" */
@@ -19,7 +19,11 @@ import { ROOT, calls, leaves, nodeCalls, parents } from "#page/data";
 export const functionOf = (() => {
   /** @type {Map<string, number>} */
   const firsts = new Map();
-  return calls.map((call, index) => firsts.get(call.function) ?? (firsts.set(call.function, index), index));
+  return calls.map((call, index) => {
+    // Each Python file has its own `<module>`.
+    const name = call.python ? `${call.function} ${call.file}` : call.function;
+    return firsts.get(name) ?? (firsts.set(name, index), index);
+  });
 })();
 
 const nodeFunctions = new Int32Array(nodeCalls).map((call) => functionOf[call]);
@@ -42,7 +46,7 @@ export function heaviestModules() {
   const ofCalls = new Float64Array(calls.length);
   nodeCalls.forEach((call, node) => (ofCalls[call] = Math.max(ofCalls[call], inclusive[node])));
   const heaviest = [...calls.keys()]
-    .filter((call) => calls[call].role === "code")
+    .filter((call) => calls[call].role === "code" && !calls[call].python)
     .sort((a, b) => ofCalls[b] - ofCalls[a]);
   return [...new Set(heaviest.map((call) => calls[call].module))];
 }
@@ -53,16 +57,25 @@ function inherit(marks) {
   return marks;
 }
 
-/** Which calls have `text` in their function, file or module, and which nodes lie under one. @param {string} text */
+/** @typedef {{calls: boolean[], nodes: Uint8Array, hasLeaf: (leaf: number) => boolean}} Found */
+
+/** The functions that have a call with `text` in any of its names, the nodes of those calls and under them, and the leaves that match. @param {string} text @returns {Found} */
 export function search(text) {
-  const wanted = text.toLowerCase();
+  const wanted = text.trim().toLowerCase();
   const has = (/** @type {string | null} */ name) => Boolean(name?.toLowerCase().includes(wanted));
-  const found = calls.map(
-    (call, index) => index > 0 && (has(call.function) || has(call.file) || has(call.module)),
+  const matches = calls.map(
+    (call, index) =>
+      index > 0 && [call.function, `${call.name} ${place(call)}`, call.file, call.module].some(has),
   );
+  const functions = calls.map(() => false);
+  matches.forEach((isMatch, call) => (functions[functionOf[call]] ||= isMatch));
+  const nodes = inherit(new Uint8Array(parents.length).map((_, node) => Number(matches[nodeCalls[node]])));
+  const [tags, regions] = [data.tags.map(has), data.regionPaths.map((path) => has(path.join(" › ")))];
   return {
-    calls: found,
-    nodes: inherit(new Uint8Array(parents.length).map((_, node) => Number(found[nodeCalls[node]]))),
+    calls: functions,
+    nodes,
+    hasLeaf: (leaf) =>
+      Boolean(nodes[leaves.node[leaf]] || tags[leaves.tag[leaf]] || regions[leaves.regions[leaf]]),
   };
 }
 
@@ -143,6 +156,24 @@ export class Graph {
       box = next;
     }
     return box;
+  }
+
+  /** The outermost box under `top` that is `found`, on the stack of the largest leaf that is. @param {Box} top @param {Found} found */
+  firstMatch(top, found) {
+    const { chosen, values } = this.selection;
+    const matching = this.leavesOf(top, chosen).filter((leaf) => found.nodes[leaves.node[leaf]]);
+    if (matching.length === 0) return undefined;
+    const largest = matching.reduce((a, b) => (values[b] > values[a] ? b : a));
+    const { nearest } = this.shape;
+    const functions = [];
+    for (let node = nearest[leaves.node[largest]]; node !== ROOT; node = nearest[parents[node]])
+      functions.push(nodeFunctions[node]);
+    const end = this.find(
+      (this.isInverted ? functions : functions.reverse()).map((call) => call.toString(36)).join("."),
+    );
+    return lineage(end)
+      .slice(lineage(top).length - 1)
+      .find((box) => found.calls[box.call]);
   }
 
   /** Those of `candidates` whose stacks pass through `box`. @param {Box} box @param {Int32Array} candidates */

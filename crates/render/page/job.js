@@ -2,7 +2,7 @@
 
 import { figureLabel, figuresOf, peakOf, seriesOf } from "#page/data";
 import { bar, choice, fill, html, note, section } from "#page/dom";
-import { state, update, watch } from "#page/state";
+import { pickProcess, state, update, watch } from "#page/state";
 import { figures, table } from "#page/table";
 import { bytes, count, highest, time } from "#page/units";
 
@@ -52,7 +52,7 @@ function rankRows(run, figure) {
       {
         class: "rank",
         "data-process": index,
-        onclick: () => update({ process: String(index), from: "", at: "" }),
+        onclick: () => pickProcess(state.process === String(index) ? "" : String(index)),
       },
       html(
         "span",

@@ -1,14 +1,14 @@
 // Puts the page together.
 
 import { comparison } from "#page/comparison";
-import { data, kinds } from "#page/data";
+import { data, kinds, processLabel } from "#page/data";
 import { detail } from "#page/detail";
-import { choice, fill, html, visible } from "#page/dom";
+import { choice, fill, goTo, html, visible } from "#page/dom";
 import { explorer } from "#page/explorer";
 import { findings, outcome } from "#page/findings";
 import { footprint } from "#page/footprint";
 import { job } from "#page/job";
-import { state, update, watch } from "#page/state";
+import { linkedSection, pickProcess, state, update, watch } from "#page/state";
 import { timeline } from "#page/timeline";
 
 const { run, title } = data;
@@ -26,6 +26,20 @@ watch(["theme"], () => {
   document.documentElement.dataset.theme = state.theme;
 });
 
+/** @param {Run} run */
+function processPicker({ report: { processes }, processes: extras }) {
+  const picker = html(
+    "select",
+    { "aria-label": "Process", onchange: () => pickProcess(picker.value) },
+    html("option", { value: "" }, "All processes"),
+    processes.map((process, value) =>
+      html("option", { value }, `${processLabel(process)}, ${extras[value].ending}`),
+    ),
+  );
+  watch(["process"], () => (picker.value = state.process));
+  return processes.length > 1 && picker;
+}
+
 const main = html("main");
 const heading = html(
   "div",
@@ -35,7 +49,14 @@ const heading = html(
 );
 document.title = visible(`memline: ${title}`);
 document.body.append(
-  html("header", { class: "top" }, html("span", { class: "logo" }, "memline"), heading, theme.element),
+  html(
+    "header",
+    { class: "top" },
+    html("span", { class: "logo" }, "memline"),
+    heading,
+    run && processPicker(run),
+    theme.element,
+  ),
   main,
 );
 
@@ -44,5 +65,6 @@ if (run) fill(main, findings(run), job(run));
 if (run?.processes.length) timeline(run, main);
 if (kinds.length) explorer(main);
 if (run?.processes.length) main.append(footprint(run));
+goTo(linkedSection() ?? "");
 detail();
 document.body.dataset.ready = "";

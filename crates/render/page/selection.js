@@ -1,6 +1,7 @@
 // Gives each leaf its figure for the kind, the cost and the time that are chosen.
 
-import { REST, data, includes, indices, leaves, leavesOfKind, processLabel } from "#page/data";
+import { REST, data, figuresIn, hasOwnFigures, indices, leavesOfKind, processLabel } from "#page/data";
+import { amountsAt, highestBetween, nearest, unfold } from "#page/moments";
 import { bytes, count, sum, time } from "#page/units";
 
 /**
@@ -10,6 +11,10 @@ import { bytes, count, sum, time } from "#page/units";
  * @property {Float64Array} bases What the values are compared with.
  * @property {boolean} compares Whether there are bases.
  * @property {boolean} isTimed Whether it is of a moment, which has no other figures.
+ * @property {Figures} figures Those of the process that is picked, or of all.
+ * @property {Int32Array} listed The leaves that a table lists.
+ * @property {number} foldBytes If it is of moments, the most that one of their folded sites held.
+ * @property {Moment | undefined} highest If it is of a range, its highest moment.
  * @property {number} total
  * @property {number} baseTotal
  * @property {(value: number) => string} format
@@ -22,54 +27,81 @@ export const COSTS = {
   live: { label: "Live at the end", subject: "live at the end", format: bytes },
   lost: { label: "Lost", subject: "lost", format: bytes },
   reachable: { label: "Still reachable", subject: "still reachable at exit", format: bytes },
+  resident: { label: "Resident", subject: "in RSS", format: bytes },
+  pinned: { label: "Pinned slack", subject: "slack that live blocks keep in RSS", format: bytes },
   allocations: { label: "Allocations", subject: "allocations", format: count },
   bytes: { label: "Allocated", subject: "allocated", format: bytes },
   temporaries: { label: "Temporaries", subject: "temporary allocations", format: count },
 };
 
-/** The figures that were measured of `kind`. Only the heap is scanned for leaks. @param {string} kind */
-export const costsOf = (kind) =>
-  data.costs.filter((cost) => kind === "heap" || (cost !== "lost" && cost !== "reachable"));
+/** The kinds that have a figure which not all have. @type {Partial<Record<Cost, string[]>>} */
+const ONLY_KINDS = { lost: ["heap"], reachable: ["heap"], pinned: ["heap"], resident: ["heap", "mapped"] };
 
-/** @type {(moments: Moment[], seconds: string) => Moment | undefined} */
-export function nearest(moments, seconds) {
-  const distance = (/** @type {Moment} */ moment) => Math.abs(moment.seconds - Number(seconds));
-  return seconds === "" ? undefined : moments.toSorted((a, b) => distance(a) - distance(b))[0];
-}
+/** The figures that were measured of `kind`. @param {string} kind */
+export const costsOf = (kind) => data.costs.filter((cost) => ONLY_KINDS[cost]?.includes(kind) ?? true);
 
-/** @type {(amounts: Float64Array, moment: Moment, kind: string) => void} */
-function addMoment(amounts, moment, kind) {
-  let rest = moment.live[kind] ?? 0;
-  for (const [leaf, held] of moment.held.filter(([leaf]) => includes(kind, leaves.kind[leaf]))) {
-    amounts[leaf] += held;
-    rest -= held;
-  }
-  amounts[REST] = data.run?.isFiltered ? 0 : Math.max(rest, 0);
-}
+/** The place of the process whose timeline is shown. @param {string} process */
+export const timed = (process) => Number(process || (data.run?.mainProcess ?? 0));
 
-/** @type {(view: {kind: string, cost: string, process?: string, from?: string, at?: string}) => Selection} */
-export function select({ kind, cost: costName, process = "0", from = "", at = "" }) {
-  const [values, bases] = [new Float64Array(REST + 1), new Float64Array(REST + 1)];
-  const moments = data.run?.processes[Number(process)]?.moments ?? [];
-  const [first, last] = [nearest(moments, from), nearest(moments, at)];
-  const cost = /** @type {Cost} */ (costName);
+/** What the figures of `kind` are of, to follow them in a sentence. @type {(kind: string, process: string) => string} */
+export function scope(kind, process) {
   const processes = data.run?.report.processes ?? [];
+  if (hasOwnFigures(process)) return ` in ${processLabel(processes[Number(process)])}`;
+  const users = processes.filter((each) => kind in each.memory).length;
+  return users > 1 ? `, summed over ${count(users)} processes` : "";
+}
+
+/** @type {(view: {kind: string, cost: string, process: string, from?: string, at?: string, range?: string}) => Selection} */
+export function select({ kind, cost: costName, process, from = "", at = "", range = "" }) {
+  /** @type {Float64Array[]} */
+  let [values, bases] = [new Float64Array(REST + 1), new Float64Array(REST + 1)];
+  const [cost, figures] = [/** @type {Cost} */ (costName), figuresIn(process)];
+  const [extra, processes] = [data.run?.processes[timed(process)], data.run?.report.processes ?? []];
+  const moments = extra?.moments ?? [];
+  let [first, last] = [nearest(moments, from), nearest(moments, at)];
+  const highest = first && last && highestBetween(moments, first, last, kind);
+  if (highest && range === "highest") [first, last] = [undefined, highest];
   let { subject, format } = COSTS[cost];
-  if (last) {
-    addMoment(values, last, kind);
-    if (first) addMoment(bases, first, kind);
+  if (extra && last) {
+    values = amountsAt(extra, last, kind);
+    if (first) {
+      bases = amountsAt(extra, first, kind);
+      const [earlier, later] = [bases.slice(), values.slice()];
+      unfold(extra, first, bases, later);
+      unfold(extra, last, values, earlier);
+    }
     format = bytes;
-    subject = `at ${time(last.seconds)}${processes.length > 1 ? ` in ${processLabel(processes[Number(process)])}` : ""}`;
+    subject = `at ${time(last.seconds)}${processes.length > 1 ? ` in ${processLabel(processes[timed(process)])}` : ""}`;
   } else {
-    const figures = leaves[cost];
-    leavesOfKind(kind).forEach((leaf) => ((leaf < data.oldLeaves ? bases : values)[leaf] = figures[leaf]));
-    const users = processes.filter((each) => kind in each.memory).length;
+    leavesOfKind(kind, process).forEach(
+      (leaf) => ((leaf < data.oldLeaves ? bases : values)[leaf] = figures[cost][leaf]),
+    );
     if (kind === "gpu" && cost === "peak") subject = "at the peaks of its kinds";
     if (data.comparison && cost === "live") subject += ", less suppressions";
-    if (users > 1) subject += `, summed over ${count(users)} processes`;
+    subject += scope(kind, process);
   }
   const chosen = indices(REST + 1, (leaf) => values[leaf] || bases[leaf]);
-  const [total, baseTotal] = [values, bases].map(sum);
-  const compares = Boolean(data.comparison || (first && last));
-  return { chosen, values, bases, compares, isTimed: Boolean(last), total, baseTotal, format, subject };
+  return {
+    chosen,
+    values,
+    bases,
+    compares: Boolean(data.comparison || (first && last)),
+    isTimed: Boolean(last),
+    figures,
+    listed: last ? chosen : leavesOfKind(kind, process),
+    foldBytes: Math.max(first?.fold[kind] ?? 0, last?.fold[kind] ?? 0),
+    highest,
+    total: sum(values),
+    baseTotal: sum(bases),
+    format,
+    subject,
+  };
+}
+
+/** `selection` with only the leaves that are `kept`, which are among those that it lists. @type {(selection: Selection, kept: Int32Array) => Selection} */
+export function narrow(selection, kept) {
+  const [values, bases] = [new Float64Array(REST + 1), new Float64Array(REST + 1)];
+  for (const leaf of kept) [values[leaf], bases[leaf]] = [selection.values[leaf], selection.bases[leaf]];
+  const chosen = kept.filter((leaf) => values[leaf] || bases[leaf]);
+  return { ...selection, chosen, listed: kept, values, bases, total: sum(values), baseTotal: sum(bases) };
 }

@@ -1,4 +1,4 @@
-// The tree of calls as it is drawn: whole, or without the language runtimes' inner frames.
+// The tree of calls as it is drawn: whole, without the language runtimes' inner frames, or with Python's alone.
 
 import { ROOT, calls, nodeCalls, parents } from "#page/data";
 
@@ -42,4 +42,24 @@ function shapeWithout(hidden) {
   return { nearest, firstChild, nextSibling };
 }
 
-export const shapes = { all: shapeWithout(undefined), own: shapeWithout(plumbing()) };
+/** Marks the native frames of the stacks that have Python's. */
+function amongPython() {
+  const isPython = (/** @type {number} */ node) => Number(Boolean(calls[nodeCalls[node]].python));
+  const [above, below, marks] = [0, 1, 2].map(() => new Uint8Array(parents.length));
+  for (let node = parents.length - 1; node > ROOT; node--)
+    below[parents[node]] |= below[node] | isPython(node);
+  for (let node = ROOT + 1; node < parents.length; node++) {
+    above[node] = above[parents[node]] | isPython(parents[node]);
+    if (!isPython(node)) marks[node] = above[node] | below[node];
+  }
+  return marks;
+}
+
+export const hasPython = calls.some((call) => call.python);
+
+/** @type {Record<string, Shape>} */
+export const shapes = {
+  all: shapeWithout(undefined),
+  own: shapeWithout(plumbing()),
+  python: shapeWithout(hasPython ? amongPython() : undefined),
+};

@@ -1,6 +1,6 @@
 // The table of owners, or of the sites themselves.
 
-import { callLabel, calls, data, leaves, parents } from "#page/data";
+import { callLabel, calls, data, leaves, parents, tagsOf } from "#page/data";
 import { bar, faint, html } from "#page/dom";
 import { functionOf } from "#page/graph";
 import { COSTS, costsOf } from "#page/selection";
@@ -12,60 +12,57 @@ import { count, counted, percent, signed } from "#page/units";
 /** @import { Selection } from "#page/selection" */
 /** @import { Column } from "#page/table" */
 
-/** @typedef {{leaf: number, value: number, base: number, sites: number} & Record<Cost, number>} Row */
+/** @typedef {{leaf: number, value: number, base: number, sites: number, first: number}} Row */
+
+/** For each leaf, the next in its row, or -1. */
+const nextInRow = new Int32Array(leaves.node.length);
 
 /**
- * A row for each owner among `shown`, or each leaf. `leaf` is a row's largest.
+ * A row for each `owner` or `function` among `shown`, or each `site`. `leaf` is a row's largest.
  * @param {Selection} selection
  * @param {Int32Array} shown
  */
-export function group({ values, bases, compares }, shown, byOwner = true) {
+export function group({ values, bases, compares, figures }, shown, by = "owner", links = nextInRow.slice()) {
   /** @type {Row[]} */
   const rows = [];
   // For each name, one more than the place of its row.
   const numbers = new Int32Array(
-    byOwner ? calls.length * data.tags.length : Math.max(parents.length, values.length),
+    by === "site" ? Math.max(parents.length, values.length) : calls.length * data.tags.length,
   );
+  // Lines move between builds.
+  const isByFunction = by === "function" || data.comparison;
   for (let index = 0; index < shown.length; index++) {
     const leaf = shown[index];
-    // Lines move between builds.
-    const owner = data.comparison ? functionOf[leaves.owner[leaf]] : leaves.owner[leaf];
-    const name = byOwner
-      ? owner * data.tags.length + leaves.tag[leaf]
-      : data.comparison
-        ? leaves.node[leaf]
-        : leaf;
-    numbers[name] ||= rows.push({
-      leaf,
-      value: 0,
-      base: 0,
-      sites: 0,
-      peak: 0,
-      live: 0,
-      lost: 0,
-      reachable: 0,
-      allocations: 0,
-      bytes: 0,
-      temporaries: 0,
-    });
+    const owner = isByFunction ? functionOf[leaves.owner[leaf]] : leaves.owner[leaf];
+    const name =
+      by !== "site"
+        ? owner * data.tags.length + leaves.tag[leaf]
+        : data.comparison
+          ? leaves.node[leaf]
+          : leaf;
+    numbers[name] ||= rows.push({ leaf, value: 0, base: 0, sites: 0, first: -1 });
     const row = rows[numbers[name] - 1];
     if (values[leaf] > values[row.leaf]) row.leaf = leaf;
     row.value += values[leaf];
     row.base += bases[leaf];
-    row.sites += leaves.siteCount[leaf];
-    row.peak += leaves.peak[leaf];
-    row.live += leaves.live[leaf];
-    if (leaves.lost) {
-      row.lost += leaves.lost[leaf];
-      row.reachable += leaves.reachable[leaf];
-    }
-    row.allocations += leaves.allocations[leaf];
-    row.bytes += leaves.bytes[leaf];
-    row.temporaries += leaves.temporaries[leaf];
+    row.sites += figures.siteCount[leaf];
+    links[leaf] = row.first;
+    row.first = leaf;
   }
   // A row with none of the chosen figure may lead in another column.
   return compares ? rows.filter((row) => row.value || row.base) : rows;
 }
+
+/** The sum of `column` over a row of the table. @type {(row: Row, column: ArrayLike<number>) => number} */
+function sumOver({ first }, column) {
+  let total = 0;
+  for (let leaf = first; leaf >= 0; leaf = nextInRow[leaf]) total += column[leaf];
+  return total;
+}
+
+/** Whether two leaves have one owner. @type {(leaf: number, other: number) => boolean} */
+export const haveOneOwner = (leaf, other) =>
+  leaves.owner[leaf] === leaves.owner[other] && leaves.tag[leaf] === leaves.tag[other];
 
 /** The owner of `leaf`, which opens its stack. @type {(leaf: number, tag?: Child) => HTMLElement} */
 export const ownerLink = (leaf, tag) =>
@@ -79,11 +76,11 @@ export const ownerLink = (leaf, tag) =>
 /** @param {Row} row */
 function nameCell({ leaf, sites }) {
   const onclick = () => update({ site: String(leaf) });
-  const regions = data.regionPaths[leaves.regions[leaf]] ?? [];
-  const tags = [data.tags[leaves.tag[leaf]], sites > 1 ? "" : regions.join(" › ")].filter(Boolean);
+  const [tag, regions] = tagsOf(leaf);
+  const tags = [tag, sites > 1 ? "" : regions, leaves.branch[leaf] ? "smaller callees" : ""].filter(Boolean);
   const [name, ...where] = callLabel(calls[leaves.owner[leaf]]);
   // In a comparison, an owner is a whole function.
-  const hasLine = !data.comparison || state.group !== "owner";
+  const hasLine = state.group === "site" || (state.group === "owner" && !data.comparison);
   return [
     html("button", { class: "link", onclick }, name, hasLine && where),
     ...tags.map((tag) => html("span", { class: "tag" }, tag)),
@@ -92,7 +89,7 @@ function nameCell({ leaf, sites }) {
 }
 
 /** @type {(selection: Selection) => Column<Row>[]} */
-function figureColumns({ compares, isTimed, format }) {
+function figureColumns({ compares, isTimed, format, figures: all }) {
   if (compares) {
     return [
       figures(
@@ -106,18 +103,18 @@ function figureColumns({ compares, isTimed, format }) {
   }
   if (isTimed) return [figures("Held", (row) => row.value, format)];
   return costsOf(state.kind).map((cost) =>
-    figures(COSTS[cost].label, (row) => row[cost], COSTS[cost].format),
+    figures(COSTS[cost].label, (row) => sumOver(row, all[cost]), COSTS[cost].format),
   );
 }
 
 /** @type {(selection: Selection, shown: Int32Array) => HTMLElement} */
 export function siteTable(selection, shown) {
   const { compares, total } = selection;
-  const rows = group(selection, shown, state.group === "owner");
+  const rows = group(selection, shown, state.group, nextInRow);
   /** @type {Column<Row>[]} */
   const columns = [
     {
-      label: state.group === "owner" ? "Owner" : "Site",
+      label: state.group === "site" ? "Site" : "Owner",
       value: (row) => calls[leaves.owner[row.leaf]].name,
       cell: nameCell,
     },

@@ -8,27 +8,38 @@ const DEFAULTS = {
   view: "callers",
   frames: "own",
   search: "",
+  // Each direction has its own zoom, which narrows the other direction too.
   zoom: "",
+  inverted: "",
+  owner: "",
   group: "owner",
   sort: "",
   site: "",
-  process: String(data.run?.mainProcess ?? 0),
-  from: "",
-  at: String(data.run?.moment ?? ""),
+  process: "",
+  from: String(data.run?.opening[0] ?? ""),
+  at: String(data.run?.opening[1] ?? ""),
+  range: "change",
+  lines: "totals",
   figure: "",
   theme: "auto",
 };
 /** @typedef {typeof DEFAULTS} State */
 const NAMES = /** @type {(keyof State)[]} */ (Object.keys(DEFAULTS));
 
+/** @param {string} value */
+const isLeaf = (value) => /^\d+$/.test(value) && Number(value) < data.leaves.node.length;
+
 /** Each makes a value from a URL safe to use. @type {Partial<Record<keyof State, (value: string) => boolean>>} */
 const CHECKS = {
   kind: (value) => kinds.includes(value),
   cost: (value) => data.costs.some((cost) => cost === value),
   view: (value) => value === "inverted",
-  frames: (value) => value === "all",
-  group: (value) => value === "site",
-  site: (value) => /^\d+$/.test(value) && Number(value) < data.leaves.node.length,
+  frames: (value) => value === "all" || value === "python",
+  range: (value) => value === "highest",
+  lines: (value) => value === "owners",
+  owner: isLeaf,
+  group: (value) => value === "site" || value === "function",
+  site: isLeaf,
   process: (value) => /^\d+$/.test(value) && Number(value) < (data.run?.processes.length ?? 0),
   from: (value) => Number.isFinite(Number(value)),
   at: (value) => Number.isFinite(Number(value)),
@@ -47,6 +58,22 @@ function read() {
 export let state = read();
 /** @type {[(keyof State)[], () => void][]} */
 const watchers = [];
+
+/** The change that undoes every zoom. */
+export const UNZOOMED = { zoom: "", inverted: "", owner: "" };
+
+/** Picks the process at this place, or all for none. @param {string} process */
+export const pickProcess = (process) => update({ process, from: "", at: "" });
+
+/** The id of the section that the URL's view is of, if it is of one. */
+export function linkedSection() {
+  const isSet = (/** @type {keyof State} */ name) => state[name] !== DEFAULTS[name];
+  if (/** @type {const} */ (["from", "at", "lines"]).some(isSet)) return "timeline";
+  if (/** @type {const} */ (["owner", "group", "sort"]).some(isSet)) return "sites";
+  if (/** @type {const} */ (["kind", "cost", "view", "frames", "search", "zoom", "inverted"]).some(isSet))
+    return "calls";
+  return isSet("figure") ? "ranks" : undefined;
+}
 
 /** Calls `react` now, and whenever one of `names` changes. @type {(names: (keyof State)[], react: () => void) => void} */
 export function watch(names, react) {

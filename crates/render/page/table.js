@@ -1,6 +1,6 @@
 // A table that sorts by any column and shows its first rows.
 
-import { fill, html } from "#page/dom";
+import { fill, focus, html } from "#page/dom";
 import { count } from "#page/units";
 
 /** @import { Child } from "#page/dom" */
@@ -24,7 +24,11 @@ function cell(column, row) {
   const value = column.value(row);
   const plain = value === null ? "–" : column.format ? column.format(Number(value)) : String(value);
   const attributes = column.format
-    ? { class: value ? "figure" : "figure faint", "data-value": value ?? undefined }
+    ? {
+        class: value ? "figure" : "figure faint",
+        "data-value": value ?? undefined,
+        "data-label": column.label,
+      }
     : {};
   return html("td", attributes, column.cell ? column.cell(row) : plain);
 }
@@ -70,6 +74,7 @@ export function table(columns, rows, sort, onSort) {
         ),
       ),
     );
+    if (limit >= rows.length && document.activeElement === more) focus(body);
     more.hidden = limit >= rows.length;
     fill(more, `Show more (${count(rows.length - limit)} left)`);
   };

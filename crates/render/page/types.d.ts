@@ -1,6 +1,7 @@
 // What `src/html/data.rs` gives the page. Names with underscores are the JSON report's: see docs/json.md.
 
-type Cost = "peak" | "live" | "lost" | "reachable" | "allocations" | "bytes" | "temporaries";
+type Cost =
+  "peak" | "live" | "lost" | "reachable" | "resident" | "pinned" | "allocations" | "bytes" | "temporaries";
 type ByKind<T> = Record<string, T>;
 
 interface Call {
@@ -10,6 +11,7 @@ interface Call {
   line: number | null;
   module: string;
   role: "code" | "runtime" | "mark";
+  python?: true;
 }
 
 interface Data {
@@ -20,7 +22,9 @@ interface Data {
   calls: Call[];
   parents: number[];
   nodeCalls: number[];
-  leaves: Record<Cost | "node" | "owner" | "tag" | "regions" | "siteCount", number[]> & { kind: string[] };
+  leaves: Record<Cost | "node" | "owner" | "tag" | "regions" | "siteCount" | "branch", number[]> & {
+    kind: string[];
+  };
   tags: string[];
   regionPaths: string[][];
   foldedSites: number;
@@ -49,13 +53,26 @@ interface Run {
   isFiltered: boolean;
   onlyKind: string | null;
   mainProcess: number;
-  moment: number | null;
-  kill: string | null;
-  processes: { ending: string; isAbnormal: boolean; start: number; moments: Moment[] }[];
+  opening: [from: number | null, at: number | null];
+  kill: { headline: string; process: number; holders: [leaf: number, bytes: number][] } | null;
+  untouched: string[];
+  processes: ProcessExtra[];
   growth: [leaf: number, process: number][];
   failures: { leaf: number; holders: [leaf: number, bytes: number][] }[];
   leaks: Leaks | null;
 }
+
+interface ProcessExtra {
+  ending: string;
+  isAbnormal: boolean;
+  start: number;
+  heldLeaves: [leaf: number, firstSeconds: number][];
+  moments: Moment[];
+  own: Record<Cost | "leaf" | "siteCount", number[]> | null;
+}
+
+/** The figures of each leaf, in all processes or in one. */
+type Figures = Record<Cost | "siteCount", ArrayLike<number>>;
 
 interface Leaks {
   lost: Lost[];
@@ -86,8 +103,9 @@ interface Chain {
 interface Moment {
   seconds: number;
   live: ByKind<number>;
+  fold: ByKind<number>;
   regions: number;
-  held: [leaf: number, bytes: number][];
+  held: [place: number, bytes: number][];
 }
 
 interface JsonReport {
@@ -132,12 +150,19 @@ interface Process {
     mean_bytes: number;
     peak_bytes: number;
     peak_error_bytes: number | null;
-    ledger: Record<string, number> | null;
+    ledger: (Record<string, number> & { static_variables: StaticVariable[] | null }) | null;
   } | null;
   threads: Thread[];
   omitted_threads: number;
   arenas: { name: string; used_bytes: number; used_peak_bytes: number; reserved_peak_bytes: number }[];
   timeline: { seconds: number[]; memory: ByKind<number[]>; rss: (number | null)[] };
+}
+
+interface StaticVariable {
+  name: string | null;
+  module: string;
+  size_bytes: number | null;
+  resident_bytes: number;
 }
 
 interface Device {

@@ -5,8 +5,7 @@ use std::time::Duration;
 /// A change of memory by less than this part of a process's RSS, or by less than this many bytes, leaves it steady.
 const STEADY_DIVISOR: u64 = 200;
 const STEADY_BYTES: u64 = 16 << 10;
-/// A pause is at most this part of the time for which memory has been steady. A timeline's steps are no shorter, so
-/// each still has a sample.
+/// A pause is at most this part of the time for which memory has been steady.
 const STEADY_TIME_DIVISOR: u64 = 64;
 /// The longest pause, in intervals and in time, unless the interval itself is longer.
 const MAX_INTERVALS: u32 = 4;

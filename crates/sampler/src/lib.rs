@@ -25,7 +25,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use memline_profile::{Head, Ledger, LiveDirectory, LiveName, LiveView, Observations, Series};
+use memline_profile::{Head, LiveDirectory, LiveName, LiveView, Observations, Series};
 
 use crate::cadence::Cadence;
 pub use crate::cgroup::{CgroupAdvice, CgroupWatch};
@@ -43,6 +43,8 @@ use crate::watch::{Context, Watch};
 /// goes through the pages, so a run that is meant to go unnoticed has far fewer.
 const LEDGER_REST: u32 = 7;
 const LIGHT_LEDGER_REST: u32 = 99;
+/// A ledger that only renews an older one rests this many times as long.
+const RENEWAL_REST_FACTOR: u32 = 20;
 /// More images than this make a crowd, in which the sleep of each is noted less often.
 const CROWD_IMAGES: usize = 16;
 /// How often the live files are listed while nothing else changes. A process that is no descendant may make one.
@@ -75,6 +77,7 @@ pub struct Sampler {
     listed_ns: u64,
     /// Ledgers share one pace, since a build starts new processes all the time.
     ledger_pace: Pace,
+    renewal_pace: Pace,
 }
 
 impl Sampler {
@@ -87,6 +90,7 @@ impl Sampler {
         pool: Option<Pool>,
         is_light: bool,
     ) -> Self {
+        let ledger_rest = if is_light { LIGHT_LEDGER_REST } else { LEDGER_REST };
         Self {
             live,
             observations,
@@ -98,7 +102,8 @@ impl Sampler {
             intervals: 1,
             last_changes: Changes::default(),
             listed_ns: 0,
-            ledger_pace: Pace::new(Duration::ZERO, if is_light { LIGHT_LEDGER_REST } else { LEDGER_REST }),
+            ledger_pace: Pace::new(Duration::ZERO, ledger_rest),
+            renewal_pace: Pace::new(Duration::ZERO, ledger_rest * RENEWAL_REST_FACTOR),
         }
     }
 
@@ -117,12 +122,10 @@ impl Sampler {
     /// Samples every process once, and takes its ledger whatever that costs.
     pub fn measure_now(&mut self) {
         self.tick();
-        for name in Vec::from_iter(self.watches.keys().copied()) {
-            self.ledger_pace = Pace::new(Duration::ZERO, 0);
-            if self.watches[&name].running_head().is_some() {
-                self.take_ledger(name);
-            }
-        }
+        let running = self.watches.iter().filter(|(_, watch)| watch.running_head().is_some());
+        Vec::from_iter(running.map(|(&name, _)| name))
+            .into_iter()
+            .for_each(|name| take_ledger(&mut self.watches, name, &self.observations));
     }
 
     /// Takes one sample of everything that is due.
@@ -151,7 +154,20 @@ impl Sampler {
             watch.running_head().and(watch.trend.need()).map(|growth| (growth, watch.rss_bytes(), name))
         };
         let neediest = self.watches.iter().filter_map(need).max();
-        let is_ledger_taken = neediest.is_some_and(|(.., name)| self.take_ledger(name));
+        let is_ledger_taken = neediest.is_some_and(|(.., name)| {
+            self.ledger_pace.when_due(|| take_ledger(&mut self.watches, name, &self.observations)).is_some()
+        });
+        // A large process that has waited long goes first.
+        let staleness = |(&name, watch): (&LiveName, &Watch)| {
+            let stood_ns =
+                watch.running_head().and(watch.trend.staleness_ns(name.started_ns, tick.now_ns))?;
+            Some((u128::from(stood_ns) * u128::from(watch.rss_bytes()), name))
+        };
+        if let Some((_, name)) =
+            self.watches.iter().filter(|_| neediest.is_none()).filter_map(staleness).max()
+        {
+            self.renewal_pace.when_due(|| take_ledger(&mut self.watches, name, &self.observations));
+        }
 
         // A pool has no high-water mark to make up for a missed sample.
         let is_lively = changes.of_processes || changes.of_memory || self.pool.is_some();
@@ -202,37 +218,26 @@ impl Sampler {
                 .of_machine(|machine| _ = machine.pool_problem.get_or_insert_with(|| problem.to_string()));
         }
     }
+}
 
-    /// Takes the ledger of the image called `name` if one is due, and says whether it was.
-    fn take_ledger(&mut self, name: LiveName) -> bool {
-        let Some(mut watch) = self.watches.remove(&name) else { return false };
-        let header = watch.head.as_ref().map(|head| head.header).unwrap_or_default();
-        let is_parent = |head: &Head| {
-            header.forked != 0
-                && (head.header.pid_namespace, head.header.pid) == (header.pid_namespace, header.parent_pid)
-        };
-        let taken = self.ledger_pace.when_due(|| {
-            let parent = self.watches.values_mut().find(|watch| watch.head.as_ref().is_some_and(is_parent));
-            let parents_spans = parent.and_then(|parent| Some(parent.view.spans(parent.head.as_ref()?)));
-            ledger::take(
-                watch.local_pid,
-                &mut watch.view,
-                &mut watch.trend,
-                parents_spans.unwrap_or_default(),
-            )
-        });
-        self.watches.insert(name, watch);
-        let Some(Some(finding)) = taken else { return taken.is_some() };
-        self.observations.of_image(name, |observed| {
-            observed.rss.outside_heap_bytes = observed.rss.outside_heap_bytes.max(finding.outside_heap_bytes);
-            let origin_ns = observed.timeline.origin_ns;
-            let new = finding
-                .ledger
-                .map(|ledger| Ledger { at_ns: ledger.at_ns.saturating_sub(origin_ns), ..ledger });
-            let ledgers = observed.ledger.into_iter().chain(new);
-            observed.ledger =
-                ledgers.max_by_key(|ledger| ledger.total_bytes.saturating_sub(ledger.own_bytes));
-        });
-        true
-    }
+/// Takes the ledger of the image called `name`, which is among the `watches`.
+fn take_ledger(watches: &mut BTreeMap<LiveName, Watch>, name: LiveName, observations: &Observations) {
+    let Some(mut watch) = watches.remove(&name) else { return };
+    let header = watch.head.as_ref().map(|head| head.header).unwrap_or_default();
+    let is_parent = |head: &Head| {
+        header.forked != 0
+            && (head.header.pid_namespace, head.header.pid) == (header.pid_namespace, header.parent_pid)
+    };
+    let parent = watches.values().find(|watch| watch.running_head().is_some_and(is_parent));
+    let finding =
+        ledger::take(watch.local_pid, &mut watch.view, &mut watch.trend, parent.and_then(|it| it.local_pid));
+    watches.insert(name, watch);
+    let Some(finding) = finding else { return };
+    observations.of_image(name, |observed| {
+        observed.rss.outside_heap_bytes = observed.rss.outside_heap_bytes.max(finding.outside_heap_bytes);
+        if let Some(mut owned) = finding.ledger {
+            owned.ledger.at_ns = owned.ledger.at_ns.saturating_sub(observed.timeline.origin_ns);
+            observed.add_ledger(owned);
+        }
+    });
 }

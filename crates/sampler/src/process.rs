@@ -203,8 +203,7 @@ impl Process {
         let page = page_bytes();
         let end = range.end.div_ceil(page);
         let batch = move |first: u64| {
-            let mut bytes = vec![0; BATCH_PAGES.min(end - first) as usize * 8];
-            self.page_map()?.read_exact_at(&mut bytes, first * 8).ok()?;
+            let bytes = read_at(self.page_map()?, first * 8, BATCH_PAGES.min(end - first) * 8)?;
             let entries: Vec<_> =
                 bytes.as_chunks().0.iter().map(|&entry| PagemapEntry(u64::from_ne_bytes(entry))).collect();
             Some((first..).map(move |number| number * page).zip(entries))
@@ -227,4 +226,12 @@ impl Process {
         }
         Some(own)
     }
+}
+
+/// The `length` bytes at `offset` in a process's `mem` or `pagemap`.
+pub(crate) fn read_at(file: &File, offset: u64, length: u64) -> Option<Vec<u8>> {
+    // The kernel keeps the process's memory alive during the read. If a page of the buffer were first touched then, in a full
+    // cgroup, the OOM killer would find its victim's memory still in use and kill memline too. Zeros would touch no page.
+    let mut bytes = vec![u8::MAX; length as usize];
+    file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
 }

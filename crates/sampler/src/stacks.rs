@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use memline_layout::{STACK_FLOOR_BYTES, THREAD_RUNNING, ThreadEntry};
 use memline_profile::Mark;
@@ -49,9 +48,8 @@ fn depth(process: &Process, memory: &File, entry: &ThreadEntry) -> Option<u64> {
         entry.size_bytes.saturating_sub(STACK_FLOOR_BYTES)
     };
     let (low, high) = (entry.stack_high.checked_sub(reach.min(MAX_STACK_BYTES))?, entry.stack_high);
-    let mut bytes = vec![0; page_bytes() as usize];
     process.pages(low..high).filter(|(_, page)| page.is_present()).find_map(|(start, _)| {
-        memory.read_exact_at(&mut bytes, start).ok()?;
+        let bytes = crate::process::read_at(memory, start, page_bytes())?;
         let words = (start..).step_by(8).zip(bytes.as_chunks().0);
         let mut written = words.filter(|&(_, &word)| u64::from_ne_bytes(word) != entry.blank_word);
         written.find(|(address, _)| (low..high).contains(address)).map(|(address, _)| high - address)

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use memline_layout::Header;
 use memline_process::status::Sizes;
-use memline_profile::{Observations, Resident, Sample, Unrecorded, pid_namespace};
+use memline_profile::{Observations, OwnedLedger, Resident, Sample, Unrecorded, pid_namespace};
 use rustc_hash::FxHashSet;
 
 use crate::activity::{Activity, CpuClock, REFRESH_NS};
@@ -54,6 +54,8 @@ pub(crate) struct Descendants {
     newest: Option<u32>,
     pace: Pace,
     next_key: u32,
+    /// The process that was running before the run, and the pace of its ledgers for as long as it has no recorder.
+    adopted: Option<(u32, Pace)>,
 }
 
 /// The number that was last given to a process or a thread, in this process's pid namespace.
@@ -92,6 +94,7 @@ impl Descendants {
             newest: None,
             pace: Pace::new(Duration::ZERO, 50),
             next_key: 0,
+            adopted: None,
         }
     }
 
@@ -102,6 +105,7 @@ impl Descendants {
 
     /// Takes in process `pid`, which is running already and is no child of ours.
     pub(crate) fn adopt(&mut self, pid: u32) {
+        self.adopted = Some((pid, Pace::new(Duration::from_secs(1), 200)));
         let Some((identity, stat)) = identify(pid, self.root_identity).zip(Stat::of(pid)) else { return };
         let (start_ticks, (parent, program, activity, reading)) = (stat.start_ticks, Default::default());
         self.members.insert(pid, Descendant { identity, parent, start_ticks, program, activity, reading });
@@ -156,6 +160,15 @@ impl Descendants {
             is_running
         });
         changes.of_processes |= (found_count, self.next_key) != known;
+        if let Some((pid, pace)) = &mut self.adopted
+            && let Some((key, _)) = self.members.get(pid).and_then(|member| member.program)
+            && let Some(mut ledger) = pace.when_due(|| crate::ledger::without_recorder(*pid)).flatten()
+        {
+            change(observations, key, |Unrecorded { observed, .. }| {
+                ledger.at_ns = ledger.at_ns.saturating_sub(observed.timeline.origin_ns);
+                observed.add_ledger(OwnedLedger { ledger, ..OwnedLedger::default() });
+            });
+        }
     }
 
     /// Looks for new members, if any process has been made since the last search.

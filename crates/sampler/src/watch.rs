@@ -20,7 +20,7 @@ use crate::{holders, stacks};
 
 /// Less shared memory than this is not worth the reading that keeps it from being counted twice on a node.
 pub(crate) const SIGNIFICANT_SHARE_BYTES: u64 = 8 << 20;
-/// In a crowd, sleep is noted after this part of an image's age. The steps of its timeline are no shorter.
+/// In a crowd, sleep is noted after this part of an image's age.
 const NOTING_AGE_DIVISOR: u64 = 64;
 
 /// What all images of a run share at a tick.
@@ -31,7 +31,7 @@ pub(crate) struct Context<'a> {
     pub(crate) descendants: &'a Descendants,
     /// Whether the previous tick found that the pages which processes share may have changed.
     pub(crate) may_share_differently: bool,
-    /// Whether there are so many images that their sleep is noted only about once in each step of their timelines.
+    /// Whether there are so many images that their sleep is noted less often.
     pub(crate) is_crowded: bool,
 }
 
@@ -69,9 +69,9 @@ pub(crate) struct Watch {
     reading: Option<Reading>,
     /// Whether it has had enough pages for its faults to matter.
     counts_faults: bool,
-    /// Its largest sites, if it has not run since they were found.
+    /// What its sites hold, if it has not run since that was found.
     moment: Option<Moment>,
-    /// The sum of its gauges when its largest sites were last found.
+    /// The sum of its gauges when that was last found.
     moment_bytes: u64,
     holders: Chore,
     stacks: Chore,
@@ -198,6 +198,7 @@ impl Watch {
             observed.timeline.wants_moment(&head.gauges)
         });
         if has_run {
+            self.trend.note_run();
             self.moment = None;
             self.stacks.want(has_moved, self.read_ns);
             if head.gauges[Kind::Gpu as usize].peak_bytes != 0 {
@@ -244,7 +245,7 @@ impl Watch {
     fn do_chores(&mut self, process: Option<&Process>, head: &Head, context: &Context) {
         let (now_ns, own_bytes) = (self.read_ns, self.reading.map_or(0, |reading| reading.own.bytes));
         let observe = |work: &mut dyn FnMut(&mut Observed)| context.observations.of_image(self.name, work);
-        if let Some(moment) = self.holders.when_due(now_ns, || holders::largest(&mut self.view, head)) {
+        if let Some(moment) = self.holders.when_due(now_ns, || holders::moment(&mut self.view, head)) {
             (self.moment, self.moment_bytes) = (Some(moment), total_bytes(head));
         }
         if let Some(moment) = &self.moment {

@@ -36,7 +36,7 @@ impl StackFinisher {
     /// `stack` with its tail calls restored, its interpreted frames in their places, and without the allocator's frames,
     /// such as `operator new`.
     pub(crate) fn finish(&mut self, stack: StackId) -> StackId {
-        let (pair, restored) = (stack.pair().map(|pair| self.pairs[pair]), |node| {
+        let (pair, restored) = (stack.pair().map(|pair| self.pairs.nodes[pair]), |node| {
             self.restored.get(node).copied().unwrap_or(node)
         });
         let (mut node, interpreted) =
@@ -46,12 +46,14 @@ impl StackFinisher {
         {
             node = caller;
         }
-        let splicing = self.splicer.as_mut().zip(interpreted);
-        StackId::of(
-            splicing.map_or(node, |(splicer, interpreted)| {
-                splicer.splice(&mut self.tree.stacks, node, interpreted)
-            }),
-        )
+        let Some((splicer, interpreted)) = self.splicer.as_mut().zip(interpreted) else {
+            return StackId::of(node);
+        };
+        let spliced = splicer.splice(&mut self.tree.stacks, node, interpreted);
+        StackId::of(match stack.pair().and_then(|pair| self.pairs.ends.get(&pair)) {
+            Some(&end) => splicer.cut(&self.tree.stacks, spliced, restored(end)),
+            None => spliced,
+        })
     }
 
     pub(crate) fn into_tree(self) -> CallTree {

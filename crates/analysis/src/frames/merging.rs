@@ -28,8 +28,14 @@ pub(crate) struct StackMerger {
     pair_ids: FxHashMap<[NodeId; 2], PairId>,
 }
 
-/// The native and the interpreted stack of each pair.
-pub(super) type Pairs = IdVec<PairId, [NodeId; 2]>;
+/// Stacks that have yet to be spliced.
+#[derive(Default)]
+pub(super) struct Pairs {
+    /// The native and the interpreted stack of each pair.
+    pub(super) nodes: IdVec<PairId, [NodeId; 2]>,
+    /// For a pair that stands for a branch, the outer part of its interpreted stack at which the spliced stack ends.
+    pub(super) ends: FxHashMap<PairId, NodeId>,
+}
 
 /// One node's links in the lists of callees.
 #[derive(Clone, Copy, Default)]
@@ -147,7 +153,18 @@ impl<'a> Translator<'a> {
         let Some(interpreted) = interpreted else { return native };
         let (pair, StackMerger { pairs, pair_ids, .. }) =
             ([native, self.translate(interpreted)].map(StackId::node), &mut *self.into);
-        StackId::of_pair(*pair_ids.entry(pair).or_insert_with(|| pairs.push(pair)))
+        StackId::of_pair(*pair_ids.entry(pair).or_insert_with(|| pairs.nodes.push(pair)))
+    }
+
+    /// The merged stack of a branch at `node`, which is an outer part of the stacks of the site with `key`.
+    pub(crate) fn translate_branch(&mut self, key: &SiteKey, node: NodeId) -> StackId {
+        let (end, Some(interpreted)) = (self.translate(node), key.interpreted_stack) else {
+            return self.translate(node);
+        };
+        let pair = [key.native_stack, interpreted].map(|node| self.translate(node).node());
+        let id = self.into.pairs.nodes.push(pair);
+        self.into.pairs.ends.insert(id, end.node());
+        StackId::of_pair(id)
     }
 
     /// The merged node that has the image's `frame` inside the merged node `caller`.

@@ -128,6 +128,24 @@ impl Splicer {
         spliced
     }
 
+    /// The outer part of `spliced` that ends with the innermost shown frame of the interpreted stack `end`.
+    pub(super) fn cut(&self, stacks: &Stacks, spliced: NodeId, end: NodeId) -> NodeId {
+        let is_shown = |frame: FrameId| {
+            self.roles[frame].showing != Showing::Never
+                && matches!(stacks.frame(frame), Frame::Interpreted(_))
+        };
+        let depth = |node| stacks.frame_ids(node).filter(|&frame| is_shown(frame)).count();
+        let (mut node, mut surplus) = (spliced, depth(spliced).saturating_sub(depth(end)));
+        while let Node::Call { frame, caller } = stacks.node(node) {
+            if is_shown(frame) {
+                let Some(rest) = surplus.checked_sub(1) else { break };
+                surplus = rest;
+            }
+            node = caller;
+        }
+        node
+    }
+
     /// Notes the frames of the innermost run of the `interpreted` stack, and returns the stack outside them.
     fn take_run(&mut self, stacks: &Stacks, mut interpreted: NodeId) -> NodeId {
         while let Node::Call { frame, caller } = stacks.node(interpreted) {

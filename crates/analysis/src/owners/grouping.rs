@@ -49,7 +49,7 @@ impl Analysis {
     ) -> (Vec<Owner<'_>>, usize, Totals) {
         let classes = FrameClasses::new(&self.stacks);
         let mut groups = FxHashMap::<_, (Site, Totals, usize)>::default();
-        for site in self.sites.with_cost(|other| kind.includes(other), cost) {
+        for site in self.holders(kind, cost) {
             let key = self.key_of(&site, by, &classes);
             let details =
                 (by == GroupBy::Line).then(|| (site.backing, site.label, self.stacks.driver_of(&site)));

@@ -142,10 +142,20 @@ pub(super) fn for_each_entry<const N: usize>(
     file: &File,
     mut visit: impl FnMut(&[u8; N]),
 ) -> Result<(), Overwritten> {
+    for_each_numbered(chunks, file, |_, bytes| visit(bytes))
+}
+
+/// As [`for_each_entry`], with each entry's place in the file, in entries.
+pub(super) fn for_each_numbered<const N: usize>(
+    chunks: &[Chunk],
+    file: &File,
+    mut visit: impl FnMut(usize, &[u8; N]),
+) -> Result<(), Overwritten> {
     let mut buffer = Vec::new();
     for chunk in chunks {
         chunk.read_rest(file, &mut buffer)?;
-        buffer.as_chunks().0.iter().for_each(&mut visit);
+        let first = (chunk.offset as usize + ChunkHeader::BYTES) / N;
+        (first..).zip(buffer.as_chunks().0).for_each(|(number, bytes)| visit(number, bytes));
     }
     Ok(())
 }

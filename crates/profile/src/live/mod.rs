@@ -5,6 +5,7 @@
 
 mod chunks;
 mod directory;
+mod folding;
 mod log;
 mod neighbours;
 mod perf_map;

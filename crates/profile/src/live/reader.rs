@@ -7,11 +7,13 @@ use std::path::PathBuf;
 use memline_layout::{ArenaEntry, DeviceEntry, EXITED, Header, RegionEntry, Row, ThreadEntry};
 
 use super::chunks::{Chunks, entries, for_each_entry};
+use super::folding::Folder;
 use super::log::Replay;
 use super::presence::Presence;
 use super::rows::Sums;
 use super::{Head, LiveName, Overwritten, regions, threads};
-use crate::{Device, Image, Kind, NodeId, Observed, Sample, Stacks};
+use crate::model::FoldedHoldings;
+use crate::{Device, Holdings, Image, Kind, NodeId, Observed, Sample, Stacks};
 
 /// Leaves room for the rest of a branch that starts at the highest id.
 const MAX_ID: u64 = u32::MAX as u64 - 256;
@@ -41,6 +43,9 @@ pub(crate) struct LiveReader {
     pub(crate) is_for_snapshot: bool,
     chunks: Chunks,
     replay: Replay,
+    folder: Folder,
+    /// The last moment that was folded, by when it was measured. A process that sleeps repeats it.
+    last_folded: (u64, Holdings),
 }
 
 impl LiveReader {
@@ -59,6 +64,8 @@ impl LiveReader {
             is_for_snapshot: false,
             chunks,
             replay,
+            folder: Folder::default(),
+            last_folded: Default::default(),
         }
     }
 
@@ -120,6 +127,22 @@ impl LiveReader {
         if has_ended && !is_all_read { Err(Overwritten) } else { Ok(()) }
     }
 
+    /// The folded form of each of the holdings that were `measured`, with whether they are of live bytes. Their sites must
+    /// have been logged by the last [`LiveReader::advance`].
+    pub(crate) fn fold(&mut self, measured: Vec<(Holdings, bool)>) -> FoldedHoldings {
+        let fold = |(holdings, are_live_bytes): (Holdings, bool)| {
+            let at_ns = holdings.unfolded_ns;
+            if !are_live_bytes {
+                return (at_ns, self.folder.fold(&holdings, false, &self.replay));
+            }
+            if self.last_folded.0 != at_ns {
+                self.last_folded = (at_ns, self.folder.fold(&holdings, true, &self.replay));
+            }
+            self.last_folded.clone()
+        };
+        measured.into_iter().map(fold).collect()
+    }
+
     /// Lends `work` the image as of the last [`LiveReader::advance`], with the figures that its rows hold now, and with
     /// what was `observed` of it from outside.
     pub(crate) fn with_snapshot(
@@ -142,7 +165,9 @@ impl LiveReader {
     }
 
     /// The image without its stacks.
-    fn figures(&self, mut observed: Observed) -> io::Result<Image> {
+    fn figures(&mut self, mut observed: Observed) -> io::Result<Image> {
+        let folded = self.fold(observed.unfolded());
+        observed.take_folded(&folded);
         let (file, header, logged) = (File::open(&self.path)?, &self.head.header, &self.replay.image);
         let running = self.progress != Progress::Ended;
         let thread_entries = entries(&self.chunks.threads, &file, ThreadEntry::from_bytes);

@@ -111,8 +111,7 @@ impl<'a> Sums<'a> {
     /// `is_running` were read one after another.
     pub(super) fn finish(self, timeline: &mut Timeline, is_running: bool) -> (Vec<SiteTable>, Vec<Failure>) {
         let (mut tables, mut failures) = (Kind::ALL.map(|_| SiteTableBuilder::default()), Vec::new());
-        let mut in_moments = timeline.site_ids().into_iter().peekable();
-        let (mut places, mut peaks) = (FxHashMap::default(), [0u64; Kind::ALL.len()]);
+        let mut peaks = [0u64; Kind::ALL.len()];
         for (id, class, native_stack, interpreted_stack) in self.replay.sites.iter() {
             let key = SiteKey { native_stack, interpreted_stack, ..self.classes[class].key };
             let kind = key.allocator.kind;
@@ -134,10 +133,7 @@ impl<'a> Sums<'a> {
                 continue;
             }
             peaks[kind as usize] = peaks[kind as usize].saturating_add(totals.at_peak_bytes);
-            let place = tables[kind as usize].push(&Site { id, key, totals });
-            while let Some(wanted) = in_moments.next_if(|&wanted| wanted <= id) {
-                places.extend((wanted == id).then_some((id, (kind, place))));
-            }
+            tables[kind as usize].push(&Site { id, key, totals });
         }
 
         let (Head { header, gauges, .. }, mut tables) = (self.head, tables.map(SiteTableBuilder::finish));
@@ -149,7 +145,7 @@ impl<'a> Sums<'a> {
                 if is_running { u64::MAX } else { header.creditors.saturating_mul(MAX_CREDIT_BYTES) };
             table.peak_error_bytes = gauges[heap].peak_bytes.saturating_sub(peaks[heap]).min(most_credit);
         }
-        timeline.finish(peaks, &places, self.region_paths);
+        timeline.finish(peaks, self.region_paths);
         (tables.into_iter().flatten().collect(), failures)
     }
 }

@@ -9,7 +9,7 @@ use memline_layout::{
     MAX_FILE_BYTES, OWN_RANGES_OFFSET, Row, SEGMENT_BYTES, Span, THREAD_UNBORN, ThreadEntry,
 };
 
-use super::chunks::{Chunk, Chunks, for_each_entry, read_in_order};
+use super::chunks::{Chunk, Chunks, for_each_entry, for_each_numbered, read_in_order};
 use super::pid_namespace;
 use super::presence::Presence;
 use crate::{Inheritance, Resident, Rss};
@@ -165,9 +165,14 @@ impl LiveView {
         }
     }
 
-    /// Gives `visit` each row.
-    pub fn rows(&mut self, head: &Head, mut visit: impl FnMut(&Row)) {
-        self.entries(head, |chunks| &chunks.rows, |bytes| visit(&Row::from_bytes(bytes)));
+    /// Gives `visit` each row, with its number.
+    pub fn rows(&mut self, head: &Head, mut visit: impl FnMut(usize, &Row)) {
+        if let Ok(file) = File::open(&self.path) {
+            let _ = self.chunks.scan(&file, head.header.end_offset, false);
+            let _ = for_each_numbered(&self.chunks.rows, &file, |number, bytes| {
+                visit(number, &Row::from_bytes(bytes))
+            });
+        }
     }
 
     /// The fingerprint of the regions that the main thread is in, or 0.
@@ -181,11 +186,15 @@ impl LiveView {
         innermost
     }
 
-    /// The addresses that the program has mapped.
-    pub fn spans(&mut self, head: &Head) -> Vec<Range<u64>> {
+    /// The addresses that the program has mapped, each with the number of the row that counts them.
+    pub fn spans(&mut self, head: &Head) -> Vec<(Range<u64>, u32)> {
         let mut spans = Vec::new();
         self.entries(head, |chunks| &chunks.spans, |bytes| spans.push(Span::from_bytes(bytes)));
-        spans.into_iter().map(|span| span.start..span.end).filter(|range| !range.is_empty()).collect()
+        spans
+            .into_iter()
+            .map(|span| (span.start..span.end, span.row as u32))
+            .filter(|(range, _)| !range.is_empty())
+            .collect()
     }
 
     /// The entries of its threads.

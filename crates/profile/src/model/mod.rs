@@ -2,6 +2,7 @@
 //! a number is never reused or given another meaning.
 
 mod devices;
+mod holdings;
 mod image;
 mod launcher;
 mod leaks;
@@ -19,6 +20,7 @@ mod timeline;
 mod varints;
 
 pub use devices::*;
+pub use holdings::*;
 pub use image::*;
 pub use launcher::*;
 pub use leaks::*;

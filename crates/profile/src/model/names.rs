@@ -58,7 +58,7 @@ pub struct ModuleNames {
     /// Whether its machine code was wanted and could not be read, so that its tail calls are unknown.
     #[prost(bool, tag = "9")]
     pub lacks_code: bool,
-    /// The variables in which a leak scan's chains begin, by the addresses at which they start.
+    /// The variables in which a leak scan's chains begin or that a ledger found resident, by the addresses at which they start.
     #[prost(btree_map = "uint64, message", tag = "10")]
     pub variables: BTreeMap<u64, Variable>,
     /// Whether rustc compiled some of it, so that it has Rust's standard library.

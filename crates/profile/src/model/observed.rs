@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use memline_layout::Gauge;
 
-use super::{DriverUse, Kind, Ledger, PeakReport, Resident, Rss, Timeline};
+use super::{DriverUse, Holdings, Kind, Ledger, OwnedLedger, PeakReport, Resident, Rss, Timeline};
+
+const MAX_LEDGERS: usize = 16;
+
+/// Folded holdings, by when they were measured.
+pub(crate) type FoldedHoldings = BTreeMap<u64, Holdings>;
 
 /// Everything sampled of one image.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -33,6 +38,9 @@ pub struct Observed {
     /// When the image exited or began an exec, on the machine's monotonic clock, if it saw that itself.
     #[prost(uint64, optional, tag = "8")]
     pub ended_ns: Option<u64>,
+    /// Ledgers along the timeline, in order, with who held the pages. `ledger` is among them. Version 0.1.0 has none.
+    #[prost(message, repeated, tag = "9")]
+    pub ledgers: Vec<OwnedLedger>,
 }
 
 /// A process at one moment.
@@ -59,6 +67,46 @@ impl Observed {
         }
     }
 
+    /// Adds a ledger that is later than the others. Of too many, one that is most like the one before it goes.
+    pub fn add_ledger(&mut self, new: OwnedLedger) {
+        self.ledger = self.ledger.into_iter().chain([new.ledger]).max_by_key(Ledger::program_bytes);
+        self.ledgers.push(new);
+        if self.ledgers.len() > MAX_LEDGERS {
+            let ledger = |place: usize| self.ledgers[place].ledger;
+            let dispensable = (1..MAX_LEDGERS).filter(|&place| Some(ledger(place)) != self.ledger);
+            // What is lost is the difference, for as long as the ledger stood.
+            let loss = |&place: &usize| {
+                let lasted_ns = ledger(place + 1).at_ns.saturating_sub(ledger(place).at_ns);
+                u128::from(ledger(place).distance_bytes(&ledger(place - 1)) + 1) * u128::from(lasted_ns)
+            };
+            self.ledgers.remove(dispensable.min_by_key(loss).unwrap_or(0));
+        }
+    }
+
+    /// The holdings that are yet to be folded, each with whether it is of live bytes.
+    pub(crate) fn unfolded(&mut self) -> Vec<(Holdings, bool)> {
+        let unfolded = self.holdings_mut().filter(|(holdings, _)| holdings.unfolded_ns != 0);
+        unfolded.map(|(holdings, are_live_bytes)| (holdings.clone(), are_live_bytes)).collect()
+    }
+
+    /// Puts the `folded` holdings in the places of those that they were made of.
+    pub(crate) fn take_folded(&mut self, folded: &FoldedHoldings) {
+        if !folded.is_empty() {
+            for (holdings, _) in self.holdings_mut() {
+                folded.get(&holdings.unfolded_ns).inspect(|&new| *holdings = new.clone());
+            }
+            self.timeline.thin_moments();
+        }
+    }
+
+    fn holdings_mut(&mut self) -> impl Iterator<Item = (&mut Holdings, bool)> {
+        let of_ledgers = self.ledgers.iter_mut().flat_map(|it| it.resident.iter_mut().chain(&mut it.pinned));
+        self.timeline
+            .moments_mut()
+            .map(|moment| (&mut moment.held, true))
+            .chain(of_ledgers.map(|it| (it, false)))
+    }
+
     /// Adds a sample.
     pub fn add(&mut self, sample: &Sample) {
         let rss = sample.resident.map(|resident| self.rss.add(resident));
@@ -75,10 +123,9 @@ impl Observed {
         times: u32,
     ) {
         rss_bytes.into_iter().for_each(|bytes| self.rss.series.repeat(bytes, times));
-        let Timeline { origin_ns, start_ns, step_ns, ref mut steps, .. } = self.timeline;
-        let since_origin_ns = at_ns.saturating_sub(origin_ns);
-        let number = |at_ns: u64| at_ns.saturating_sub(start_ns) / step_ns.max(1);
-        match steps.last_mut().filter(|last| number(last.at_ns) >= number(since_origin_ns)) {
+        let since_origin_ns = at_ns.saturating_sub(self.timeline.origin_ns);
+        let is_open = self.timeline.is_step_open(since_origin_ns);
+        match self.timeline.steps.last_mut().filter(|_| is_open) {
             Some(last) => last.at_ns = last.at_ns.max(since_origin_ns),
             None => self.timeline.add(at_ns, gauges, rss_bytes),
         }

@@ -74,6 +74,9 @@ pub struct Attachment {
     /// Why the recorder could not be put into the process, which was then only watched through `/proc`.
     #[prost(string, optional, tag = "2")]
     pub obstacle: Option<String>,
+    /// When it began to leave. A program that was being started then has not recorded.
+    #[prost(uint64, optional, tag = "3")]
+    pub leaving_ns: Option<u64>,
 }
 
 /// A process's place in a job.

@@ -26,6 +26,12 @@ pub struct Totals {
     pub temporaries: u64,
     /// Bytes that were live at the moment that a query asks about. This is not stored.
     pub at_moment_bytes: u64,
+    /// The least by which the live bytes rose in the stretch that a query asks about. This is not stored.
+    pub grown_bytes: u64,
+    /// Live bytes on resident pages. This comes from the ledger that a query asks about.
+    pub resident_bytes: u64,
+    /// The allocator's slack on the pages of those, shared among the blocks of each page.
+    pub pinned_bytes: u64,
     /// Live bytes that no pointer led to at the exit. This comes from the [`LeakScan`](super::LeakScan).
     pub lost_bytes: u64,
     /// The blocks of `lost_bytes`.
@@ -90,6 +96,9 @@ impl std::ops::AddAssign for Totals {
         self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
         self.at_peak_bytes = self.at_peak_bytes.saturating_add(other.at_peak_bytes);
         self.at_moment_bytes = self.at_moment_bytes.saturating_add(other.at_moment_bytes);
+        self.grown_bytes = self.grown_bytes.saturating_add(other.grown_bytes);
+        self.resident_bytes = self.resident_bytes.saturating_add(other.resident_bytes);
+        self.pinned_bytes = self.pinned_bytes.saturating_add(other.pinned_bytes);
         self.temporaries = self.temporaries.saturating_add(other.temporaries);
         self.lost_bytes = self.lost_bytes.saturating_add(other.lost_bytes);
         self.lost_blocks = self.lost_blocks.saturating_add(other.lost_blocks);

@@ -1,17 +1,21 @@
 //! A process's memory over time, in bounded space.
 //!
-//! Time is cut into equal steps, and each keeps the highest value of every series. When there are too many,
-//! neighbours are merged, so a peak is never lost however long the run.
-
-use std::collections::BTreeSet;
+//! Time is cut into steps, and each keeps the highest value of every series. When there are too many, the two neighbours
+//! that are shortest together are merged, so a peak is never lost however long the run.
 
 use memline_layout::Gauge;
 use rustc_hash::FxHashMap;
 
-use super::{Kind, RegionPathId, SiteId};
+use super::{Holdings, Kind, RegionPathId, SiteId};
 
-const MAX_STEPS: u64 = 64;
+/// The steps that are complete. One more is in progress.
+const MAX_STEPS: usize = 512;
 const FIRST_STEP_NS: u64 = 1_000_000;
+/// Moments are thinned out once their holdings take this much room together, but never to fewer than so many.
+const MAX_HOLDINGS_BYTES: usize = 128 << 10;
+const MIN_MOMENTS: usize = 48;
+/// Version 0.1.0 kept this many sites of a moment, the largest.
+const RELEASED_SITES: usize = 24;
 
 /// The memory of one image over time.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -22,7 +26,7 @@ pub struct Timeline {
     /// When the image began.
     #[prost(uint64, tag = "2")]
     pub start_ns: u64,
-    /// How long a step is.
+    /// The step in progress is complete when it is this long.
     #[prost(uint64, tag = "3")]
     pub step_ns: u64,
     /// The steps in which there was a sample.
@@ -50,7 +54,7 @@ pub struct Step {
     pub moment: Option<Moment>,
 }
 
-/// The largest sites at one moment, in columns. The field number 6 is reserved.
+/// Who held memory at one moment. The field numbers 6 and 9 are reserved.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Moment {
     /// The time since the run began.
@@ -59,13 +63,13 @@ pub struct Moment {
     /// For each kind, the live bytes of all its sites.
     #[prost(uint64, repeated, tag = "2")]
     pub live_bytes: Vec<u64>,
-    /// For each site, its live bytes.
+    /// In a profile of version 0.1.0, the live bytes of each of the largest sites.
     #[prost(uint64, repeated, tag = "3")]
     site_bytes: Vec<u64>,
-    /// For each site, its kind. With `site_places`, this is how version 0.1.0 knows a site.
+    /// For each of those, its kind.
     #[prost(enumeration = "Kind", repeated, tag = "4")]
     site_kinds: Vec<i32>,
-    /// For each site, its place in the table of its kind.
+    /// For each of those, its place in the table of its kind.
     #[prost(uint32, repeated, tag = "5")]
     site_places: Vec<u32>,
     /// The [`RegionPathId`] of the regions that the main thread was in.
@@ -74,26 +78,16 @@ pub struct Moment {
     /// The fingerprint of those regions, which stands in for `region_path` until the image is finished.
     #[prost(uint64, tag = "8")]
     region_fingerprint: u64,
-    /// For each site, its [`SiteId`]. Profiles of version 0.1.0 have none.
-    #[prost(uint32, repeated, tag = "9")]
-    site_ids: Vec<u32>,
+    /// The live bytes of the sites.
+    #[prost(message, required, tag = "10")]
+    pub held: Holdings,
 }
 
 impl Moment {
-    /// A moment with the `live_bytes` of each kind and of each of the largest `sites`. The main thread is in the regions
-    /// with `region_fingerprint`.
-    pub fn new(
-        live_bytes: Vec<u64>,
-        sites: impl Iterator<Item = (SiteId, u64)>,
-        region_fingerprint: u64,
-    ) -> Self {
-        let (site_ids, site_bytes) = sites.map(|(id, bytes)| (id.0, bytes)).unzip();
-        Self { live_bytes, site_ids, site_bytes, region_fingerprint, ..Self::default() }
-    }
-
-    /// Each of the largest sites, with its live bytes.
-    pub fn sites(&self) -> impl Iterator<Item = (SiteId, u64)> {
-        self.site_ids.iter().zip(&self.site_bytes).map(|(&id, &bytes)| (SiteId(id), bytes))
+    /// A moment with the `live_bytes` of each kind, and what the sites `held`. The main thread is in the regions with
+    /// `region_fingerprint`.
+    pub fn new(live_bytes: Vec<u64>, held: Holdings, region_fingerprint: u64) -> Self {
+        Self { live_bytes, held, region_fingerprint, ..Self::default() }
     }
 
     /// The regions that the main thread was in.
@@ -106,7 +100,8 @@ impl Moment {
         Kind::ALL.map(|kind| self.live_bytes.get(kind as usize).copied().unwrap_or(0))
     }
 
-    fn total_bytes(&self) -> u64 {
+    /// The live bytes of all kinds.
+    pub fn total_bytes(&self) -> u64 {
         self.live_bytes.iter().fold(0, |sum, &bytes| sum.saturating_add(bytes))
     }
 }
@@ -153,20 +148,31 @@ impl Timeline {
         let at_ns = clock_ns
             .saturating_sub(self.origin_ns)
             .max(self.steps.last().map_or(self.start_ns, |step| step.at_ns));
-        self.steps.push(Step { at_ns, highest_bytes, highest_rss_bytes, moment: None });
-
-        self.step_ns = self.step_ns.max(1);
-        while at_ns.saturating_sub(self.start_ns) / self.step_ns >= MAX_STEPS {
-            self.step_ns *= 2;
+        let (step, is_open) =
+            (Step { at_ns, highest_bytes, highest_rss_bytes, moment: None }, self.is_step_open(at_ns));
+        match self.steps.last_mut().filter(|_| is_open) {
+            Some(last) => last.absorb(step),
+            None => self.steps.push(step),
         }
-        let number = |step: &Step| step.at_ns.saturating_sub(self.start_ns) / self.step_ns;
-        self.steps.dedup_by(|later, earlier| {
-            let is_same = number(later) == number(earlier);
-            if is_same {
-                earlier.absorb(std::mem::take(later));
-            }
-            is_same
-        });
+        if self.steps.len() > MAX_STEPS + 1 {
+            let span_ns = |place: &usize| self.steps[place + 1].at_ns - self.start_of(*place);
+            let place = (0..MAX_STEPS).min_by_key(span_ns).unwrap_or(0);
+            let later = self.steps.remove(place + 1);
+            self.steps[place].absorb(later);
+            self.step_ns = (at_ns.saturating_sub(self.start_ns) / MAX_STEPS as u64).max(FIRST_STEP_NS);
+        }
+    }
+
+    fn start_of(&self, place: usize) -> u64 {
+        place.checked_sub(1).map_or(self.start_ns.min(self.steps[0].at_ns), |before| self.steps[before].at_ns)
+    }
+
+    /// Whether a sample at `at_ns` since the run began belongs to the last step.
+    pub(super) fn is_step_open(&self, at_ns: u64) -> bool {
+        self.steps
+            .len()
+            .checked_sub(1)
+            .is_some_and(|last| at_ns.saturating_sub(self.start_of(last)) <= self.step_ns)
     }
 
     /// Whether a moment with these `gauges`, at the last sample, would tell more than its step has.
@@ -190,17 +196,37 @@ impl Timeline {
         self.steps.iter().flat_map(|step| &step.moment)
     }
 
-    /// The sites that are in any moment.
-    pub(crate) fn site_ids(&self) -> BTreeSet<SiteId> {
-        self.moments().flat_map(Moment::sites).map(|(id, _)| id).collect()
+    pub(crate) fn moments_mut(&mut self) -> impl Iterator<Item = &mut Moment> {
+        self.steps.iter_mut().flat_map(|step| &mut step.moment)
+    }
+
+    /// Drops moments until the rest fit their room. Of the two that are closest in time, the lower goes, unless that is the last.
+    pub(crate) fn thin_moments(&mut self) {
+        let describe = |(place, step): (usize, &Step)| {
+            step.moment
+                .as_ref()
+                .map(|moment| (place, moment.at_ns, moment.total_bytes(), moment.held.size_bytes()))
+        };
+        let folded = |(_, step): &(usize, &Step)| {
+            step.moment.as_ref().is_some_and(|moment| moment.held.unfolded_ns == 0)
+        };
+        let mut kept = Vec::from_iter(self.steps.iter().enumerate().filter(folded).filter_map(describe));
+        let mut size_bytes: usize = kept.iter().map(|&(.., bytes)| bytes).sum();
+        while size_bytes > MAX_HOLDINGS_BYTES && kept.len() > MIN_MOMENTS {
+            // The stretch that a removal leaves without a moment is what counts, and the first and the last moment stay.
+            let first =
+                (1..kept.len() - 2).min_by_key(|&first| kept[first + 2].1 - kept[first - 1].1).unwrap_or(1);
+            let (place, .., bytes) =
+                kept.remove(if kept[first].2 > kept[first + 1].2 { first + 1 } else { first });
+            (self.steps[place].moment, size_bytes) = (None, size_bytes - bytes);
+        }
     }
 
     /// Makes the timeline fit for storing. Threads' credit goes out of the highest steps, given each kind's true peak. The
-    /// moments keep the sites that have `places` in the tables, and get the `region_paths` for their fingerprints.
+    /// moments get the `region_paths` for their fingerprints.
     pub(crate) fn finish(
         &mut self,
         peaks: [u64; Kind::ALL.len()],
-        places: &FxHashMap<SiteId, (Kind, usize)>,
         region_paths: &FxHashMap<u64, RegionPathId>,
     ) {
         for step in &mut self.steps {
@@ -208,23 +234,24 @@ impl Timeline {
                 .iter_mut()
                 .zip(peaks)
                 .for_each(|(highest, peak)| *highest = peak.min(*highest));
-            let Some(moment) = &mut step.moment else { continue };
-            let sites = || moment.sites().filter(|(id, _)| places.contains_key(id));
-            let (site_kinds, site_places) = sites()
-                .map(|(id, _)| places[&id])
-                .map(|(kind, place)| (i32::from(kind), place as u32))
-                .unzip();
-            let region_path = region_paths.get(&moment.region_fingerprint).map_or(0, |path| path.0);
-            let finished = Moment::new(moment.live_bytes.clone(), sites(), 0);
-            *moment = Moment { at_ns: moment.at_ns, site_kinds, site_places, region_path, ..finished };
+        }
+        for moment in self.moments_mut() {
+            moment.region_path =
+                region_paths.get(&std::mem::take(&mut moment.region_fingerprint)).map_or(0, |path| path.0);
         }
     }
 
-    /// Works out the moments' site ids from their kinds and places, given the first id of each kind.
+    /// Makes holdings of the moments of version 0.1.0, given the first id of each kind.
     pub(super) fn add_site_ids(&mut self, first_ids: &[SiteId; Kind::ALL.len()]) {
-        for moment in self.steps.iter_mut().flat_map(|step| &mut step.moment) {
-            let id = |(kind, &place): (Kind, _)| first_ids[kind as usize].0.wrapping_add(place);
-            moment.site_ids = moment.site_kinds().zip(&moment.site_places).map(id).collect();
+        for moment in self.moments_mut() {
+            let id = |(kind, &place): (Kind, _)| SiteId(first_ids[kind as usize].0.wrapping_add(place));
+            let ids = moment.site_kinds().zip(&moment.site_places).map(id);
+            let mut sites = Vec::from_iter(ids.zip(moment.site_bytes.iter().copied()));
+            sites.sort_unstable();
+            let least_bytes = moment.site_bytes.iter().min().filter(|_| sites.len() >= RELEASED_SITES);
+            let fold_bytes =
+                least_bytes.map(|&bytes| moment.live_bytes.iter().map(|&live| live.min(bytes)).collect());
+            moment.held = Holdings::new(sites, [], fold_bytes.unwrap_or_default(), SiteId(u32::MAX));
         }
     }
 }
@@ -248,14 +275,16 @@ mod tests {
                 .map_or(10, |&(_, level)| level);
             peak = level.max(peak);
             timeline.add(600 + sample * minute, &gauge(level, peak), Some(level + 1));
-            assert!(timeline.steps.len() as u64 <= MAX_STEPS);
+            assert!(timeline.steps.len() <= MAX_STEPS + 1);
         }
-        assert!(timeline.steps.len() as u64 >= MAX_STEPS / 2);
+        assert_eq!(timeline.steps.len(), MAX_STEPS + 1);
+        let longest_ns = timeline.steps.windows(2).map(|pair| pair[1].at_ns - pair[0].at_ns).max().unwrap();
+        assert!(longest_ns <= 3 * timeline.step_ns);
         let spikes: Vec<_> = timeline.steps.iter().filter(|step| step.highest(Kind::Heap) > 10).collect();
         let highest: Vec<_> =
             spikes.iter().map(|step| (step.highest(Kind::Heap), step.highest_rss_bytes)).collect();
         assert_eq!(highest, [(900, Some(901)), (700, Some(701))]);
-        assert!((300_001 * minute..300_001 * minute + timeline.step_ns).contains(&spikes[1].at_ns));
+        assert!((300_001 * minute..300_001 * minute + longest_ns).contains(&spikes[1].at_ns));
     }
 
     #[test]

@@ -157,6 +157,29 @@ impl<'a> Symbolizer<'a> {
         }
     }
 
+    /// Finds the modules of the static data in the ledgers of `image`, and names the large variables there.
+    pub(crate) fn name_static_data(&mut self, Image { stacks, observed, .. }: &mut Image) {
+        /// A variable of at least this size is sure to be found.
+        const STRIDE_BYTES: usize = 128 << 10;
+        let mut stretches = observed.ledgers.iter_mut().flat_map(|ledger| &mut ledger.static_data).peekable();
+        let Some(_) = stretches.peek() else { return };
+        let file_name = |module: &Module| {
+            let path = identity(module).path;
+            Some(std::fs::canonicalize(&path).unwrap_or(path).file_name()?.as_encoded_bytes().to_vec())
+        };
+        let (file_names, ids) =
+            (stacks.map_modules(file_name), stacks.map_modules(|module| self.id_of(module)));
+        for stretch in stretches {
+            let module = file_names.ids().find(|&id| file_names[id].as_ref() == Some(&stretch.file_name));
+            stretch.module = module.map(|id| id.0);
+            if let Some((module, mut files)) = module.zip(self.files()) {
+                let svmas =
+                    (stretch.svma..stretch.svma.saturating_add(stretch.size_bytes)).step_by(STRIDE_BYTES);
+                svmas.for_each(|svma| files.name_variable_at(ids[module], svma));
+            }
+        }
+    }
+
     /// The files of the modules, unless names are left for later.
     fn files(&mut self) -> Option<ModuleFiles<'_>> {
         let Self { locator, status, modules, revision, .. } = self;

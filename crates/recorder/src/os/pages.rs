@@ -58,6 +58,20 @@ pub fn map(bytes: usize) -> Option<NonNull<u8>> {
     NonNull::new(start.cast())
 }
 
+/// Puts new zeroed memory in the place of `bytes` from `start`.
+///
+/// # Safety
+/// The range must be the recorder's, and whatever reads it later must cope with zeros.
+pub unsafe fn renew(start: *mut u8, bytes: usize) {
+    let (access, flags) =
+        (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED);
+    // SAFETY: passed on to the caller.
+    unsafe {
+        let _ = mm::mmap_anonymous(start.cast(), bytes, access, flags);
+        let _ = mm::madvise(start.cast(), bytes, Advice::LinuxNoHugepage);
+    }
+}
+
 /// Drops a value that has a mapping of its own, and unmaps that.
 ///
 /// # Safety

@@ -194,21 +194,22 @@ impl Memory {
     }
 
     /// Keeps the memory out of forked children, unless it is [pinned](Memory::pin). So a process forks as fast as before,
-    /// however many sessions it has had. `image` is the library itself, which is listed too.
-    pub(super) fn withhold_from_children(&self, image: AddressRange) {
-        let listed =
-            self.listed().filter(|range| range.start != image.start && !self.is_pinned.load(Relaxed));
+    /// however many sessions it has had. The `others` are listed too, and are left alone.
+    pub(super) fn withhold_from_children(&self, others: [Option<AddressRange>; 2]) {
+        let listed = self.listed().filter(|range| {
+            others.iter().flatten().all(|other| other.start != range.start) && !self.is_pinned.load(Relaxed)
+        });
         for AddressRange { start, end } in listed {
             // SAFETY: nothing that a child can reach refers to the range.
             let _ = unsafe { mm::madvise(start as _, (end - start) as usize, Advice::LinuxDontFork) };
         }
     }
 
-    /// Leaves the [wiped](Memory::wiped) memory as a forked child finds it, which gives its pages back.
+    /// Leaves the [wiped](Memory::wiped) memory as a forked child finds it, in a plain mapping that can merge with its neighbours.
     pub(super) fn discard_wiped(&self) {
         for &WipedRegion { range: AddressRange { start, end }, .. } in self.wiped_regions.iter() {
             // SAFETY: the users of that memory cope with zeros at any moment.
-            let _ = unsafe { mm::madvise(start as _, (end - start) as usize, Advice::LinuxDontNeed) };
+            unsafe { pages::renew(start as _, (end - start) as usize) };
         }
     }
 

@@ -48,15 +48,15 @@ fn snapshots(analysis: &Analysis, process: &Process, pruned: &mut PrunedCallTree
     let (totals, history) = (process.totals(kind), &process.history);
     let mut builder = Builder::new(analysis, pruned);
     builder.add_all_sites(&[Cost::AtPeak, Cost::Live], usize::MAX);
-    let leaves: Vec<_> = history.sites.iter().map(|site| builder.add_stack(site)).collect();
+    let leaves: Vec<_> = history.sites.iter().map(|(site, _)| builder.add_stack(site)).collect();
     let held =
         |cost: Cost| pruned.leaves.enumerated().map(|(id, leaf)| (id, cost.of(&leaf.totals))).collect();
 
     let mut snapshots =
         vec![Snapshot { at_ns: process.timeline_start_ns, bytes: 0, is_peak: false, held: vec![] }];
     snapshots.extend(history.moments.iter().map(|moment| Snapshot {
-        at_ns: moment.at_ns,
-        bytes: moment.live_bytes[kind as usize].min(totals.at_peak_bytes),
+        at_ns: moment.level.at_ns,
+        bytes: moment.level.live_bytes[kind as usize].min(totals.at_peak_bytes),
         is_peak: false,
         held: moment.held.iter().map(|&(site, bytes)| (leaves[site], bytes)).collect(),
     }));

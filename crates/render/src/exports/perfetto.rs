@@ -151,7 +151,8 @@ impl Writer {
     fn add_regions(&mut self, analysis: &Analysis, process: &Process, group: u64, end_ns: u64) {
         let track = self.track("regions, as sampled", Some(group), None);
         let moments = process.history.moments.iter();
-        let changes = moments.map(|moment| (moment.at_ns, analysis.region_paths.labels(moment.regions)));
+        let changes =
+            moments.map(|moment| (moment.level.at_ns, analysis.region_paths.labels(moment.regions)));
         let mut open = Vec::new();
         for (at_ns, labels) in changes.chain([(end_ns, Vec::new())]) {
             let kept = open.iter().zip(&labels).take_while(|(old, new)| old == new).count();

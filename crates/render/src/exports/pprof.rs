@@ -104,7 +104,7 @@ struct Function {
 type Figure = fn(&Totals) -> u64;
 
 /// The name, unit and figure of each value, and the cost that makes it the default. The first four are Go's.
-const VALUES: [(&str, &str, Figure, Option<Cost>); 9] = [
+const VALUES: [(&str, &str, Figure, Option<Cost>); 12] = [
     ("alloc_objects", "count", |totals| totals.allocations, Some(Cost::Allocations)),
     ("alloc_space", "bytes", |totals| totals.allocated_bytes, Some(Cost::Bytes)),
     ("inuse_objects", "count", |totals| totals.live_blocks, None),
@@ -114,6 +114,9 @@ const VALUES: [(&str, &str, Figure, Option<Cost>); 9] = [
     ("moment_space", "bytes", |totals| totals.at_moment_bytes, Some(Cost::AtMoment)),
     ("lost_space", "bytes", |totals| totals.lost_bytes, Some(Cost::Lost)),
     ("reachable_space", "bytes", |totals| totals.reachable_bytes, Some(Cost::Reachable)),
+    ("resident_space", "bytes", |totals| totals.resident_bytes, Some(Cost::Resident)),
+    ("pinned_space", "bytes", |totals| totals.pinned_bytes, Some(Cost::Pinned)),
+    ("grown_space", "bytes", |totals| totals.grown_bytes, Some(Cost::Grown)),
 ];
 
 /// Everything but the samples.
@@ -164,7 +167,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, out: impl Write) -> io
     let (kind, mut tables) = (super::kind(analysis), Tables::default());
     tables.string("");
     let is_measured = |of: Option<Cost>| match of {
-        Some(Cost::AtMoment) => of == Some(cost),
+        Some(other) if other.is_folded() => other == cost,
         Some(Cost::Lost | Cost::Reachable) => kind == Kind::Heap && analysis.has_leak_scan(),
         _ => true,
     };
@@ -185,7 +188,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, out: impl Write) -> io
     mappings.sort_by_key(|mapping| strings[mapping.file as usize].contains(".so"));
 
     let mut out = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    for site in analysis.sites.top(|other| kind.includes(other), cost, top) {
+    for site in analysis.top(|other| kind.includes(other), cost, top) {
         let regions = analysis.region_paths.labels(site.regions).into_iter().map(|label| ("region", label));
         let device = site.device.map(|device| device.to_string());
         let labels = regions

@@ -1,11 +1,10 @@
 //! What the page is given. `page/types.d.ts` declares the same, and neither is a promise to other readers.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 
-use memline_analysis::{Analysis, Cost, Failure, Kind, Process, RegionPath, Site};
+use memline_analysis::{Analysis, Cost, Failure, Kind, RegionPath, Site, Warning, When};
 use memline_gate::Subject;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -14,6 +13,7 @@ use serde_json::value::RawValue;
 use super::Options;
 use super::comparison::{self, Comparison};
 use super::leaks::Leaks;
+use super::processes::{self, ProcessExtra};
 use super::sources::{self, Sources};
 use crate::endings;
 use crate::json::seconds;
@@ -21,17 +21,17 @@ use crate::pruned_tree::{Builder, Call, CallId, Leaf, LeafId, PrunedCallTree, Pr
 use crate::terminal::command_line;
 
 /// The figures of a site, by their names in the page.
-pub(super) const COSTS: [(&str, Cost); 7] = [
+pub(super) const COSTS: [(&str, Cost); 9] = [
     ("peak", Cost::AtPeak),
     ("live", Cost::Live),
     ("lost", Cost::Lost),
     ("reachable", Cost::Reachable),
+    ("resident", Cost::Resident),
+    ("pinned", Cost::Pinned),
     ("allocations", Cost::Allocations),
     ("bytes", Cost::Bytes),
     ("temporaries", Cost::Temporaries),
 ];
-/// How many processes have their moments in the page.
-const MAX_HISTORIES: usize = 64;
 /// How many growing sites, and how many failures, have their stacks in it.
 const MAX_FINDINGS: usize = 20;
 
@@ -68,6 +68,8 @@ struct Leaves {
     tag: Vec<usize>,
     regions: Vec<RegionLabelsId>,
     site_count: Vec<u64>,
+    /// 1 for the smaller sites under a call.
+    branch: Vec<u8>,
     #[serde(flatten)]
     figures: BTreeMap<&'static str, Vec<u64>>,
 }
@@ -81,9 +83,11 @@ struct Run {
     /// The kind that was asked for.
     only_kind: Option<&'static str>,
     main_process: usize,
-    /// The moment that the page opens on, in seconds.
-    moment: Option<f64>,
-    kill: Option<String>,
+    /// The first and the last moment that the page opens on, in seconds.
+    opening: (Option<f64>, Option<f64>),
+    kill: Option<Killing>,
+    /// The kinds of which most was never touched.
+    untouched: Vec<&'static str>,
     processes: Vec<ProcessExtra>,
     /// The leaves of the report's first growing sites, with their processes.
     growth: Vec<(LeafId, usize)>,
@@ -99,27 +103,16 @@ struct Refusal {
     holders: Vec<(LeafId, u64)>,
 }
 
-/// What the page needs of a process beyond the JSON report.
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ProcessExtra {
-    ending: String,
-    is_abnormal: bool,
-    start: f64,
-    moments: Vec<Moment>,
-}
-
-#[derive(Serialize)]
-struct Moment {
-    seconds: f64,
-    live: BTreeMap<&'static str, u64>,
-    regions: RegionLabelsId,
-    /// Leaves, and their bytes.
-    held: Vec<(LeafId, u64)>,
+struct Killing {
+    headline: String,
+    process: usize,
+    /// The leaves that held most in that process at its end, and their bytes.
+    holders: Vec<(LeafId, u64)>,
 }
 
 impl Data {
-    fn new(title: String, kind: Kind, pruned: PrunedCallTree, has_leak_scan: bool) -> Self {
+    fn new(title: String, kind: Kind, pruned: PrunedCallTree, is_measured: impl Fn(Cost) -> bool) -> Self {
         fn column<T>(leaves: &[Leaf], cell: impl FnMut(&Leaf) -> T) -> Vec<T> {
             leaves.iter().map(cell).collect()
         }
@@ -131,9 +124,7 @@ impl Data {
                 tags.len() - 1
             })
         };
-        let costs = COSTS
-            .into_iter()
-            .filter(|(_, cost)| has_leak_scan || !matches!(cost, Cost::Lost | Cost::Reachable));
+        let costs = COSTS.into_iter().filter(|&(_, cost)| is_measured(cost));
         let leaves = Leaves {
             node: column(&leaves, |leaf| leaf.node),
             owner: column(&leaves, |leaf| leaf.owner),
@@ -141,6 +132,7 @@ impl Data {
             tag: column(&leaves, tag_place),
             regions: column(&leaves, |leaf| leaf.regions),
             site_count: column(&leaves, |leaf| leaf.site_count),
+            branch: column(&leaves, |leaf| leaf.is_branch.into()),
             figures: costs
                 .clone()
                 .map(|(name, cost)| (name, column(&leaves, |leaf| cost.of(&leaf.totals))))
@@ -169,14 +161,20 @@ impl Data {
         let mut pruned = PrunedCallTree::new();
         let run = {
             let mut builder = Builder::new(analysis, &mut pruned);
-            builder.add_all_sites(&COSTS.map(|(_, cost)| cost), options.budget);
-            Run::new(analysis, &mut builder)?
+            let heavy_parts = builder.add_all_sites(&COSTS.map(|(_, cost)| cost), options.budget);
+            let processes = processes::extras(analysis, &mut builder, &heavy_parts);
+            Run::new(analysis, &mut builder, processes)?
         };
         let title = command_line(analysis.command.iter().map(String::as_str));
         let sources = options.read_source.map(|read| sources::gather(&pruned.calls, read));
-        let of_scan = matches!(options.cost, Cost::Lost | Cost::Reachable).then_some(Kind::Heap);
+        let of_scan =
+            matches!(options.cost, Cost::Lost | Cost::Reachable | Cost::Pinned).then_some(Kind::Heap);
         let kind = analysis.query.kind.or(of_scan).unwrap_or_else(|| analysis.largest_kind());
-        let data = Self::new(title, kind, pruned, run.leaks.is_some());
+        let data = Self::new(title, kind, pruned, |cost| match cost {
+            Cost::Lost | Cost::Reachable => run.leaks.is_some(),
+            Cost::Resident | Cost::Pinned => analysis.has_measured(Kind::Heap, cost),
+            _ => true,
+        });
         let first = COSTS.iter().find(|&&(name, cost)| cost == options.cost && data.costs.contains(&name));
         Ok(Self { cost: first.unwrap_or(&COSTS[0]).0, sources, run: Some(run), ..data })
     }
@@ -194,13 +192,15 @@ impl Data {
         Self {
             old_leaves,
             comparison: Some(comparison),
-            ..Self::new(names.join(" → "), kind, pruned, are_scanned)
+            ..Self::new(names.join(" → "), kind, pruned, |cost| {
+                !cost.is_folded() && (are_scanned || !matches!(cost, Cost::Lost | Cost::Reachable))
+            })
         }
     }
 }
 
 impl Run {
-    fn new(analysis: &Analysis, builder: &mut Builder) -> io::Result<Self> {
+    fn new(analysis: &Analysis, builder: &mut Builder, extras: Vec<ProcessExtra>) -> io::Result<Self> {
         let mut report = Vec::new();
         crate::json::write(analysis, Cost::AtPeak, 0, &mut report)?;
         let processes = &analysis.processes;
@@ -208,19 +208,14 @@ impl Run {
         let main_process = analysis.kill.map(|kill| kill.suspect).or(main).unwrap_or(0);
         let growth = || analysis.growth.iter().take(MAX_FINDINGS);
 
-        let mut told: Vec<_> = (0..processes.len()).collect();
-        told.sort_by_cached_key(|&place| {
-            let rss = processes[place].rss.map(|rss| rss.series.peak_bytes);
-            Reverse((place == main_process, growth().any(|growth| growth.process == place), rss))
+        let kill = analysis.kill.map(|kill| {
+            let suspect = &processes[kill.suspect];
+            // The program's sites may not be the cause.
+            let is_to_blame = suspect.caveats.iter().all(|caveat| caveat.warning != Warning::MemlineShare);
+            let largest = suspect.largest_sites.iter().filter(|_| is_to_blame);
+            let holders = largest.map(|site| (builder.add_stack(site), site.totals.live_bytes)).collect();
+            Killing { headline: endings::headline(analysis, kill), process: kill.suspect, holders }
         });
-        told.truncate(MAX_HISTORIES);
-        let extra = |(place, process): (usize, &Process)| ProcessExtra {
-            ending: endings::ending(process.ending),
-            is_abnormal: process.ending.is_abnormal(),
-            start: seconds(process.timeline_start_ns),
-            moments: if told.contains(&place) { moments(process, builder) } else { Vec::new() },
-        };
-        let extras = processes.iter().enumerate().map(extra).collect();
         let failures = analysis.failures.iter().take(MAX_FINDINGS).map(|failure| {
             let &Failure { kind, device, stack, regions, holders, .. } = failure;
             let site = Site { device, regions, ..Site::bare(kind, stack) };
@@ -236,23 +231,21 @@ impl Run {
             is_filtered: analysis.query.filters_stacks(),
             only_kind: analysis.query.kind.map(Kind::name),
             main_process,
-            moment: analysis.query.moment_ns.map(seconds),
-            kill: analysis.kill.map(|kill| endings::headline(analysis, kill)),
+            opening: match analysis.query.when {
+                Some(When::At(at_ns)) => (None, Some(seconds(at_ns))),
+                Some(When::Between(from_ns, to_ns)) => (Some(seconds(from_ns)), Some(seconds(to_ns))),
+                None => (None, None),
+            },
+            kill,
+            untouched: Kind::ALL
+                .into_iter()
+                .filter(|&kind| analysis.is_mostly_untouched(kind))
+                .map(Kind::name)
+                .collect(),
             processes: extras,
             failures: failures.collect(),
             growth: growth().map(|growth| (builder.add_stack(&growth.site), growth.process)).collect(),
             leaks: Leaks::new(analysis, builder),
         })
     }
-}
-
-fn moments(process: &Process, builder: &mut Builder) -> Vec<Moment> {
-    let leaves: Vec<_> = process.history.sites.iter().map(|site| builder.add_stack(site)).collect();
-    let moments = process.history.moments.iter().map(|moment| Moment {
-        seconds: seconds(moment.at_ns),
-        live: process.memory.keys().map(|&kind| (kind.name(), moment.live_bytes[kind as usize])).collect(),
-        regions: builder.regions(moment.regions),
-        held: moment.held.iter().map(|&(site, bytes)| (leaves[site], bytes)).collect(),
-    });
-    moments.collect()
 }

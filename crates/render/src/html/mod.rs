@@ -6,6 +6,7 @@
 mod comparison;
 mod data;
 mod leaks;
+mod processes;
 mod sources;
 
 use std::borrow::Cow;
@@ -38,6 +39,9 @@ const MODULES: &[(&str, &str)] = &modules![
     "job",
     "leaks",
     "main",
+    "moments",
+    "owners",
+    "plot",
     "selection",
     "shape",
     "sites",

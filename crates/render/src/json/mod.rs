@@ -10,7 +10,7 @@ mod stack;
 use std::cell::LazyCell;
 use std::io::{self, Write};
 
-use memline_analysis::{Analysis, Api, Backing, Cost, OwnerFinder, Sampling, Totals};
+use memline_analysis::{Analysis, Api, Backing, Cost, Kind, OwnerFinder, Sampling, Totals};
 use serde::{Serialize, Serializer};
 
 use self::devices::{DeviceName, HoldersEntry};
@@ -28,6 +28,13 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
     let (leaks, owners) = (Leaks::new(analysis), LazyCell::new(|| OwnerFinder::new(&analysis.stacks)));
     let mut frames = analysis.stacks.all_frames().flat_map(|frame| analysis.stacks.frames_at(frame));
     let has_operators = frames.any(|frame| frame.operator().is_some());
+    let measured = Kind::ALL.map(|kind| TIMED_COSTS.map(|cost| analysis.has_measured(kind, cost)));
+    let branch = |branch: memline_analysis::Site| Branch {
+        kind: branch.kind.name(),
+        regions: analysis.region_paths.labels(branch.regions),
+        bytes: cost.of(&branch.totals),
+        stack: stack(branch.stack),
+    };
     let site = |site: memline_analysis::Site| Site {
         kind: site.kind.name(),
         backing: site.backing.map(Backing::name),
@@ -39,7 +46,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         regions: analysis.region_paths.labels(site.regions),
         figures: site.totals.into(),
         margins: analysis.sampling_of(site.kind).map(|sampling| Margins::new(sampling, &site.totals)),
-        at_moment_bytes: (cost == Cost::AtMoment).then_some(site.totals.at_moment_bytes),
+        timed: TimedFigures::new(&site, &measured),
         leaks: leaks.of(&site),
         stack: stack(site.stack),
     };
@@ -59,6 +66,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         rank: analysis.processes[growth.process].rank,
         pid: analysis.processes[growth.process].pid,
         grown_bytes: growth.bytes,
+        sites: (!growth.site.is_branch).then_some(growth.site_count),
         seconds: seconds(growth.duration_ns),
         stack: stack(growth.site.stack),
     };
@@ -76,6 +84,14 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         processes: analysis.processes.iter().map(|process| ProcessEntry::new(process, analysis)).collect(),
         omitted_sites: analysis.sites.len() - sites.len(),
         sites: Streamed(sites),
+        folded_branches: matches!(cost, Cost::AtMoment | Cost::Resident | Cost::Pinned).then(|| {
+            analysis
+                .branches
+                .top(|_| true, cost, top)
+                .filter(|it| cost.of(&it.totals) != 0)
+                .map(branch)
+                .collect()
+        }),
         failed_allocations: analysis.failures.iter().map(failure).collect(),
         growing_sites: analysis.growth.iter().map(growth).collect(),
         nodes: analysis.nodes.iter().map(NodeEntry::new).collect(),
@@ -112,6 +128,8 @@ struct Report<'a, Sites> {
     processes: Vec<ProcessEntry<'a>>,
     sites: Sites,
     omitted_sites: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    folded_branches: Option<Vec<Branch<'a>>>,
     failed_allocations: Vec<Failure<'a>>,
     growing_sites: Vec<Growth<'a>>,
     nodes: Vec<NodeEntry<'a>>,
@@ -145,8 +163,8 @@ struct Site<'a> {
     figures: SiteFigures,
     #[serde(flatten)]
     margins: Option<Margins>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    at_moment_bytes: Option<u64>,
+    #[serde(flatten)]
+    timed: TimedFigures,
     #[serde(flatten)]
     leaks: SiteLeaks<'a>,
     #[serde(flatten)]
@@ -169,6 +187,52 @@ impl From<Totals> for SiteFigures {
     ) -> Self {
         Self { allocations, allocated_bytes, live_blocks, live_bytes, at_peak_bytes, temporaries }
     }
+}
+
+const TIMED_COSTS: [Cost; 4] = [Cost::AtMoment, Cost::Grown, Cost::Resident, Cost::Pinned];
+
+/// A site's figures from a moment or a ledger. Those of a time are there only if the query has one.
+#[derive(Serialize)]
+struct TimedFigures {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    at_moment_bytes: Option<Option<u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grown_bytes: Option<Option<u64>>,
+    resident_bytes: Option<u64>,
+    pinned_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    partly_folded: bool,
+}
+
+impl TimedFigures {
+    /// `measured` says which of the [`TIMED_COSTS`] each kind has.
+    fn new(site: &memline_analysis::Site, measured: &[[bool; 4]]) -> Self {
+        let figures: [_; 4] = std::array::from_fn(|place| {
+            measured[site.kind as usize][place].then(|| site.known(TIMED_COSTS[place]))
+        });
+        let [at_moment_bytes, grown_bytes, resident, pinned] = figures;
+        let partly_folded = TIMED_COSTS
+            .iter()
+            .zip(figures)
+            .any(|(&cost, figure)| site.folded.has(cost) && figure.flatten().is_some());
+        Self {
+            at_moment_bytes,
+            grown_bytes,
+            resident_bytes: resident.flatten(),
+            pinned_bytes: pinned.flatten(),
+            partly_folded,
+        }
+    }
+}
+
+/// The light sites under one call.
+#[derive(Serialize)]
+struct Branch<'a> {
+    kind: &'static str,
+    regions: Vec<&'a str>,
+    bytes: u64,
+    #[serde(flatten)]
+    stack: Stack<'a>,
 }
 
 /// How far a sampled site's bytes may be from the truth.
@@ -209,6 +273,7 @@ struct Growth<'a> {
     rank: Option<u32>,
     pid: u32,
     grown_bytes: u64,
+    sites: Option<usize>,
     seconds: f64,
     #[serde(flatten)]
     stack: Stack<'a>,

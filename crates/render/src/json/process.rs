@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use memline_analysis::{
-    Analysis, CallTree, Ending, HeapAllocator, Kind, Ledger, Memory, Process, Rss, Series, Thread,
+    Analysis, CallTree, Ending, HeapAllocator, Kind, Memory, Process, Rss, Series, ShownLedger,
+    StaticVariable, Thread,
 };
 use serde::Serialize;
 
@@ -35,7 +36,7 @@ pub(super) struct ProcessEntry<'a> {
     memory: BTreeMap<&'static str, MemoryEntry>,
     leak_scan: ScanEntry,
     devices: Vec<DeviceEntry<'a>>,
-    rss: Option<RssEntry>,
+    rss: Option<RssEntry<'a>>,
     shared_pool: Option<SeriesEntry>,
     threads: Vec<ThreadEntry<'a>>,
     omitted_threads: u64,
@@ -44,6 +45,8 @@ pub(super) struct ProcessEntry<'a> {
     timeline: Timeline,
     #[serde(skip_serializing_if = "Option::is_none")]
     moment_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stretch_seconds: Option<[f64; 2]>,
 }
 
 impl<'a> ProcessEntry<'a> {
@@ -82,7 +85,7 @@ impl<'a> ProcessEntry<'a> {
             memory: process.memory.iter().map(memory).collect(),
             leak_scan: ScanEntry::new(process),
             devices: process.devices.iter().map(DeviceEntry::new).collect(),
-            rss: process.rss.map(|rss| RssEntry::new(rss, process.seen)),
+            rss: process.rss.map(|rss| RssEntry::new(rss, process)),
             shared_pool: process.pool.map(Into::into),
             threads: process
                 .threads
@@ -97,7 +100,8 @@ impl<'a> ProcessEntry<'a> {
                 .map(|&path| analysis.region_paths.labels(path))
                 .collect(),
             timeline: Timeline::new(process),
-            moment_seconds: process.moment.map(|(at_ns, _)| seconds(at_ns)),
+            moment_seconds: process.moment.map(|level| seconds(level.at_ns)),
+            stretch_seconds: process.stretch.map(|ends| ends.map(|level| seconds(level.at_ns))),
         }
     }
 }
@@ -149,34 +153,34 @@ impl From<Series> for SeriesEntry {
 }
 
 #[derive(Serialize)]
-struct RssEntry {
+struct RssEntry<'a> {
     #[serde(flatten)]
     series: SeriesEntry,
     peak_error_bytes: Option<u64>,
     memline_bytes: u64,
     pss_peak_bytes: Option<u64>,
     outside_heap_bytes: Option<u64>,
-    ledger: Option<LedgerEntry>,
+    ledger: Option<LedgerEntry<'a>>,
 }
 
-impl RssEntry {
+impl<'a> RssEntry<'a> {
     fn new(
-        rss @ Rss { series, peak_error_bytes, own_bytes, pss_peak_bytes, ledger, .. }: Rss,
-        seen: bool,
+        rss @ Rss { series, peak_error_bytes, own_bytes, pss_peak_bytes, .. }: Rss,
+        process: &'a Process,
     ) -> Self {
         Self {
             series: series.into(),
             peak_error_bytes,
             memline_bytes: own_bytes,
             pss_peak_bytes,
-            outside_heap_bytes: seen.then(|| rss.outside_heap_bytes()),
-            ledger: ledger.map(Into::into),
+            outside_heap_bytes: process.seen.then(|| rss.outside_heap_bytes()),
+            ledger: process.ledger.as_ref().map(Into::into),
         }
     }
 }
 
 #[derive(Serialize)]
-struct LedgerEntry {
+struct LedgerEntry<'a> {
     at_seconds: f64,
     rss_bytes: u64,
     live_heap_bytes: u64,
@@ -188,12 +192,31 @@ struct LedgerEntry {
     code_bytes: u64,
     inherited_bytes: u64,
     hugetlb_bytes: u64,
+    lazily_freed_bytes: Option<u64>,
+    copied_bytes: Option<u64>,
+    before_attach_bytes: Option<u64>,
     remainder_bytes: i64,
     memline_bytes: u64,
+    transparent_huge_bytes: Option<u64>,
+    static_variables: Option<Vec<VariableEntry<'a>>>,
 }
 
-impl From<Ledger> for LedgerEntry {
-    fn from(ledger: Ledger) -> Self {
+#[derive(Serialize)]
+struct VariableEntry<'a> {
+    name: Option<&'a str>,
+    module: &'a str,
+    size_bytes: Option<u64>,
+    resident_bytes: u64,
+}
+
+impl<'a> From<&'a ShownLedger> for LedgerEntry<'a> {
+    fn from(ShownLedger { rows: ledger, variables, .. }: &'a ShownLedger) -> Self {
+        let variable =
+            |&StaticVariable { ref name, ref module, size_bytes, resident_bytes }: &'a StaticVariable| {
+                VariableEntry { name: name.as_deref(), module, size_bytes, resident_bytes }
+            };
+        // Version 0.1.0 measured none of these.
+        let is_new = ledger.transparent_huge_bytes.is_some();
         Self {
             at_seconds: seconds(ledger.at_ns),
             rss_bytes: ledger.total_bytes.saturating_sub(ledger.own_bytes),
@@ -206,8 +229,13 @@ impl From<Ledger> for LedgerEntry {
             code_bytes: ledger.code_bytes,
             inherited_bytes: ledger.inherited_bytes,
             hugetlb_bytes: ledger.hugetlb_bytes,
+            lazily_freed_bytes: is_new.then_some(ledger.lazily_freed_bytes),
+            copied_bytes: is_new.then_some(ledger.copied_bytes),
+            before_attach_bytes: is_new.then_some(ledger.before_attach_bytes),
             remainder_bytes: ledger.remainder_bytes(),
             memline_bytes: ledger.own_bytes,
+            transparent_huge_bytes: ledger.transparent_huge_bytes,
+            static_variables: is_new.then(|| variables.iter().map(variable).collect()),
         }
     }
 }

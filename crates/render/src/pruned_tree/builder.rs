@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use memline_analysis::{
-    Analysis, Cost, FrameId, IdVec, OwnerFinder, RegionPath, Site, StackEnd, StackId, Totals,
+    Analysis, Cost, FrameId, IdVec, Kind, OwnerFinder, RegionPath, Site, StackEnd, StackId, Totals,
 };
 use rustc_hash::FxHashMap;
 
@@ -39,6 +39,20 @@ pub(crate) struct Builder<'a> {
     regions: FxHashMap<RegionPath, RegionLabelsId>,
     /// For each leaf with a chain, its site that has the most reachable bytes.
     kept: FxHashMap<LeafId, Site>,
+    placed: Placed,
+    /// Room for the frames of a site up to its owner's.
+    tail: Vec<FrameId>,
+}
+
+/// What keeps the leaves at one node apart.
+type Class = (CallId, Kind, Tag, RegionPath);
+
+/// The leaves of the sites that were added last.
+#[derive(Default)]
+struct Placed {
+    leaves: FxHashMap<(PrunedNodeId, Class), LeafId>,
+    /// Those of folded sites, by their heavy parts.
+    folds: FxHashMap<(StackId, Tail, Class), LeafId>,
 }
 
 impl<'a> Builder<'a> {
@@ -51,13 +65,19 @@ impl<'a> Builder<'a> {
             nodes: FxHashMap::default(),
             regions: FxHashMap::default(),
             kept: FxHashMap::default(),
+            placed: Placed::default(),
+            tail: Vec::new(),
         }
     }
 
-    /// Adds every site that has some of `costs`, folding those that leave the `budget` heaviest calls.
-    pub(crate) fn add_all_sites(&mut self, costs: &[Cost], budget: usize) {
-        let sites = self.analysis.sites.iter();
-        self.add_sites(sites.clone(), costs, &self.heavy_parts(sites, costs, budget));
+    /// Adds every site and branch that has some of `costs`, folding those that leave the `budget` heaviest calls.
+    ///
+    /// Returns the heavy parts, for [`Builder::leaf_of`].
+    pub(crate) fn add_all_sites(&mut self, costs: &[Cost], budget: usize) -> IdVec<StackId, StackId> {
+        let sites = self.analysis.sites.iter().chain(self.analysis.branches.iter());
+        let heavy_parts = self.heavy_parts(sites.clone(), costs, budget);
+        self.add_sites(sites, costs, &heavy_parts);
+        heavy_parts
     }
 
     /// For each stack, its longest outer part that is among the `budget` heaviest of `sites`.
@@ -77,32 +97,10 @@ impl<'a> Builder<'a> {
         costs: &[Cost],
         heavy_parts: &IdVec<StackId, StackId>,
     ) {
-        let analysis = self.analysis;
-        let mark = self.tree.call(Call::mark("(folded calls)"));
-        let (mut leaves, mut folds, mut tail) = (FxHashMap::default(), FxHashMap::default(), Vec::new());
+        self.placed = Placed::default();
         for site in sites.into_iter().filter(|site| costs.iter().any(|cost| cost.of(&site.totals) != 0)) {
-            let heavy = heavy_parts[site.stack];
-            let (owner, rest) = self.owner(site.stack, &mut tail);
-            let class = (owner, site.kind, Tag::of(&site, &analysis.stacks), site.regions);
-            let mut leaf_at = |builder: &mut Self, node| {
-                *leaves.entry((node, class)).or_insert_with(|| builder.leaf(&site, node, owner))
-            };
-            let outward =
-                std::iter::successors(Some(site.stack), |&stack| Some(analysis.stacks.split(stack)?.1));
-            let leaf = if rest <= heavy && outward.take(MAX_TAIL + 1).any(|stack| stack == heavy) {
-                let node = self.node(site.stack);
-                leaf_at(self, node)
-            } else {
-                self.tree.folded_sites += 1;
-                // An owner among the heavy calls is there already.
-                tail.truncate(if rest < heavy { 1 } else { usize::MAX });
-                let tail = Tail::new(&tail);
-                // Most sites fold as an earlier one did, and so take one look-up.
-                *folds.entry((heavy, tail, class)).or_insert_with(|| {
-                    let node = self.folded_node(heavy, mark, tail);
-                    leaf_at(self, node)
-                })
-            };
+            let (leaf, is_folded) = self.leaf_of(&site, heavy_parts);
+            self.tree.folded_sites += u64::from(is_folded);
             if site.chain.is_some() {
                 let largest = self.kept.entry(leaf).or_insert(site);
                 if site.totals.reachable_bytes > largest.totals.reachable_bytes {
@@ -111,14 +109,45 @@ impl<'a> Builder<'a> {
             }
             let leaf = &mut self.tree.leaves[leaf];
             leaf.totals += site.totals;
-            leaf.site_count += 1;
+            leaf.site_count += u64::from(!site.is_branch);
         }
+    }
+
+    /// The leaf that `site` counts in among the sites that were added last, and whether its middle frames are folded.
+    #[inline]
+    pub(crate) fn leaf_of(&mut self, site: &Site, heavy_parts: &IdVec<StackId, StackId>) -> (LeafId, bool) {
+        let (stacks, heavy, mut tail) =
+            (&self.analysis.stacks, heavy_parts[site.stack], std::mem::take(&mut self.tail));
+        let (owner, rest) = self.owner(site.stack, &mut tail);
+        let class = (owner, site.kind, Tag::of(site, stacks), site.regions);
+        let outward = std::iter::successors(Some(site.stack), |&stack| Some(stacks.split(stack)?.1));
+        let is_whole =
+            site.is_branch || rest <= heavy && outward.take(MAX_TAIL + 1).any(|stack| stack == heavy);
+        // An owner among the heavy calls is there already.
+        let ends = Tail::new(if rest < heavy { &tail[..tail.len().min(1)] } else { &tail });
+        self.tail = tail;
+        // Most sites fold as an earlier one did, and so take one look-up.
+        if let Some(&leaf) = (!is_whole).then(|| self.placed.folds.get(&(heavy, ends, class))).flatten() {
+            return (leaf, true);
+        }
+        let node = if is_whole { self.node_of(site) } else { self.folded_node(heavy, ends) };
+        let leaf =
+            self.placed.leaves.get(&(node, class)).copied().unwrap_or_else(|| self.leaf(site, node, owner));
+        self.placed.leaves.insert((node, class), leaf);
+        self.placed.folds.extend((!is_whole).then_some(((heavy, ends, class), leaf)));
+        (leaf, !is_whole)
     }
 
     /// Adds the whole stack of `site` as a leaf with no figures.
     pub(crate) fn add_stack(&mut self, site: &Site) -> LeafId {
-        let (node, (owner, _)) = (self.node(site.stack), self.owner(site.stack, &mut Vec::new()));
+        let (node, (owner, _)) = (self.node_of(site), self.owner(site.stack, &mut Vec::new()));
         self.leaf(site, node, owner)
+    }
+
+    fn node_of(&mut self, site: &Site) -> PrunedNodeId {
+        let node = self.node(site.stack);
+        let mark = site.is_branch.then(|| self.tree.call(Call::mark(super::SMALLER_CALLEES)));
+        mark.map_or(node, |mark| self.tree.child(node, mark))
     }
 
     /// The `count` leaves that have a chain and the most reachable bytes, each with its largest site.
@@ -143,7 +172,16 @@ impl<'a> Builder<'a> {
     fn leaf(&mut self, site: &Site, node: PrunedNodeId, owner: CallId) -> LeafId {
         let (regions, totals) = (self.regions(site.regions), Totals::default());
         let (kind, tag) = (site.kind, Tag::of(site, &self.analysis.stacks));
-        self.tree.leaves.push(Leaf { node, owner, kind, tag, regions, site_count: 0, totals })
+        self.tree.leaves.push(Leaf {
+            node,
+            owner,
+            kind,
+            tag,
+            regions,
+            site_count: 0,
+            totals,
+            is_branch: site.is_branch,
+        })
     }
 
     /// The owner's call and the stack outside it. `tail` gets the frames up to the owner's.
@@ -195,8 +233,8 @@ impl<'a> Builder<'a> {
         node
     }
 
-    fn folded_node(&mut self, heavy: StackId, mark: CallId, tail: Tail) -> PrunedNodeId {
-        let heavy = self.node(heavy);
+    fn folded_node(&mut self, heavy: StackId, tail: Tail) -> PrunedNodeId {
+        let (heavy, mark) = (self.node(heavy), self.tree.call(Call::mark("(folded calls)")));
         let node = self.tree.child(heavy, mark);
         match tail {
             Tail::Whole(frames) => {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use memline_analysis::{Analysis, Cost, IdVec, Kind, StackEnd, StackId};
 use rustc_hash::FxHashMap;
 
-use super::{Builder, Call, CallId, OUTER_FRAMES_MISSING, PrunedCallTree};
+use super::{Builder, Call, CallId, OUTER_FRAMES_MISSING, PrunedCallTree, SMALLER_CALLEES};
 
 memline_ids::index_types! {
     /// A branch of a [`CostTree`]. It is higher than its parent's.
@@ -111,7 +111,7 @@ impl CostTree {
         // A stack that has frames never ends in the root, so that stands for one which has no branch yet.
         let (mut branches, mut missing) =
             (IdVec::<StackId, _>::from(vec![ROOT; stacks.all().len()]), Vec::new());
-        for site in analysis.sites.with_cost(|other| kind.includes(other), cost) {
+        for site in analysis.holders(kind, cost) {
             let mut stack = site.stack;
             let mut branch = loop {
                 match stacks.split(stack) {
@@ -128,6 +128,9 @@ impl CostTree {
                 }
                 branch = frame_calls[frame].iter().rfold(branch, |parent, &call| tree.child(parent, call));
                 branches[stack] = branch;
+            }
+            if site.is_branch {
+                branch = tree.child(branch, call_id(Call::mark(SMALLER_CALLEES)));
             }
             tree.add(branch, cost.of(&site.totals));
         }

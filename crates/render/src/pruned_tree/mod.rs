@@ -8,7 +8,7 @@ mod builder;
 mod cost_tree;
 mod weights;
 
-use memline_analysis::{Api, Backing, CallTree, DeviceId, IdVec, Kind, NamedFrame, Site, Totals};
+use memline_analysis::{Api, Backing, CallTree, DeviceId, IdVec, Kind, Language, NamedFrame, Site, Totals};
 use memline_symbols::spelling::shorten;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -36,6 +36,8 @@ const ROOT: PrunedNodeId = PrunedNodeId(0);
 
 /// The mark outside a stack that was cut short.
 const OUTER_FRAMES_MISSING: &str = "(outer frames missing)";
+/// The mark inside the stack of a branch.
+const SMALLER_CALLEES: &str = "(smaller callees)";
 
 /// What sort of code a call is in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -58,6 +60,8 @@ pub(crate) struct Call {
     pub(crate) line: Option<u32>,
     pub(crate) module: String,
     pub(crate) role: Role,
+    #[serde(rename = "python", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_python: bool,
 }
 
 impl Call {
@@ -70,12 +74,21 @@ impl Call {
             line: frame.line,
             module: frame.module().to_owned(),
             role: if frame.is_plumbing() { Role::Runtime } else { Role::Code },
+            is_python: frame.language == Language::Python,
         }
     }
 
     fn mark(text: &str) -> Self {
         let (function, name) = (text.to_owned(), text.to_owned());
-        Self { function, name, file: None, line: None, module: String::new(), role: Role::Mark }
+        Self {
+            function,
+            name,
+            file: None,
+            line: None,
+            module: String::new(),
+            role: Role::Mark,
+            is_python: false,
+        }
     }
 }
 
@@ -119,6 +132,7 @@ pub(crate) struct Leaf {
     pub(crate) regions: RegionLabelsId,
     pub(crate) site_count: u64,
     pub(crate) totals: Totals,
+    pub(crate) is_branch: bool,
 }
 
 /// The stacks of one or more analyses. A node has a higher number than its parent.

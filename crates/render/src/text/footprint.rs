@@ -3,45 +3,33 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use memline_analysis::{Analysis, Process, Thread};
+use memline_analysis::{Analysis, Process, StaticVariable, Thread};
 
 use super::overview::naming;
-use super::page::{ALERT, FAINT, Page, styled};
+use super::page::{ALERT, FAINT, PLACE, Page, STRONG, styled};
 use super::sites::{FIGURE_COLUMNS, write_culprit, write_owner};
-use crate::terminal::escape;
+use crate::terminal::{cut_start, escape, width};
 use crate::units::{bytes, counted, percent, time};
 
 /// The width of one entry of the ledger.
 const ENTRY_COLUMNS: usize = 44;
+/// Less static data than this is what any large library has.
+const NOTABLE_STATIC_BYTES: u64 = 8 << 20;
 
 /// Writes where the resident memory of the largest process lay.
 pub(super) fn write_ledger(page: &mut Page, analysis: &Analysis) {
-    let Some((process, rss)) = analysis.main_process().and_then(|process| Some((process, process.rss?)))
-    else {
-        return;
-    };
-    let Some(ledger) = rss.ledger else { return };
+    let Some((process, shown)) = analysis.main_ledger() else { return };
+    let (ledger, peak_bytes) = (shown.rows, process.rss.map_or(0, |rss| rss.series.peak_bytes));
     let (total, remainder) = (ledger.total_bytes.saturating_sub(ledger.own_bytes), ledger.remainder_bytes());
-    let share = percent(total.min(rss.series.peak_bytes), rss.series.peak_bytes);
+    let share = percent(total.min(peak_bytes), peak_bytes);
     let whose = naming(analysis, "of", process);
     page.heading(&format!("RSS{whose} at {}: {}, {share} of its peak", time(ledger.at_ns), bytes(total)));
 
-    let mut rows = vec![
-        (ledger.live_heap_bytes, "live heap"),
-        (ledger.allocator_slack_bytes, "allocator slack"),
-        (ledger.inherited_bytes, "shared with the parent"),
-        (ledger.anonymous_bytes, "anonymous mappings"),
-        (ledger.file_bytes, "mapped files"),
-        (ledger.shared_bytes, "shared memory"),
-        (ledger.hugetlb_bytes, "hugetlb pages"),
-        (ledger.stack_bytes, "stacks"),
-        (ledger.code_bytes, "code and static data"),
-    ];
-    rows.retain(|&(size, _)| size != 0);
-    rows.sort_by_key(|&(size, _)| Reverse(size));
+    let mut rows = Vec::from_iter(ledger.rows().into_iter().filter(|&(_, size)| size != 0));
+    rows.sort_by_key(|&(_, size)| Reverse(size));
     let entry = |size: String, share: String, label: &str| format!("{size:>11} {share:>4}  {label}");
     let mut entries: Vec<_> =
-        rows.into_iter().map(|(size, label)| entry(bytes(size), percent(size, total), label)).collect();
+        rows.into_iter().map(|(label, size)| entry(bytes(size), percent(size, total), label)).collect();
     let sign = if remainder < 0 { "-" } else { "" };
     entries.push(entry(
         format!("{sign}{}", bytes(remainder.unsigned_abs())),
@@ -55,12 +43,43 @@ pub(super) fn write_ledger(page: &mut Page, analysis: &Analysis) {
         let right = entries.get(height + index).map_or("", String::as_str);
         page.line(format!("{left:ENTRY_COLUMNS$}{right}").trim_end());
     }
+    if let Some(huge) = ledger.transparent_huge_bytes.filter(|&huge| huge != 0) {
+        page.line(styled(
+            FAINT,
+            entry(bytes(huge), percent(huge, total), "of these rows is in transparent huge pages"),
+        ));
+    }
     if remainder > (total / 10) as i64 {
         page.paragraph(
             "note:",
             FAINT,
             "the remainder is anonymous memory from no call that memline sees, such as a system call made without the C library",
         );
+    }
+}
+
+/// Writes the `top` static variables of the largest process, if they are `wanted` or are a tenth of its RSS.
+pub(super) fn write_variables(page: &mut Page, analysis: &Analysis, top: usize, wanted: bool) {
+    let Some((process, shown)) = analysis.main_ledger() else { return };
+    let (total, variables) = (shown.rows.program_bytes(), &shown.variables);
+    let sum = variables.iter().map(|variable| variable.resident_bytes).fold(0, u64::saturating_add);
+    if sum == 0 || !(wanted || sum >= NOTABLE_STATIC_BYTES.max(total / 10)) {
+        return;
+    }
+    page.heading(&format!("Static data in the RSS{}", naming(analysis, "of", process)));
+    for StaticVariable { name, module, size_bytes, resident_bytes } in variables.iter().take(top) {
+        let size = size_bytes
+            .filter(|size| size / 10 * 9 > *resident_bytes)
+            .map(|size| format!(", of {}", bytes(size)));
+        let place = format!("{}{}", escape(module), size.unwrap_or_default());
+        let room = page.columns().saturating_sub(FIGURE_COLUMNS + 2 + width(&place));
+        let name = cut_start(&escape(name.as_deref().unwrap_or("(unnamed)")), room);
+        let (figure, share) = (bytes(*resident_bytes), percent(*resident_bytes, total));
+        page.line(format_args!(
+            "{figure:>11} {share:>4}  {}  {}",
+            styled(STRONG, name),
+            styled(PLACE, place)
+        ));
     }
 }
 

@@ -94,9 +94,19 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
         leaks::write_absence(&mut page, analysis);
     }
     if options.cost.is_some() || options.full || options.group_by != GroupBy::Line {
-        kinds.for_each(|kind| {
-            list(&mut page, kind, options.cost.unwrap_or(Cost::AtPeak), if options.full { 3 } else { 5 }, 3)
-        });
+        let (cost, count) = (options.cost.unwrap_or(Cost::AtPeak), if options.full { 3 } else { 5 });
+        for kind in kinds {
+            list(&mut page, kind, cost, count, 3);
+            if cost == Cost::Grown {
+                list(&mut page, kind, Cost::AtMoment, 3, 1);
+            }
+        }
+        if cost.is_folded() && analysis.query.kind.is_none() {
+            let need =
+                if matches!(cost, Cost::Resident | Cost::Pinned) { Need::Always } else { Need::LeftAtExit };
+            page.optional(need, |page| footprint::write_ledger(page, analysis));
+            footprint::write_variables(&mut page, analysis, top(5), cost == Cost::Resident);
+        }
     } else {
         if is_wanted(Kind::Heap) {
             list(&mut page, Kind::Heap, Cost::Lost, 3, 3);
@@ -107,7 +117,13 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
         regions::write_arenas(&mut page, analysis, top(3));
         for kind in kinds {
             let is_main = analysis.query.kind.is_some() || kind == analysis.largest_kind();
-            list(&mut page, kind, Cost::AtPeak, if is_main { 4 } else { 2 }, if is_main { 3 } else { 0 });
+            let (count, callers) = if is_main { (4, 3) } else { (2, 0) };
+            if analysis.is_mostly_untouched(kind) {
+                list(&mut page, kind, Cost::Resident, count, callers);
+                list(&mut page, kind, Cost::AtPeak, 2, 0);
+            } else {
+                list(&mut page, kind, Cost::AtPeak, count, callers);
+            }
             if is_main || kind == Kind::Heap {
                 let is_scanned = kind == Kind::Heap && analysis.all_lost_bytes().is_some();
                 let left = if is_scanned { Cost::Reachable } else { Cost::Live };
@@ -117,6 +133,10 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
         }
         if analysis.query.kind.is_none() {
             footprint::write_ledger(&mut page, analysis);
+            if is_fragmented(analysis) {
+                list(&mut page, Kind::Heap, Cost::Pinned, 2, 1);
+            }
+            footprint::write_variables(&mut page, analysis, top(3), options.top.is_some());
             page.optional(Need::Threads, |page| {
                 footprint::write_threads(page, analysis, top(3), options.top.is_some())
             });
@@ -148,12 +168,16 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
     page.optional(Need::Regions, |page| devices::write(page, analysis, 2));
     let shown = [Kind::Heap, analysis.device_kind(), analysis.largest_kind()];
     for kind in listed_kinds().filter(|kind| shown.contains(kind)) {
-        sites::write(
-            &mut page,
-            analysis,
-            Listing { kind, cost: Cost::AtPeak, count: 3, callers: 3, full: false, group_by: GroupBy::Line },
-        );
+        let cost = if analysis.is_mostly_untouched(kind) { Cost::Resident } else { Cost::AtPeak };
+        sites::write(&mut page, analysis, Listing { kind, cost, count: 3, callers: 3, ..lost });
     }
+    if analysis.main_ledger().is_some_and(|(_, ledger)| ledger.is_wasteful()) {
+        footprint::write_ledger(&mut page, analysis);
+    }
+    if is_fragmented(analysis) {
+        sites::write(&mut page, analysis, Listing { cost: Cost::Pinned, callers: 1, ..lost });
+    }
+    footprint::write_variables(&mut page, analysis, 3, false);
     let main_kinds = regions::kinds(analysis).filter(|kind| kind.includes(analysis.largest_kind()));
     page.optional(Need::Regions, |page| regions::write(page, analysis, main_kinds, 3));
     write_warnings(&mut page, analysis);
@@ -162,6 +186,13 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
     let tensor_rows = if analysis.device_kind() == Kind::Tensor { SUMMARY_TENSOR_ROWS } else { 0 };
     page.fit(SUMMARY_ROWS + region_rows + lost_rows + tensor_rows);
     page.finish()
+}
+
+/// Whether much of the RSS is slack, and live blocks keep a fair part of that slack resident.
+fn is_fragmented(analysis: &Analysis) -> bool {
+    analysis.main_ledger().is_some_and(|(process, ledger)| {
+        ledger.is_wasteful() && process.totals(Kind::Heap).pinned_bytes >= ledger.rows.program_bytes() / 10
+    })
 }
 
 /// Says so if the kind that was asked for is not there.

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 
 use memline_analysis::{
     Analysis, Cost, GroupBy, Kind, NamedFrame, Owner, OwnerFinder, RegionPath, Site, StackEnd, StackId,
-    Totals, Unwinding, Via,
+    Totals, Unwinding, Via, When,
 };
 use memline_symbols::spelling::shorten;
 
@@ -37,7 +37,8 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
     let users = || analysis.processes.iter().filter_map(|process| process.memory.get(&kind));
     let moments = || analysis.processes.iter().filter_map(|process| process.moment);
     let whole = match cost {
-        Cost::AtMoment => moments().map(|(_, live)| live[kind as usize]).fold(0, u64::saturating_add),
+        Cost::AtMoment => moments().map(|level| level.live_bytes[kind as usize]).fold(0, u64::saturating_add),
+        Cost::Grown => net_growth(analysis, kind).1.max(cost.of(&users().map(|memory| memory.totals).sum())),
         _ => cost.of(&users().map(|memory| memory.totals).sum()),
     };
     if whole == 0 {
@@ -59,13 +60,12 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         }
     };
     let (shown, more, rest) = if listing.full {
-        let (sites, more, rest) = analysis.sites.top_and_rest(kind, cost, listing.count);
-        let shown = sites.len();
-        for site in sites {
-            write_site(page, analysis, &figure(&site.totals), &site);
-            write_chain(page, &site);
+        let (sites, more, rest) = analysis.top_and_rest(kind, cost, listing.count);
+        for site in &sites {
+            write_site(page, analysis, &figure(&site.totals), site);
+            write_chain(page, site);
         }
-        (shown, counted(more as u64, "smaller site"), rest)
+        (sites.len(), counted(more as u64, "smaller site"), rest)
     } else {
         let (owners, more, rest) = analysis.groups(kind, cost, listing.group_by, listing.count);
         for owner in &owners {
@@ -87,26 +87,49 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         }
         (owners.len(), counted(more as u64, "smaller owner"), rest)
     };
-    // A moment keeps only its largest sites.
-    let unlisted = if cost == Cost::AtMoment && !analysis.query.filters_stacks() {
-        let listed = analysis.sites.with_cost(|other| other == kind, cost).map(|site| site.totals).sum();
-        whole.saturating_sub(cost.of(&listed))
+    // Version 0.1.0 kept no branches, and a branch's growth is not known.
+    let unlisted = if matches!(cost, Cost::AtMoment | Cost::Grown) && !analysis.query.filters_stacks() {
+        whole.saturating_sub(cost.of(&analysis.holders(kind, cost).map(|site| site.totals).sum()))
     } else {
         0
     };
+    let fold_bytes = moments().map(|level| level.fold_bytes[kind as usize]).max().unwrap_or(0);
     if unlisted > whole / 1000 {
-        let rest = Totals { at_moment_bytes: rest.at_moment_bytes + unlisted, ..rest };
-        page.line(styled(FAINT, format_args!("{}smaller sites", figure(&rest))));
+        let rest = cost.of(&rest) + unlisted;
+        page.line(styled(
+            FAINT,
+            format_args!("{:>11} {:>4}  smaller sites", bytes(rest), percent(rest, whole)),
+        ));
     } else if cost.of(&rest) != 0 {
         page.line(styled(FAINT, format_args!("{}{more}", figure(&rest))));
-    } else if shown == 0 {
+    } else if shown == 0 && !(cost.is_folded() && fold_bytes != 0) {
         page.line("  no site matches");
+    }
+    if cost.is_folded() && fold_bytes != 0 && analysis.query.filters_stacks() {
+        let text = format!(
+            "sites of up to {} were folded into their callers, and a filter sees only those callers",
+            bytes(fold_bytes)
+        );
+        page.paragraph("note:", FAINT, &text);
     }
 }
 
+/// By how much the live bytes of `kind` fell and rose over the query's stretch. One of the two is 0.
+fn net_growth(analysis: &Analysis, kind: Kind) -> (u64, u64) {
+    let stretches = || analysis.processes.iter().filter_map(|process| process.stretch);
+    let [first, last] = [0, 1]
+        .map(|end| stretches().map(|it| it[end].live_bytes[kind as usize]).fold(0, u64::saturating_add));
+    (first.saturating_sub(last), last.saturating_sub(first))
+}
+
 fn heading(analysis: &Analysis, Listing { kind, cost, .. }: Listing, process_count: usize) -> String {
+    let (fall, rise) = net_growth(analysis, kind);
     let (kind, memory) = (kind.name(), if kind == Kind::Mapped { "mappings" } else { kind.name() });
-    let mut moments = analysis.processes.iter().filter_map(|process| process.moment).map(|(at_ns, _)| at_ns);
+    let mut moments = analysis.processes.iter().filter_map(|process| process.moment).map(|level| level.at_ns);
+    let ledger_time = match analysis.main_ledger() {
+        Some((_, ledger)) if process_count == 1 => format!("at {}", time(ledger.rows.at_ns)),
+        _ => format!("summed over {process_count} processes"),
+    };
     let subject = match cost {
         Cost::AtPeak if process_count > 1 => {
             format!("Owners of the {kind} peaks, summed over {process_count} processes")
@@ -118,12 +141,25 @@ fn heading(analysis: &Analysis, Listing { kind, cost, .. }: Listing, process_cou
         Cost::Live => format!("Owners of the {memory} {}", live_label(analysis)),
         Cost::Lost => format!("Owners of the lost {memory}"),
         Cost::Reachable => "Still reachable at exit, and who keeps it".into(),
-        Cost::AtMoment => match (moments.next(), moments.next()) {
-            (Some(at_ns), None) => {
+        Cost::AtMoment => match (analysis.query.when, moments.next(), moments.next()) {
+            (Some(When::At(_)), Some(at_ns), None) => {
                 format!("Owners of the {memory} at {}, the nearest moment kept", time(at_ns))
             }
-            _ => format!("Owners of the {memory} at about {}", time(analysis.query.moment_ns.unwrap_or(0))),
+            (Some(When::At(at_ns)), ..) => format!("Owners of the {memory} at about {}", time(at_ns)),
+            (_, Some(at_ns), None) => {
+                format!("Owners of the {memory} at {}, the highest moment of the stretch", time(at_ns))
+            }
+            _ => format!("Owners of the {memory} at each process's highest moment of the stretch"),
         },
+        Cost::Grown => {
+            let stretches = || analysis.processes.iter().filter_map(|process| process.stretch);
+            let from = time(stretches().map(|[first, _]| first.at_ns).min().unwrap_or(0));
+            let to = time(stretches().map(|[_, last]| last.at_ns).max().unwrap_or(0));
+            let net = if fall != 0 { format!("-{}", bytes(fall)) } else { format!("+{}", bytes(rise)) };
+            format!("What grew in the {memory} from {from} to {to}; the net change is {net}")
+        }
+        Cost::Resident => format!("Owners of the resident {memory}, {ledger_time}"),
+        Cost::Pinned => format!("Blocks that keep the allocator's slack resident, {ledger_time}"),
         Cost::Allocations => format!("Most {kind} allocations"),
         Cost::Bytes => format!("Most {kind} bytes allocated"),
         Cost::Temporaries => format!("Most temporary {kind} allocations"),
@@ -204,7 +240,9 @@ pub(super) fn write_owner(
 ) {
     let driver = owner.driver.map(|api| format!("  ({} driver's)", api.name()));
     let backing = owner.main_site.backing.map(|backing| format!("  ({})", backing.name()));
-    let backing = driver.or(backing).unwrap_or_default();
+    let is_caller = owner.main_site.is_branch && owner.callee.is_none();
+    let backing =
+        driver.or(backing).or(is_caller.then(|| "  (in smaller callees)".into())).unwrap_or_default();
     let room = page.columns().saturating_sub(width(figure) + backing.len());
     let Some(frame) = &owner.frame else { return page.line(format_args!("{figure}(no stack)")) };
     let (function, place, used) = fit(frame, room);
@@ -299,7 +337,14 @@ fn write_site(page: &mut Page, analysis: &Analysis, figure: &str, site: &Site) {
     let driver = analysis.stacks.driver_of(site).map(|api| format!("; the {} driver's", api.name()));
     let place = site.device.map(|device| format!("; on {device}")).or(driver).unwrap_or_default();
     let held = format!("{} at the peak, {} at the end{place}", bytes(at_peak_bytes), bytes(live_bytes));
-    page.line(format_args!("{}{all} in {blocks} ({temporaries} temporary); {held}", styled(STRONG, figure)));
+    if site.is_branch {
+        page.line(format_args!("{}the smaller sites under this call", styled(STRONG, figure)));
+    } else {
+        page.line(format_args!(
+            "{}{all} in {blocks} ({temporaries} temporary); {held}",
+            styled(STRONG, figure)
+        ));
+    }
     write_stack(page, analysis, site.stack);
     if let Some(label) = analysis.labels.text(site.label) {
         page.line(format_args!("    {} {}", styled(FAINT, "label"), escape(label)));

@@ -7,7 +7,7 @@ use memline_analysis::{Analysis, Growth, Kind, Point, Process, Site};
 use super::job;
 use super::overview::naming;
 use super::page::{ALERT, FAINT, PLACE, Page, styled};
-use super::sites::{FIGURE_COLUMNS, write_owner, write_regions};
+use super::sites::{FIGURE_COLUMNS, write_owner, write_regions, write_remark};
 use crate::terminal::{cut_end, escape};
 use crate::units::{bytes, time};
 
@@ -92,6 +92,9 @@ pub(super) fn write_growth(page: &mut Page, analysis: &Analysis, top: usize) {
             None,
         );
         write_regions(page, analysis, growth.site.regions);
+        if growth.site_count > 1 {
+            write_remark(page, &format!("over {} call stacks", growth.site_count));
+        }
         let (process, all) = (&analysis.processes[growth.process], &ranks[&key(growth.site)]);
         if let Some(rank) = process.rank.filter(|rank| all.contains(rank)) {
             let others: Vec<_> = all.iter().copied().filter(|&other| other != rank).collect();

@@ -26,6 +26,10 @@ pub(super) enum Use {
     Hugetlb,
     /// Shared with the parent since the fork, and so far unclaimed.
     Inherited,
+    /// A forked child's own copy of a page that it inherited.
+    Copied,
+    /// Anonymous memory of an attached process that nothing from since the attach has claimed.
+    BeforeAttach,
     Unknown,
 }
 
@@ -39,6 +43,11 @@ pub(super) struct Area {
     pub(super) shared_bytes: u64,
     /// How much of it is private hugetlb pages of no file.
     pub(super) anonymous_hugetlb_bytes: u64,
+    /// How much of it has been given back with `MADV_FREE`.
+    pub(super) lazily_freed_bytes: u64,
+    pub(super) transparent_huge_bytes: u64,
+    /// If it is a loaded file's writable data: the file's name, and where the file's first page is.
+    pub(super) data_of: Option<(Vec<u8>, u64)>,
     /// The use of its pages, unless something more is known of them.
     pub(super) usual: Use,
 }
@@ -51,6 +60,8 @@ struct Entry<'a> {
     rss_bytes: u64,
     shared_bytes: u64,
     hugetlb_bytes: u64,
+    lazily_freed_bytes: u64,
+    transparent_huge_bytes: u64,
     is_unreserved: bool,
 }
 
@@ -85,6 +96,11 @@ pub(super) fn parse(smaps: &[u8], head: &Head) -> Vec<Area> {
             last.rss_bytes += line_bytes(line, "Rss:").unwrap_or(hugetlb_bytes);
             last.shared_bytes +=
                 line_bytes(line, "Shared_Dirty:").or_else(|| line_bytes(line, "Shared_Clean:")).unwrap_or(0);
+            last.lazily_freed_bytes += line_bytes(line, "LazyFree:").unwrap_or(0);
+            let huge = ["AnonHugePages:", "ShmemPmdMapped:", "FilePmdMapped:"]
+                .iter()
+                .find_map(|label| line_bytes(line, label));
+            last.transparent_huge_bytes += huge.unwrap_or(0);
             last.is_unreserved |=
                 line.starts_with(b"VmFlags:") && line.split(|&byte| byte == b' ').any(|flag| flag == b"nr");
         }
@@ -118,7 +134,16 @@ pub(super) fn parse(smaps: &[u8], head: &Head) -> Vec<Area> {
             _ if modules.contains(name) || name.starts_with(b"[") => Use::Code,
             _ => Use::File,
         };
+        let is_data = usual == Use::Code && entry.permissions.contains(&b'w');
+        let file = if is_anonymous { entries[..index].last() } else { Some(entry) }.filter(|_| is_data);
+        let data_of = file.and_then(|file| {
+            let first = entries[..index].iter().find(|other| other.name == file.name)?;
+            Some((file.name.rsplit(|&byte| byte == b'/').next()?.to_vec(), first.range.start))
+        });
         Area {
+            lazily_freed_bytes: entry.lazily_freed_bytes,
+            transparent_huge_bytes: entry.transparent_huge_bytes,
+            data_of,
             range: entry.range.clone(),
             rss_bytes: entry.rss_bytes,
             is_anonymous,

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use memline_layout::index::{
     DIRECTORY_BITS, DIRECTORY_ENTRIES, HeapValue, LEAF_BITS, LEAF_ENTRIES, MAX_REGIONS, SPAN_BITS, Slot,
@@ -32,8 +31,7 @@ fn words(
         });
     }
     for run in runs {
-        let mut bytes = vec![0; (run.end - run.start) as usize];
-        memory.read_exact_at(&mut bytes, run.start).ok()?;
+        let bytes = crate::process::read_at(memory, run.start, run.end - run.start)?;
         let values = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
         ((run.start - address) / 8..)
             .zip(values)
@@ -48,12 +46,12 @@ fn nonzero_words(memory: &File, pages: &mut Pages, address: u64, count: usize) -
     words(memory, pages, address, count, |_, index, word| found.push((index, word))).map(|()| found)
 }
 
-/// Gives `visit` the addresses of each live block. `None` if the process cannot be read.
+/// Gives `visit` the addresses of each live block, in order, and the number of its row. `None` if the process cannot be read.
 pub(super) fn for_each(
     memory: &File,
     head: &Head,
     pages: &mut Pages,
-    mut visit: impl FnMut(&mut Pages, Range<u64>),
+    mut visit: impl FnMut(&mut Pages, Range<u64>, u32),
 ) -> Option<()> {
     let root = head.header.index_address;
     let regions = nonzero_words(memory, pages, root, MAX_REGIONS)?;
@@ -77,11 +75,13 @@ pub(super) fn for_each(
                 for slot in &slots {
                     let address = base | slot.offset();
                     match (huge_start.take(), HeapValue(slot.value()).size()) {
-                        (Some(start), _) if address == start + HeapValue::SIZE_SLOT_OFFSET => {
-                            visit(pages, start..start + slot.value())
+                        (Some((start, row)), _) if address == start + HeapValue::SIZE_SLOT_OFFSET => {
+                            visit(pages, start..start + slot.value(), row)
                         }
-                        (_, Some(size)) => visit(pages, address..address + size),
-                        (_, None) => huge_start = Some(address),
+                        (_, Some(size)) => {
+                            visit(pages, address..address + size, HeapValue(slot.value()).row())
+                        }
+                        (_, None) => huge_start = Some((address, HeapValue(slot.value()).row())),
                     }
                 }
             }

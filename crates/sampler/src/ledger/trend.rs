@@ -7,6 +7,9 @@ use memline_profile::{Head, Kind, Ledger};
 
 /// The ledger is taken again when RSS has grown by this part of itself.
 const GROWTH_DIVISOR: u64 = 100;
+/// It is renewed when RSS or the heap has moved by this part of RSS, or when the image has run and is older by this part.
+const CHANGE_DIVISOR: u64 = 10;
+const AGE_DIVISOR: u64 = 8;
 /// A change by more than this part of RSS spoils a ledger.
 const DISTURBANCE_DIVISOR: u64 = 30;
 /// A heap that has shrunk is taken to be still shrinking for this long.
@@ -17,7 +20,7 @@ const QUIET_NS: u64 = 100_000_000;
 pub(crate) struct Trend {
     rss_bytes: u64,
     highest_rss_bytes: u64,
-    /// The program's RSS when its ledger was taken.
+    /// The program's highest RSS for which a ledger was taken.
     ledger_rss_bytes: u64,
     heap_bytes: u64,
     heap_peak_bytes: u64,
@@ -25,6 +28,10 @@ pub(crate) struct Trend {
     heap_at_growth_bytes: u64,
     /// When the heap was last seen to have shrunk much.
     shrunk_ns: u64,
+    /// When the last ledger was tried, with the RSS and the heap then.
+    tried: (u64, u64, u64),
+    /// Whether the process has run since.
+    has_run: bool,
 }
 
 /// What a process looked like around a ledger.
@@ -61,9 +68,28 @@ impl Trend {
             .filter(|&growth| growth > self.ledger_rss_bytes / GROWTH_DIVISOR)
     }
 
+    /// Notes that the process has run.
+    pub(crate) fn note_run(&mut self) {
+        self.has_run = true;
+    }
+
+    /// For how long the ledger of an image that began at `started_ns` has stood, if it may be out of date at `now_ns`.
+    pub(crate) fn staleness_ns(&self, started_ns: u64, now_ns: u64) -> Option<u64> {
+        let (tried_ns, rss_bytes, heap_bytes) = self.tried;
+        let moved_bytes = rss_bytes.abs_diff(self.rss_bytes).max(heap_bytes.abs_diff(self.heap_bytes));
+        let stood_ns = now_ns.saturating_sub(tried_ns);
+        let is_old = stood_ns > (tried_ns.saturating_sub(started_ns) / AGE_DIVISOR).max(QUIET_NS);
+        (self.has_run && (is_old || moved_bytes > rss_bytes / CHANGE_DIVISOR)).then_some(stood_ns)
+    }
+
+    fn note_try(&mut self) {
+        (self.tried, self.has_run) = ((crate::clock::now_ns(), self.rss_bytes, self.heap_bytes), false);
+    }
+
     /// Notes that no ledger can be taken, so that it is not tried again at every tick.
     pub(super) fn give_up(&mut self) {
-        self.ledger_rss_bytes = self.rss_bytes;
+        self.ledger_rss_bytes = self.ledger_rss_bytes.max(self.rss_bytes);
+        self.note_try();
     }
 
     /// Whether `ledger` is to be kept. If not, another is still due.
@@ -85,7 +111,8 @@ impl Trend {
                 && heaps[1].saturating_sub(ledger.live_heap_bytes) > remainder_bytes / 2);
         let is_sound = !(is_mapping || is_freeing || (is_large(remainder_bytes) && has_changed));
         if is_sound {
-            self.ledger_rss_bytes = self.rss_bytes.min(program_bytes);
+            self.ledger_rss_bytes = self.ledger_rss_bytes.max(self.rss_bytes.min(program_bytes));
+            self.note_try();
         }
         is_sound
     }

@@ -79,7 +79,7 @@ impl ProcessParts {
         let Some(maps) = member.process().and_then(|process| process.read("maps")) else { return false };
         let maps = String::from_utf8_lossy(&maps);
         self.seen.any.add_all(&maps);
-        self.seen.mapped.add(&maps, spans);
+        self.seen.mapped.add(&maps, spans.into_iter().map(|(span, _)| span).collect());
         (self.mapped_bytes, self.backed_bytes) = (mapped_bytes, backed_bytes);
         true
     }

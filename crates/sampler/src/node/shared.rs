@@ -99,7 +99,7 @@ impl Parts {
 pub(super) fn repeated_bytes(members: &mut [Member]) -> u64 {
     let mut parts = Parts::default();
     for member in members {
-        let spans = member.view.spans(&member.head);
+        let spans = Vec::from_iter(member.view.spans(&member.head).into_iter().map(|(span, _)| span));
         if let Some(maps) = (!spans.is_empty()).then(|| member.process()?.read("maps")).flatten() {
             parts.add(&String::from_utf8_lossy(&maps), spans);
         }

@@ -113,6 +113,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         if collector.is_ok() {
             wait(&target, arguments.duration);
         }
+        let _ = tell.send(Event::Leaving(memline_sampler::now_ns()));
         let failures = session.iter().flat_map(|session| session.leave(&live)).collect::<Vec<_>>();
         watchers.stop();
         launch::allow_interruption();
@@ -168,7 +169,7 @@ fn describe(target: &Target, no_symbols: bool) -> (Launch, Run) {
     let path = std::fs::read_link(target.path("exe")).unwrap_or_default().into_os_string().into_vec();
     let attachment = Attachment {
         pid_namespace: pid_namespace::of(target.pid()).unwrap_or(here.pid_namespace),
-        obstacle: None,
+        ..Attachment::default()
     };
     (Launch { pid, path, ..Launch::default() }, Run { no_symbols, attachment: Some(attachment), ..here })
 }

@@ -39,6 +39,8 @@ pub enum Event {
     ShortOfMemory,
     /// Whether the cgroup has room for the memory that a checkpoint takes.
     RoomForCheckpoints(bool),
+    /// `memline attach` has begun to leave, at this time.
+    Leaving(u64),
     Ended(Outcome),
 }
 
@@ -77,7 +79,12 @@ pub struct Collected {
 
 /// A merger for a summary.
 pub fn merger() -> Merger {
-    Merger::new(Query { only_holders: true, folds_interpreter: true, ..Query::default() })
+    Merger::new(Query {
+        only_holders: true,
+        folds_interpreter: true,
+        ledger: Some(memline_analysis::LedgerChoice::Telling),
+        ..Query::default()
+    })
 }
 
 /// Follows the run to its end. `None` if the program could not be started.
@@ -116,6 +123,9 @@ pub fn collect(
         for event in first.into_iter().chain(events.try_iter()) {
             match event {
                 Event::Ended(outcome) => break 'following outcome,
+                Event::Leaving(at_ns) => {
+                    recording.run.attachment.iter_mut().for_each(|it| it.leaving_ns = Some(at_ns))
+                }
                 Event::News => last_news = Instant::now(),
                 Event::ShortOfMemory => {
                     is_frugal = true;

@@ -54,8 +54,7 @@ impl Format {
 
     /// Whether it shows only the sites that held memory, when it ranks by `cost`.
     pub(super) fn needs_only_holders(self, cost: Option<Cost>) -> bool {
-        let is_held =
-            |cost| matches!(cost, Cost::AtPeak | Cost::Live | Cost::AtMoment | Cost::Lost | Cost::Reachable);
+        let is_held = |cost| !matches!(cost, Cost::Allocations | Cost::Bytes | Cost::Temporaries);
         match self {
             Self::Text => cost.is_some_and(is_held),
             Self::Folded | Self::Svg => cost.is_none_or(is_held),

@@ -2,6 +2,7 @@
 
 mod formats;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use memline_analysis::{Analysis, Cost, GroupBy, Kind, Merger, Patterns, Query};
+use memline_analysis::{Analysis, Cost, GroupBy, Kind, LedgerChoice, Merger, Patterns, Process, Query, When};
 use memline_profile::{Image, Snapshot, Store};
 use memline_render::exports::massif;
 use memline_render::terminal::escape;
@@ -20,6 +21,10 @@ use self::formats::Format;
 use crate::console::{self, Progress};
 use crate::values;
 
+/// The timelines in a page have this many points together, but never fewer than so many each.
+const PAGE_POINTS: usize = 1 << 16;
+const MIN_PAGE_POINTS: usize = 64;
+
 /// The arguments of `memline report`.
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -27,6 +32,7 @@ Examples:
   memline report memline.solver.412
   memline report memline.solver.412 --sort lost --full
   memline report memline.solver.412 --at 2.5 --kind mapped
+  memline report memline.solver.412 --from 60 --to 600
   memline report memline.solver.412 --sort allocations --function 'grid_*'
   memline report memline.solver.412 --format html -o report.html
   memline report memline.solver.412 --format json --top all -o report.json")]
@@ -47,6 +53,12 @@ pub struct Arguments {
     /// Rank by who held memory at this moment
     #[arg(long, value_name = "peak|end|SECONDS", conflicts_with = "sort", value_parser = Moment::parse)]
     at: Option<Moment>,
+    /// Show what grew from this time on, and who held the highest moment since [default: the start]
+    #[arg(long, value_name = "SECONDS", conflicts_with_all = ["at", "sort", "since"], value_parser = time)]
+    from: Option<Duration>,
+    /// Where that stretch ends [default: the end]
+    #[arg(long, value_name = "SECONDS", conflicts_with_all = ["at", "sort", "since"], value_parser = time)]
+    to: Option<Duration>,
     /// Rank by this figure
     #[arg(long, value_enum, value_name = "FIGURE")]
     sort: Option<SortKey>,
@@ -102,10 +114,14 @@ impl Moment {
         match text {
             "peak" => Ok(Self::Peak),
             "end" => Ok(Self::End),
-            "0" => Ok(Self::After(Duration::ZERO)),
-            _ => values::duration(text).map(Self::After).map_err(|_| values::ValueError::NotAMoment),
+            _ => time(text).map(Self::After).map_err(|_| values::ValueError::NotAMoment),
         }
     }
+}
+
+/// A time since the run began.
+fn time(text: &str) -> Result<Duration, values::ValueError> {
+    if text == "0" { Ok(Duration::ZERO) } else { values::duration(text) }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -114,6 +130,10 @@ enum SortKey {
     Live,
     Lost,
     Reachable,
+    /// Live bytes that are in RSS
+    Resident,
+    /// The allocator's slack that a site's blocks keep in RSS
+    Pinned,
     Allocations,
     Bytes,
     Temporaries,
@@ -158,11 +178,37 @@ impl Arguments {
             (Some(Moment::After(_)), _) => Cost::AtMoment,
             (_, Some(SortKey::Lost)) => Cost::Lost,
             (_, Some(SortKey::Reachable)) => Cost::Reachable,
+            (_, Some(SortKey::Resident)) => Cost::Resident,
+            (_, Some(SortKey::Pinned)) => Cost::Pinned,
             (_, Some(SortKey::Allocations)) => Cost::Allocations,
             (_, Some(SortKey::Bytes)) => Cost::Bytes,
             (_, Some(SortKey::Temporaries)) => Cost::Temporaries,
             (None, None) if self.since.is_some() => Cost::Live,
+            (None, None) if self.from.or(self.to).is_some() => Cost::Grown,
             (None, None) => return None,
+        })
+    }
+
+    fn when(&self) -> Option<When> {
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        match (self.at, self.from, self.to) {
+            (Some(Moment::After(time)), ..) => Some(When::At(nanoseconds(time))),
+            (_, None, None) => None,
+            (_, from, to) => {
+                Some(When::Between(from.map_or(0, nanoseconds), to.map_or(u64::MAX, nanoseconds)))
+            }
+        }
+    }
+
+    fn ledger(&self) -> Option<LedgerChoice> {
+        Some(match (self.at, self.cost(), self.format) {
+            (Some(Moment::End), ..) => LedgerChoice::End,
+            (_, Some(Cost::Pinned), _) => LedgerChoice::MostSlack,
+            (_, None, Format::Text) | (None, _, Format::Html) => LedgerChoice::Telling,
+            (_, Some(Cost::Resident), _) | (.., Format::Text | Format::Json | Format::Csv | Format::Html) => {
+                LedgerChoice::Peak
+            }
+            _ => return None,
         })
     }
 
@@ -181,12 +227,11 @@ impl Arguments {
                 .as_deref()
                 .map(|path| Snapshot::read(&Store::open(path)?, &|_| {}))
                 .transpose()?,
-            moment_ns: if let Some(Moment::After(time)) = self.at {
-                Some(time.as_nanos().try_into().unwrap_or(u64::MAX))
-            } else {
-                None
-            },
+            when: self.when(),
+            ledger: self.ledger(),
             history: self.format.needs_history(),
+            detailed: (self.format == Format::Perfetto).then(BTreeSet::new),
+            own_sites: self.format == Format::Html,
             chains: matches!(self.format, Format::Text | Format::Json | Format::Html),
             only_holders: self.format.needs_only_holders(self.cost()),
             sites_by_process: false,
@@ -194,9 +239,8 @@ impl Arguments {
         })
     }
 
-    /// Answers the query from the images of `store` that are `wanted`.
-    fn analyse(&self, store: &Store, wanted: impl Fn(&Image) -> bool) -> anyhow::Result<Analysis> {
-        let query = self.query()?;
+    /// Answers `query` from the images of `store` that are `wanted`.
+    fn analyse(store: &Store, query: Query, wanted: impl Fn(&Image) -> bool) -> anyhow::Result<Analysis> {
         let (since, mut merger) = (query.since.clone(), Merger::new(query));
         Progress::during(|status| {
             let mut take = |image: &Image| {
@@ -218,6 +262,20 @@ impl Arguments {
         })
     }
 
+    /// Gives the detail of `analysis` to the processes that deserve it, and makes a large job's timelines fit a page.
+    fn fit_for_page(store: &Store, mut analysis: Analysis) -> anyhow::Result<Analysis> {
+        let notable = analysis.notable_processes().into_iter().map(|place| &analysis.processes[place]);
+        if notable.clone().any(|process| process.seen && !process.is_detailed) {
+            let query =
+                Query { detailed: Some(notable.map(Process::key).collect()), ..analysis.query.clone() };
+            drop(analysis);
+            analysis = Self::analyse(store, query, |_| true)?;
+        }
+        let points = (PAGE_POINTS / analysis.processes.len().max(1)).max(MIN_PAGE_POINTS);
+        analysis.processes.iter_mut().for_each(|process| process.coarsen_timeline(points));
+        Ok(analysis)
+    }
+
     /// Narrows `analysis` to one process: sites are merged over processes, and massif has room for one.
     fn narrow_for_massif(&self, store: &Store, analysis: Analysis) -> anyhow::Result<Analysis> {
         let Some(one) = massif::subject(&analysis).filter(|_| analysis.processes.len() > 1) else {
@@ -228,7 +286,7 @@ impl Arguments {
             escape(one.program()),
             one.pid
         ));
-        self.analyse(store, |image| {
+        Self::analyse(store, self.query()?, |image| {
             (&image.host, image.pid, image.started_ns) == (&one.host, one.pid, one.started_ns)
         })
     }
@@ -249,13 +307,24 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
             "--since cannot tell when a block was lost; `memline diff` compares what two snapshots have lost"
         );
     }
+    ensure!(
+        arguments.to.is_none_or(|to| arguments.from.is_none_or(|from| from < to)),
+        "--from must be before --to"
+    );
     let store = Store::open(&arguments.profile)?;
-    let mut analysis = arguments.analyse(&store, |_| true)?;
+    let mut analysis = Arguments::analyse(&store, arguments.query()?, |_| true)?;
     if analysis.processes.is_empty() && analysis.query.filters_processes() {
         bail!("no process matches --rank, --pid or --command; `memline report PROFILE --top all` lists them");
     }
-    if let Some(at_ns) =
-        analysis.query.moment_ns.filter(|_| analysis.processes.iter().all(|process| process.moment.is_none()))
+    if let Some(cost @ (Cost::Resident | Cost::Pinned)) = arguments.cost() {
+        ensure!(
+            analysis.has_measured(analysis.query.kind.unwrap_or(Kind::Heap), cost),
+            "no ledger has this figure: it is only measured for the heap and mappings of a process that runs for a while, \
+             and slack has no owners after --sample-bytes or an attach"
+        );
+    }
+    if let Some(When::At(at_ns) | When::Between(at_ns, _)) =
+        analysis.query.when.filter(|_| analysis.processes.iter().all(|process| process.moment.is_none()))
     {
         let end_ns = analysis
             .processes
@@ -276,8 +345,10 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
         }
         formats::warn(&analysis, needs_scan);
     }
-    if arguments.format == Format::Massif {
-        analysis = arguments.narrow_for_massif(&store, analysis)?;
+    match arguments.format {
+        Format::Massif => analysis = arguments.narrow_for_massif(&store, analysis)?,
+        Format::Html => analysis = Arguments::fit_for_page(&store, analysis)?,
+        _ => {}
     }
     match &arguments.output {
         Some(path) => File::create(path)

@@ -45,6 +45,7 @@ impl Piece {
         self.start.set(range.start);
         self.end.set(range.end);
         self.span.end.store(0, Release);
+        self.span.row.store(self.mapping.get().allocation.row.get().into(), Release);
         self.span.start.store(range.start, Release);
         self.span.end.store(range.end, Release);
     }

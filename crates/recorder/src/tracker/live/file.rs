@@ -346,18 +346,8 @@ impl LiveFile {
     /// Private zeros take its place, because a signal handler may have forked in the middle of a call
     /// that the child will go on to record.
     pub fn disown(&self) {
-        let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
-        for segment in self.mapped_segments() {
-            // SAFETY: the range is ours, and all that refers to it is atomics and bytes.
-            let _ = unsafe {
-                mm::mmap_anonymous(
-                    segment.as_ptr().cast(),
-                    SEGMENT,
-                    ProtFlags::READ | ProtFlags::WRITE,
-                    flags,
-                )
-            };
-        }
+        // SAFETY: the range is ours, and all that refers to it is atomics and bytes.
+        self.mapped_segments().for_each(|segment| unsafe { pages::renew(segment.as_ptr(), SEGMENT) });
     }
 }
 

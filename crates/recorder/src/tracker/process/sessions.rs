@@ -83,6 +83,7 @@ pub fn pause_word(process: &Process) -> &AtomicU64 {
 
 /// Stops recording `process`. Once `unhook` has let go of all that refers to its memory, gives back what can be of that.
 pub fn end(process: &Process, unhook: impl FnOnce()) {
+    let control_page = environment::control_range();
     HAS_ENDED.store(true, Relaxed);
     WAS_SAMPLED.fetch_or(process.sample_bytes != 0, Relaxed);
     ROOT.0.state.store(NOT_RECORDING, SeqCst);
@@ -97,9 +98,13 @@ pub fn end(process: &Process, unhook: impl FnOnce()) {
     // A thread that a preloaded recorder is starting finds its function in the live file.
     if elf::runtime().is_injected && !process.thread_states.is_any_busy() {
         LATEST.store(core::ptr::null_mut(), Release);
-        process.memory.withhold_from_children(elf::runtime().recorder);
+        process.memory.discard_wiped();
+        process.memory.withhold_from_children([Some(elf::runtime().recorder), control_page]);
         process.file.disown();
         process.file.withhold_from_children();
-        process.memory.discard_wiped();
+        // SAFETY: whoever reads the control block checks that it is still mapped.
+        control_page.inspect(|page| {
+            _ = unsafe { rustix::mm::munmap(page.start as _, (page.end - page.start) as usize) }
+        });
     }
 }
