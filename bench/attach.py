@@ -173,6 +173,7 @@ def attach_once(memline: str, pid: int, folder: Path, is_killed: bool) -> float 
         if is_killed:
             time.sleep(random.uniform(0, 0.08))
             tool.send_signal(signal.SIGKILL)
+            tool.communicate(timeout=60)
             return None
         said = tool.communicate(timeout=60)[1]
     held = re.search(r"held for ([\d.]+) (m?s)", said)

@@ -95,14 +95,14 @@ def framework(name: str, environment: dict[str, str], machine: Machine) -> str:
     if not find_spec(name):
         raise Skipped(f"{name} is not installed")
     output, report = machine.record([sys.executable, str(HERE / "frameworks.py"), name], environment)
-    held, own_peak = map(int, output.rpartition("holds ")[2].split()[:2])
+    held, own_peak, is_exact = map(int, output.rpartition("holds ")[2].split()[:3])
     seen = sum(device["memory"].get("device", {}).get("live_bytes", 0) for device in devices_in(report))
     figures = f"it holds {held} bytes, and memline saw {seen}"
     require(0 < held <= seen <= held + LIBRARY_BYTES, figures)
     require(not blind_spots(report), f"the warnings are {blind_spots(report)}")
     peak = jobs.tensor_peak(report)
-    require(own_peak in (0, peak), f"its tensors peaked at {own_peak} bytes, and memline saw {peak}")
-    require(peak or name == "cupy", "memline saw no tensors")
+    require(own_peak == peak or not is_exact, f"its tensors peaked at {own_peak} bytes, and memline saw {peak}")
+    require(peak or not own_peak, "memline saw no tensors")
     return f"{figures}; tensors peaked at {peak}"
 
 

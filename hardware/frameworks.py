@@ -5,8 +5,8 @@ import sys
 from importlib import import_module
 
 NO_GPU = 77
-# The bytes that are held, and the peak of the tensors or 0 if the framework has no exact figure for that.
-Figures = tuple[int, int]
+# The bytes that are held, the peak of the tensors or 0 if there are none, and 1 if that peak is exact.
+Figures = tuple[int, int, int]
 
 
 def torch() -> Figures | None:
@@ -20,8 +20,8 @@ def torch() -> Figures | None:
     library.cuda.synchronize()
     # A driver's pool is counted by what is asked of it, and not by what it keeps.
     if "cudaMallocAsync" in os.environ["PYTORCH_CUDA_ALLOC_CONF"]:
-        return library.cuda.memory_allocated(), 0
-    return library.cuda.memory_reserved(), library.cuda.max_memory_allocated()
+        return library.cuda.memory_allocated(), library.cuda.max_memory_allocated(), 0
+    return library.cuda.memory_reserved(), library.cuda.max_memory_allocated(), 1
 
 
 def jax() -> Figures | None:
@@ -30,7 +30,7 @@ def jax() -> Figures | None:
         return None
     matrix = import_module("jax.numpy").ones((8192, 8192))
     (matrix + matrix).block_until_ready()
-    return device.memory_stats()["pool_bytes"], device.memory_stats()["peak_bytes_in_use"]
+    return device.memory_stats()["pool_bytes"], device.memory_stats()["peak_bytes_in_use"], 1
 
 
 def cupy() -> Figures | None:
@@ -38,7 +38,7 @@ def cupy() -> Figures | None:
     if not library.cuda.is_available():
         return None
     library.empty((8192, 8192), "float32")
-    return library.get_default_memory_pool().total_bytes(), 0
+    return library.get_default_memory_pool().total_bytes(), 0, 0
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::sites::fills_memory;
-use crate::{Kind, OwnerFinder, Site};
+use crate::{CallTree, Kind, Site, Sites, StackId};
 
 /// Fewer moments than this show no trend.
 pub(crate) const MIN_MOMENTS: usize = 8;
@@ -16,7 +16,7 @@ const SURGE_DIVISOR: u64 = 10;
 /// A site, a branch or an owner's sites that grew in one process.
 #[derive(Clone, Copy, Debug)]
 pub struct Growth {
-    /// The site, with no figures. Of several, it is the one that rose most.
+    /// The site. Of several, it is the one that rose or held most.
     pub site: Site,
     /// How many sites of one owner grew together, although none did alone. Otherwise 1.
     pub site_count: usize,
@@ -75,11 +75,13 @@ impl Trend {
 
 impl Rises {
     /// The owners whose sites grew together. Their process has no place yet.
-    pub(crate) fn growth<'a>(&self, owners: &impl std::ops::Deref<Target = OwnerFinder<'a>>) -> Vec<Growth> {
+    ///
+    /// `owner_of` gives a number that is equal for stacks with the same owner.
+    pub(crate) fn growth(&self, owner_of: impl Fn(StackId) -> Option<u32>) -> Vec<Growth> {
         let mut groups = BTreeMap::<_, Vec<&Rise>>::new();
         for rise in self.sites.iter().filter(|_| self.sites.len() > 1) {
             groups
-                .entry((rise.site.kind, rise.site.backing, owners.line(rise.site.stack)))
+                .entry((rise.site.kind, rise.site.backing, owner_of(rise.site.stack)))
                 .or_default()
                 .push(rise);
         }
@@ -90,6 +92,60 @@ impl Rises {
         };
         groups.into_values().filter_map(of_group).collect()
     }
+}
+
+/// Gives the `growth` of each branch to one owner, if that has nearly all of the `sites` under the branch. Growth that comes
+/// to have one owner in one process becomes one.
+pub(crate) fn name_owners(
+    growth: &mut Vec<Growth>,
+    sites: &Sites,
+    stacks: &CallTree,
+    owner_of: impl Fn(StackId) -> Option<u32>,
+) {
+    let mut named = BTreeMap::<_, Growth>::new();
+    let (mut answers, held) =
+        (BTreeMap::new(), |site: &Site| site.totals.at_peak_bytes.max(site.totals.live_bytes));
+    growth.retain(|&branch @ Growth { site: Site { kind, stack, is_branch, .. }, .. }| {
+        let main_owner = || {
+            let is_under = |site: &Site| {
+                std::iter::successors(Some(site.stack), |&inner| Some(stacks.split(inner)?.1))
+                    .take_while(|&outer| outer >= stack)
+                    .last()
+                    == Some(stack)
+            };
+            let (mut all_bytes, mut owners) = (0u64, BTreeMap::<_, (u64, usize, Site)>::new());
+            for site in sites.of_kinds(|other| other == kind).filter(|site| held(site) != 0 && is_under(site))
+            {
+                let (bytes, count, largest) = owners.entry(owner_of(site.stack)).or_insert((0, 0, site));
+                (*bytes, *count, *largest) = (
+                    bytes.saturating_add(held(&site)),
+                    *count + 1,
+                    std::cmp::max_by_key(*largest, site, held),
+                );
+                all_bytes = all_bytes.saturating_add(held(&site));
+            }
+            owners
+                .into_iter()
+                .max_by_key(|(_, (bytes, ..))| *bytes)
+                .filter(|(_, (bytes, ..))| *bytes >= all_bytes / 10 * 9)
+        };
+        let found = is_branch.then(|| *answers.entry((kind, stack)).or_insert_with(main_owner)).flatten();
+        let Some((owner, (_, site_count, site))) =
+            found.filter(|(_, (bytes, ..))| *bytes >= branch.bytes / 2)
+        else {
+            return true;
+        };
+        let sum = named.entry((branch.process, kind, owner)).or_insert(Growth {
+            site,
+            site_count: 0,
+            bytes: 0,
+            ..branch
+        });
+        (sum.site_count, sum.bytes) = (sum.site_count + site_count, sum.bytes.saturating_add(branch.bytes));
+        sum.duration_ns = sum.duration_ns.max(branch.duration_ns);
+        false
+    });
+    growth.extend(named.into_values());
 }
 
 impl Growth {

@@ -80,6 +80,7 @@ pub(crate) fn process_of(image: &Image) -> Process {
         },
         before_attach_bytes: Some(image.before_attach_bytes).filter(|&bytes| bytes != 0),
         memory: kinds_of(image),
+        breakdown: image.breakdown.clone(),
         devices: devices::of_image(image),
         regions: crate::regions::of_image(image, false),
         arenas: image.arenas.clone(),

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
+mod breakdown;
 mod chains;
 mod devices;
 mod drivers;
@@ -43,6 +44,7 @@ mod victims;
 mod warnings;
 
 pub use analysis::Analysis;
+pub use breakdown::{SizeRange, ThreadShare, sizes};
 pub use chains::{Chain, ChainRef, Chains, Root, RootThread};
 pub use devices::{Device, DeviceId, Holders};
 pub use findings::Failure;
@@ -56,15 +58,15 @@ pub use leaks::LostBySite;
 pub use ledgers::{ShownLedger, StaticVariable};
 pub use lost_owners::LostOwner;
 pub use memline_profile::{
-    Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, Framework, HeapAllocator, IdVec, ImageKey, Kind,
-    Ledger, ModuleId, Region, RegionMemory as StoredRegionMemory, RootKind, ScanOutcome, Series, StackEnd,
-    Totals, Unwinding,
+    Api, Arena, Backing, Census, Cgroup, DriverUse, FrameId, Framework, HeapAllocator, HeapBreakdown, IdVec,
+    ImageKey, Kind, Ledger, ModuleId, Region, RegionMemory as StoredRegionMemory, RootKind, ScanOutcome,
+    Series, StackEnd, Totals, Unwinding,
 };
 pub use memory::Memory;
 pub use merger::Merger;
 pub use nodes::{JointPeak, Node};
 pub use notices::{Caveat, Figures, Notice, Reach, Warning};
-pub use owners::{GroupBy, Owner, OwnerFinder, Via};
+pub use owners::{GroupBy, Groups, Owner, OwnerFinder, Via};
 pub use process::{Ending, Point, Process, Thread};
 pub use query::{Cost, CostSet, LedgerChoice, MAX_DETAILED, Patterns, Query, When};
 pub use ranks::{Roll, rank_list};

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use memline_profile::Column;
 use rustc_hash::FxHashMap;
 
 use crate::{Analysis, LostBlocks, Site, StackId, Totals};
@@ -13,7 +12,7 @@ use crate::{Analysis, LostBlocks, Site, StackId, Totals};
 pub struct LostOwner {
     /// The owner's site that accounts for most, with the lost figures of all its directly lost blocks.
     pub direct: Site,
-    /// The bytes that `direct`'s own stack accounts for, with what hangs from it.
+    /// The bytes that came by the path of `direct`, with what hangs from them.
     pub main_bytes: u64,
     /// For each owner of blocks that hang from them, its largest site with the figures of all. The largest is first.
     pub indirect: Vec<Site>,
@@ -25,25 +24,29 @@ impl LostOwner {
         self.indirect.iter().chain([&self.direct]).map(|site| site.totals).sum()
     }
 
-    /// The owners of `lost`, the largest first. `owner_of` is equal for the stacks of one owner.
+    /// The owners of `lost`, the largest first. `path_of` gives a key that is equal for the stacks of one owner, and a
+    /// number that is equal for those with the same callers too.
     pub fn group<'a, Key: Copy + Eq + Hash>(
         lost: impl IntoIterator<Item = &'a LostBlocks>,
-        owner_of: impl Fn(StackId) -> Key,
+        path_of: impl Fn(StackId) -> (Key, u64),
     ) -> Vec<Self> {
-        let (mut owners, mut by_stack) = (FxHashMap::<Key, Self>::default(), Column::default());
+        let (mut owners, mut by_path) = (FxHashMap::<Key, Self>::default(), FxHashMap::<_, u64>::default());
         let mut indirect = FxHashMap::<_, (Site, Totals)>::default();
         for lost in lost {
             let holder =
                 lost.held_by.map_or_else(|| lost.site(), |stack| Site::bare(lost.site().kind, stack));
-            by_stack.update(holder.stack.index(), |bytes| bytes.saturating_add(lost.bytes));
-            let (key, stack_bytes) = (owner_of(holder.stack), by_stack.get(holder.stack.index()));
+            let path @ (key, _) = path_of(holder.stack);
+            let path_bytes = *by_path
+                .entry(path)
+                .and_modify(|sum| *sum = sum.saturating_add(lost.bytes))
+                .or_insert(lost.bytes);
             let owner = owners.entry(key).or_insert_with(|| Self {
                 direct: Site { totals: Totals::default(), ..holder },
                 main_bytes: 0,
                 indirect: Vec::new(),
             });
-            if stack_bytes > owner.main_bytes {
-                owner.main_bytes = stack_bytes;
+            if path_bytes > owner.main_bytes {
+                owner.main_bytes = path_bytes;
                 owner.direct.stack = holder.stack;
             }
             if lost.held_by.is_none() {
@@ -54,7 +57,7 @@ impl LostOwner {
                 continue;
             }
             let (largest, sum) =
-                indirect.entry((key, owner_of(lost.stack))).or_insert((lost.site(), Totals::default()));
+                indirect.entry((key, path_of(lost.stack).0)).or_insert((lost.site(), Totals::default()));
             *sum += lost.totals();
             if lost.bytes > largest.totals.lost_bytes {
                 *largest = lost.site();
@@ -107,7 +110,7 @@ mod tests {
             lost(40, Some(11), 7),
         ];
         let figures = |site: &Site| (site.stack.0, site.totals.lost_blocks, site.totals.lost_bytes);
-        let owners = LostOwner::group(&all, |stack| stack.0 / 10);
+        let owners = LostOwner::group(&all, |stack| (stack.0 / 10, stack.0.into()));
         assert_eq!(
             Vec::from_iter(owners.iter().map(|owner| figures(&owner.direct))),
             [(11, 2, 24), (20, 1, 500)]

@@ -15,7 +15,7 @@ use self::listed::{Figures, Listed, Source};
 use self::scanned::Scanned;
 use crate::findings::Findings;
 use crate::frames::{StackFinisher, StackMerger, Translator};
-use crate::growth::Rises;
+use crate::growth::{self, Rises};
 use crate::image::process_of;
 use crate::process_tree::{self, Member};
 use crate::sampling::sampling_of;
@@ -282,8 +282,18 @@ impl Merger {
         ledgers.for_each(|ledger| ledger.name_variables(&stacks, &contents.names));
         {
             let owners = LazyCell::new(|| OwnerFinder::new(&stacks));
+            growth::name_owners(&mut growth, &sites, &stacks, |stack| owners.line(stack));
+            // A site that is listed for its rise may lie under a branch that grew.
+            let is_explained = BTreeSet::from_iter(
+                growth
+                    .iter()
+                    .filter(|it| it.site_count > 1)
+                    .map(|it| (it.process, owners.line(it.site.stack))),
+            );
             for (process, rises) in rises.iter().enumerate() {
-                growth.extend(rises.growth(&owners).into_iter().map(|growth| Growth { process, ..growth }));
+                let found = rises.growth(|stack| owners.line(stack)).into_iter();
+                let found = found.filter(|it| !is_explained.contains(&(process, owners.line(it.site.stack))));
+                growth.extend(found.map(|growth| Growth { process, ..growth }));
             }
         }
         let mut failures = merge_failures(failures);
@@ -308,7 +318,8 @@ impl Merger {
         }
         growth.sort_by_key(|growth| std::cmp::Reverse(growth.bytes_per_second()));
 
-        let mut warnings = evidence.warnings(&mut members, &stacks, &failures, roll.as_ref(), contents);
+        let mut warnings =
+            evidence.warnings(&mut members, (&stacks, &sites), &failures, roll.as_ref(), contents);
         warnings.extend(frameworks::about_caches(&sites, &stacks, has_tensors));
         warnings.extend(
             query.since.as_ref().and_then(|snapshot| crate::warnings::about_since(snapshot, contents)),

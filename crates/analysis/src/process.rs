@@ -6,8 +6,8 @@ use memline_compat::heap_trace::TraceLog;
 
 use crate::text::file_name;
 use crate::{
-    Arena, Caveat, Census, Device, ImageKey, Kind, LeakScan, Level, LostBlocks, Memory, ModuleId,
-    PeakEvidence, Region, RegionPath, Rss, Series, ShownLedger, Site, StackId, Totals,
+    Arena, Caveat, Census, Device, HeapBreakdown, ImageKey, Kind, LeakScan, Level, LostBlocks, Memory,
+    ModuleId, PeakEvidence, Region, RegionPath, Rss, Series, ShownLedger, Site, StackId, Totals,
 };
 
 /// Less memory than this outside the heap is what any runtime keeps.
@@ -125,6 +125,8 @@ pub struct Process {
     pub before_attach_bytes: Option<u64>,
     /// Its figures, for each kind that it was seen to use.
     pub memory: BTreeMap<Kind, Memory>,
+    /// Its heap by sizes and by threads, unless its profile is of version 0.1.0.
+    pub breakdown: Option<HeapBreakdown>,
     /// The accelerators that it used.
     pub devices: Vec<Device>,
     /// Whether it began as a fork's copy of its parent.

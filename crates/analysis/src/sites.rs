@@ -118,12 +118,14 @@ pub struct Sites {
     chains: [Column; 3],
     /// The bits of each [`Site::folded`].
     folded: Column,
+    /// Each [`Totals::resizes`] and [`Totals::kept_bytes`].
+    resizes: [Column; 2],
 }
 
 impl Default for Sites {
     fn default() -> Self {
         let (class_ids, site_classes, stacks, costs, live_blocks) = Default::default();
-        let (classes, (lost_blocks, directly_lost_bytes, chains, folded)) = (
+        let (classes, (lost_blocks, directly_lost_bytes, chains, folded, resizes)) = (
             vec![Class { allocator: Some(HeapAllocator::Glibc), ..Class::default() }].into(),
             Default::default(),
         );
@@ -138,6 +140,7 @@ impl Default for Sites {
             directly_lost_bytes,
             chains,
             folded,
+            resizes,
         }
     }
 }
@@ -248,6 +251,8 @@ impl Sites {
             at_peak_bytes: figure(Cost::AtPeak),
             temporaries: figure(Cost::Temporaries),
             at_moment_bytes: figure(Cost::AtMoment),
+            resizes: self.resizes[0].get(id.index()),
+            kept_bytes: self.resizes[1].get(id.index()),
             grown_bytes: figure(Cost::Grown),
             resident_bytes: figure(Cost::Resident),
             pinned_bytes: figure(Cost::Pinned),
@@ -327,6 +332,8 @@ impl Sites {
             }
         };
         Cost::ALL.into_iter().for_each(|cost| add(&mut self.costs[cost as usize], cost.of(totals)));
+        add(&mut self.resizes[0], totals.resizes);
+        add(&mut self.resizes[1], totals.kept_bytes);
         add(&mut self.live_blocks, totals.live_blocks);
         add(&mut self.lost_blocks, totals.lost_blocks);
         add(&mut self.directly_lost_bytes, totals.directly_lost_bytes);

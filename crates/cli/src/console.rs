@@ -11,8 +11,6 @@ use memline_render::text::Screen;
 
 /// Work that ends sooner than this shows no progress.
 pub const PATIENCE: Duration = Duration::from_millis(500);
-/// The room that text has off a terminal.
-pub const DEFAULT_SCREEN: Screen = Screen { columns: 100, rows: 50 };
 
 /// Prints styled text. A failure is ignored: there is nowhere left to report it.
 pub fn print(text: &str) {
@@ -28,7 +26,7 @@ pub fn error(error: &anyhow::Error) {
 /// How much room the text for `stream` has.
 pub fn screen(stream: impl AsFd) -> Screen {
     let size = rustix::termios::tcgetwinsize(stream).ok().filter(|size| size.ws_col != 0);
-    size.map_or(DEFAULT_SCREEN, |size| Screen { columns: size.ws_col.into(), rows: size.ws_row.into() })
+    size.map_or(Screen::UNBOUNDED, |size| Screen { columns: size.ws_col.into(), rows: size.ws_row.into() })
 }
 
 /// How wide the text for `stream` may be.

@@ -13,6 +13,7 @@ mod launch;
 mod os;
 mod output;
 mod running;
+mod shield;
 mod values;
 
 use std::ffi::{c_char, c_int};

@@ -166,6 +166,28 @@ pub fn take_signal_within(
     }
 }
 
+/// Forks, and returns the child's number in the parent. The process must have one thread, and must have blocked SIGTERM.
+///
+/// The child leaves the process group, so that a signal to that group spares it, and gets SIGTERM when the parent ends.
+pub fn fork_apart() -> io::Result<Option<Pid>> {
+    let parent = rustix::process::getpid();
+    // SAFETY: with one thread, no lock is held and the child has all of the process. The rest are plain system calls.
+    unsafe {
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        match libc::fork() {
+            -1 => return Err(io::Error::last_os_error()),
+            0 => {}
+            child => return Ok(Pid::from_raw(child)),
+        }
+        libc::setpgid(0, 0);
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong);
+        if rustix::process::getppid() != Some(parent) {
+            libc::kill(libc::getpid(), libc::SIGTERM);
+        }
+    }
+    Ok(None)
+}
+
 /// Every signal number.
 pub fn all_signals() -> impl Iterator<Item = c_int> {
     1..=libc::SIGRTMAX()

@@ -26,5 +26,9 @@ pub fn printed(result: io::Result<()>) -> anyhow::Result<()> {
 
 /// The room that text for `output` has.
 pub fn screen(output: Option<&Path>) -> memline_render::text::Screen {
-    if output.is_some() { crate::console::DEFAULT_SCREEN } else { crate::console::screen(io::stdout()) }
+    if output.is_some() {
+        memline_render::text::Screen::UNBOUNDED
+    } else {
+        crate::console::screen(io::stdout())
+    }
 }

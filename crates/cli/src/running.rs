@@ -44,7 +44,15 @@ pub fn profile_of(pid: u32) -> anyhow::Result<(PathBuf, Option<u32>)> {
         LiveDirectory::is_path_of_one(&fs::read_link(descriptor).ok()?)
             .then(|| LiveDirectory::profile_at(descriptor))?
     };
-    let mut open = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    // `memline attach` leaves its work to a child.
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    let is_same_program = |child: &&str| {
+        fs::read_link(format!("/proc/{child}/exe")).ok() == fs::read_link(format!("/proc/{pid}/exe")).ok()
+    };
+    let own = pid.to_string();
+    let holders = [own.as_str()].into_iter().chain(children.split_whitespace().filter(is_same_program));
+    let mut open =
+        holders.flat_map(|holder| fs::read_dir(format!("/proc/{holder}/fd")).into_iter().flatten().flatten());
     let of_memline = || open.find_map(|entry| profile(&entry.path())).map(|path| (path, None));
     of_program.or_else(of_memline).with_context(|| {
         format!("process {pid} is not being profiled; start it with `memline run`, or use `memline attach`")

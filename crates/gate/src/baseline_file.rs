@@ -8,13 +8,15 @@ use memline_input::{Document, Mistake, Value};
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
 use crate::budget_file::settings;
-use crate::snapshot::{Line, Program, sum};
+use crate::snapshot::{Line, Program, are_namesakes, sum};
 use crate::{Metric, Snapshot, Tolerances};
 
 const VERSION_KEY: &str = "memline_baseline";
 const VERSION: u64 = 1;
 /// A program with more lines than this is saved without its minor owners.
 const MAX_WHOLE_LINES: usize = 200;
+/// Stands between a function and its file, where several functions have one name.
+const FILE_MARK: &str = " in file ";
 const ROW: &str =
     "kind, function, caller, bytes at the peak, bytes leaked, allocations, bytes allocated, any bytes lost";
 
@@ -55,11 +57,16 @@ impl Snapshot<'_> {
             let _ =
                 writeln!(text, "{}owners = [\n  # {ROW}", if is_abridged { "abridged = true\n" } else { "" });
             for ((kind, function), lines) in &program.owners {
-                for Line { totals, caller, .. } in
+                for Line { totals, caller, file, .. } in
                     lines.iter().filter(|_| !(is_abridged && is_minor(*kind, sum(lines))))
                 {
                     let Totals { at_peak_bytes, live_bytes, allocations, allocated_bytes, .. } = totals;
-                    let names = [kind.name(), function, caller].map(toml_string).join(", ");
+                    let file = file
+                        .as_ref()
+                        .filter(|_| are_namesakes(lines))
+                        .map(|file| format!("{FILE_MARK}{file}"));
+                    let function = format!("{function}{}", file.unwrap_or_default());
+                    let names = [kind.name(), &function, caller].map(toml_string).join(", ");
                     let lost = match totals.lost_bytes {
                         bytes @ 1.. if !program.is_unscanned => format!(", {bytes}"),
                         _ => String::new(),
@@ -194,5 +201,9 @@ fn read_row<'a>(file: &Document, row: &Value) -> Result<((Kind, String), Line<'a
         ..Totals::default()
     };
     let caller = caller.get_ref().as_str().ok_or_else(misshapen)?.to_owned();
-    Ok(((kind, file.string(function)?.to_owned()), Line { totals, caller, sites: Vec::new() }))
+    let function = file.string(function)?;
+    let (function, source) = function
+        .split_once(FILE_MARK)
+        .map_or((function, None), |(name, source)| (name, Some(source.to_owned())));
+    Ok(((kind, function.to_owned()), Line { totals, caller, file: source, sites: Vec::new() }))
 }

@@ -2,12 +2,20 @@
 
 use memline_analysis::{Ending, Kind, Process};
 
+use crate::{Aspect, Metric};
+
 /// Cargo ends the names of test programs with a hash of this many digits, which changes with the toolchain.
 const CARGO_HASH_DIGITS: usize = 16;
 
 /// Whether every one of `processes` became another program.
 pub(crate) fn never_exits(processes: &[&Process]) -> bool {
     processes.iter().all(|process| process.ending == Ending::Exec)
+}
+
+/// Whether `metric` is what is left at an exit, and none of `processes` has reached one: each was frozen or became another program.
+pub(crate) fn is_too_early(metric: Metric, processes: &[&Process]) -> bool {
+    matches!(metric, Metric::Memory(_, Aspect::Leaked))
+        && processes.iter().all(|process| matches!(process.ending, Ending::Exec | Ending::Snapshot))
 }
 
 /// Whether what `process` left counts as leaked. An exec frees everything, and a worker that its program ends with a

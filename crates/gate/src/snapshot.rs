@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::location::stable_name;
 use crate::measure::{Concern, Holder, Reading, is_narrow, measure};
-use crate::processes::{left_by_dismissed, never_exits};
+use crate::processes::{is_too_early, left_by_dismissed, never_exits};
 use crate::{Aspect, Doubt, MachineCode, Metric, Reason, Scope, Subject, Tolerances};
 
 /// An owner is minor if it has less than one in so many of each of its kind's figures.
@@ -72,6 +72,8 @@ pub(crate) struct Line<'a> {
     pub(crate) totals: Totals,
     /// The function that calls it in its largest site.
     pub(crate) caller: String,
+    /// The name of its source file, if that is known. A saved baseline has it only where several functions have one name.
+    pub(crate) file: Option<String>,
     /// Its sites. A saved baseline has none.
     pub(crate) sites: Vec<&'a Site>,
 }
@@ -103,7 +105,7 @@ impl<'a> Snapshot<'a> {
             for metric in
                 of_kinds.chain(others.iter().copied().filter(|metric| !matches!(metric, Metric::Memory(..))))
             {
-                if !(metric.is_leak() && never_exits(&processes)) {
+                if !(metric.is_leak() && never_exits(&processes) || is_too_early(metric, &processes)) {
                     let scope = Scope::of_program(name);
                     let (readings, concern) =
                         (measure(subject, code, metric, &scope), Concern::new(metric, &scope));
@@ -201,10 +203,11 @@ impl<'a> Program<'a> {
                 let most = line.sites.iter().map(|site| site.totals.allocated_bytes).max()?;
                 let largest = line.sites.iter().filter(|site| site.totals.allocated_bytes == most);
                 let (caller, name, order) = largest.take(MAX_TIES).map(describe).min()?;
-                Some(((kind, name), order, Line { caller, ..line }))
+                let file = order.and_then(|(file, ..)| Some(file?.rsplit('/').next()?.to_owned()));
+                Some(((kind, name), order, Line { caller, file, ..line }))
             })
             .collect();
-        named.sort_by_key(|&(_, order, _)| order);
+        named.sort_by(|(_, one, line), (_, other, its)| (&line.file, one).cmp(&(&its.file, other)));
         let lacks_scan = |process: &&Process| process.scan_gap().is_some() || process.unheld_threads() != 0;
         let mut program = Self {
             is_unscanned: processes.iter().any(lacks_scan),
@@ -235,6 +238,11 @@ impl<'a> Program<'a> {
 /// The bits of the allocators that any of `processes` called by another way than the exported `malloc`.
 pub(crate) fn hooked_allocators(processes: &[&Process]) -> u64 {
     processes.iter().fold(0, |set, process| set | process.hooked_allocators)
+}
+
+/// Whether the `lines` of one name are those of several functions, as static functions in several files are.
+pub(crate) fn are_namesakes(lines: &[Line]) -> bool {
+    lines.iter().all(|line| line.file.is_some()) && lines.windows(2).any(|pair| pair[0].file != pair[1].file)
 }
 
 pub(crate) fn sum(lines: &[Line]) -> Totals {

@@ -30,6 +30,7 @@ mod record;
 mod regions;
 pub mod requests;
 mod site;
+mod tally;
 mod unwinding;
 
 pub use annotations::{Annotation, Annotations};
@@ -46,4 +47,5 @@ pub use preload_blocker::PreloadBlocker;
 pub use record::*;
 pub use regions::*;
 pub use site::*;
+pub use tally::*;
 pub use unwinding::Unwinding;

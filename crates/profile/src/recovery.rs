@@ -31,7 +31,9 @@ pub(crate) fn resume_all(
     }
     let here = Run::here(Vec::new());
     // The ranks of a machine run the same code, so they share a symbolizer.
-    let mut symbolizer = namer_for(store, &stems, status)?;
+    let (mut symbolizer, hosts) = symbolizer_for(store, &stems, status)?;
+    let mut named = BTreeSet::new();
+    name_stored_images(store, &hosts, &mut symbolizer, &mut named)?;
     let users = LazyCell::new(Users::find);
     for stem in stems {
         let Some(live) = store.live_directory(&stem) else { continue };
@@ -66,6 +68,8 @@ pub(crate) fn resume_all(
         contents.runs.push(run);
         resumed.insert(stem);
     }
+    // A run that is still going may have stored an image, and removed its live file, since the first look.
+    name_stored_images(store, &hosts, &mut symbolizer, &mut named)?;
     contents.names = symbolizer.names();
     Ok(resumed)
 }
@@ -83,22 +87,35 @@ fn last_run(store: &Store, stem: &str) -> Result<Run, Error> {
     }
 }
 
-/// A symbolizer that knows all that the runs called `stems` knew. A run stores its names only now and then.
-fn namer_for<'a>(store: &Store, stems: &[String], status: Status<'a>) -> Result<Symbolizer<'a>, Error> {
+/// A symbolizer with the names that the runs called `stems` have stored, and the stems of their hosts.
+fn symbolizer_for<'a>(
+    store: &Store,
+    stems: &[String],
+    status: Status<'a>,
+) -> Result<(Symbolizer<'a>, BTreeSet<String>), Error> {
     let runs = stems.iter().map(|stem| last_run(store, stem)).collect::<Result<Vec<_>, _>>()?;
     let wants_names = runs.iter().any(|run| !run.no_symbols);
     let mut symbolizer = Symbolizer::new(wants_names.then(|| Locator::new(Vec::new(), None)), status);
     for stem in stems.iter().filter(|stem| store.file(stem, NAMES).exists()) {
         symbolizer.absorb(store.read(stem, NAMES)?);
     }
-    let hosts: BTreeSet<_> = runs.iter().map(|run| store::stem(&run.host, 0)).collect();
+    Ok((symbolizer, runs.iter().map(|run| store::stem(&run.host, 0)).collect()))
+}
+
+/// Names the stored images of `hosts` that are not `named` yet. A run stores its names only now and then.
+fn name_stored_images(
+    store: &Store,
+    hosts: &BTreeSet<String>,
+    symbolizer: &mut Symbolizer,
+    named: &mut BTreeSet<String>,
+) -> Result<(), Error> {
     let is_theirs = |image: &&String| {
         image.rsplitn(3, '-').nth(2).is_some_and(|host| hosts.contains(&store::stem(host, 0)))
     };
-    for stem in store.stems(IMAGE)?.iter().filter(is_theirs) {
+    for stem in store.stems(IMAGE)?.iter().filter(is_theirs).filter(|&stem| named.insert(stem.clone())) {
         symbolizer.name_all(&store.read_image(stem)?);
     }
-    Ok(symbolizer)
+    Ok(())
 }
 
 /// Works out what became of an unfinished `run` whose live files are not to be found from `here`.

@@ -82,8 +82,8 @@ fn frozen(image: &Image, first_later_site: u32, now_ns: u64) -> Image {
     let mut image = Image { first_later_site: Some(first_later_site), ..image.clone() };
     let timeline = &image.observed.timeline;
     // A reading from that moment has the kernel's high-water mark for all the time before.
-    image.observed.rss.is_final = (timeline.steps.last())
-        .is_some_and(|step| step.highest_rss_bytes.is_some() && timeline.origin_ns + step.at_ns >= now_ns);
+    image.observed.rss.is_final = (timeline.steps.iter())
+        .any(|step| step.highest_rss_bytes.is_some() && timeline.origin_ns + step.at_ns >= now_ns);
     image
 }
 

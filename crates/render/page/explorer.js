@@ -94,7 +94,7 @@ function controls() {
 /** @type {(selection: Selection, found: Found | undefined) => Child[]} */
 function headline({ total, baseTotal, format, subject, compares, highest, chosen, values }, found) {
   const matched = found && chosen.reduce((sum, leaf) => sum + (found.hasLeaf(leaf) ? values[leaf] : 0), 0);
-  const most = highest?.live[state.kind] ?? 0;
+  const most = highest?.size ?? 0;
   return [
     html("b", { id: "total", "data-value": total }, format(total)),
     ` ${format === count ? "" : "of "}${state.kind} ${subject}`,

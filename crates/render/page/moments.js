@@ -9,11 +9,24 @@ export function nearest(moments, seconds) {
   return moments.reduce((a, b) => (distance(b) < distance(a) ? b : a));
 }
 
-/** The moment from `first` to `last` that has the most of `kind`. @type {(moments: Moment[], first: Moment, last: Moment, kind: string) => Moment} */
-export const highestBetween = (moments, first, last, kind) =>
-  moments
+/** @typedef {{seconds: number, size: number, moment: Moment, isPeak: boolean}} Summit */
+
+/**
+ * When `process` had the most of `kind` from `first` to `last`, and the highest moment between those.
+ * A peak that fell between two moments is higher than either, and its owners are known all the same.
+ * @type {(process: Process, moments: Moment[], first: Moment, last: Moment, kind: string) => Summit}
+ */
+export function highestBetween({ timeline, memory }, moments, first, last, kind) {
+  const moment = moments
     .slice(moments.indexOf(first), moments.indexOf(last) + 1)
     .reduce((a, b) => ((b.live[kind] ?? 0) > (a.live[kind] ?? 0) ? b : a), first);
+  const peak = memory[kind]?.peak_bytes ?? 0;
+  const seconds = timeline.seconds[timeline.memory[kind]?.indexOf(peak)];
+  const isPeak = seconds > first.seconds && seconds <= last.seconds;
+  return isPeak
+    ? { seconds, size: peak, moment, isPeak }
+    : { seconds: moment.seconds, size: moment.live[kind] ?? 0, moment, isPeak };
+}
 
 /** The bytes of each leaf of `kind` at `moment`. @type {(process: ProcessExtra, moment: Moment, kind: string) => Float64Array} */
 export function amountsAt({ heldLeaves }, moment, kind) {

@@ -14,7 +14,7 @@ import { bytes, count, sum, time } from "#page/units";
  * @property {Figures} figures Those of the process that is picked, or of all.
  * @property {Int32Array} listed The leaves that a table lists.
  * @property {number} foldBytes If it is of moments, the most that one of their folded sites held.
- * @property {Moment | undefined} highest If it is of a range, its highest moment.
+ * @property {import("#page/moments").Summit | undefined} highest If it is of a range, its highest moment.
  * @property {number} total
  * @property {number} baseTotal
  * @property {(value: number) => string} format
@@ -59,8 +59,11 @@ export function select({ kind, cost: costName, process, from = "", at = "", rang
   const [extra, processes] = [data.run?.processes[timed(process)], data.run?.report.processes ?? []];
   const moments = extra?.moments ?? [];
   let [first, last] = [nearest(moments, from), nearest(moments, at)];
-  const highest = first && last && highestBetween(moments, first, last, kind);
-  if (highest && range === "highest") [first, last] = [undefined, highest];
+  const highest = first && last && highestBetween(processes[timed(process)], moments, first, last, kind);
+  const own = processes.length > 1 ? String(timed(process)) : "";
+  if (highest?.isPeak && range === "highest" && (!own || hasOwnFigures(own)))
+    return { ...select({ kind, cost: "peak", process: own }), highest };
+  if (highest && range === "highest") [first, last] = [undefined, highest.moment];
   let { subject, format } = COSTS[cost];
   if (extra && last) {
     values = amountsAt(extra, last, kind);

@@ -15,7 +15,8 @@ const DEFAULTS = {
   group: "owner",
   sort: "",
   site: "",
-  process: "",
+  // A kill is about one process, so the page opens on that one.
+  process: String(data.run?.kill?.process ?? ""),
   from: String(data.run?.opening[0] ?? ""),
   at: String(data.run?.opening[1] ?? ""),
   range: "change",
@@ -40,7 +41,8 @@ const CHECKS = {
   owner: isLeaf,
   group: (value) => value === "site" || value === "function",
   site: isLeaf,
-  process: (value) => /^\d+$/.test(value) && Number(value) < (data.run?.processes.length ?? 0),
+  process: (value) =>
+    value === "" || (/^\d+$/.test(value) && Number(value) < (data.run?.processes.length ?? 0)),
   from: (value) => Number.isFinite(Number(value)),
   at: (value) => Number.isFinite(Number(value)),
 };

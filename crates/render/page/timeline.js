@@ -126,7 +126,8 @@ export function timeline(run, parent) {
     );
     band.setAttribute("x", String(left));
     band.setAttribute("width", String(Math.max(right - left, 1)));
-    const highest = first && last && highestBetween(moments(), first, last, state.kind);
+    const highest =
+      first && last && highestBetween(processes[timed(state.process)], moments(), first, last, state.kind);
     mark.setAttribute("cx", String(highest && shown ? shown.x(highest.seconds) : -9));
     const clear = html("button", { onclick: () => (focus(area), update({ from: "", at: "" })) }, "Clear");
     if (last) fill(hint, `${first ? `${time(first.seconds)} to ` : ""}${time(last.seconds)} `, clear);

@@ -7,6 +7,19 @@ const FUNCTIONS: [&str; 6] = ["std::", "__gnu_cxx::", "__rust", "__rdl_", "__cxa
 /// The crates below Rust's `std`. These are also likely names for a program's own namespaces and modules.
 const RUST_CRATES: [&str; 3] = ["core::", "alloc::", "hashbrown::"];
 
+/// The crates that run others' tasks, and the names of their folders in Cargo's registry.
+const EXECUTORS: [(&str, &str); 7] = [
+    ("tokio::", "/tokio-1."),
+    ("futures_core::", "/futures-core-0."),
+    ("futures_executor::", "/futures-executor-0."),
+    ("futures_util::", "/futures-util-0."),
+    ("rayon::", "/rayon-1."),
+    ("rayon_core::", "/rayon-core-1."),
+    ("tracing::instrument::", "/tracing-0."),
+];
+/// The types of Rust that belong to no crate.
+const RUST_PRIMITIVES: [&str; 4] = ["str", "u8", "char", "usize"];
+
 /// How the names of the runtimes' libraries start.
 const MODULES: [&str; 13] = [
     "libquadmath.so",
@@ -66,10 +79,26 @@ pub fn is_installed(path: &str) -> bool {
     INSTALLED.iter().any(|start| path.starts_with(start))
 }
 
+/// The path that says whose the Rust function `name` is. A method is written `<Type as Trait>::name`, and belongs to the type,
+/// or to the trait if the type is a parameter such as `T` or a primitive.
+fn rust_home(name: &str) -> &str {
+    let name = name.trim_start_matches(['<', '&']).trim_start_matches("mut ");
+    let is_anyones = |text: &str| {
+        let text = text.trim_matches(['[', ']']);
+        (text.len() <= 2 && text.starts_with(char::is_uppercase)) || RUST_PRIMITIVES.contains(&text)
+    };
+    name.split_once(" as ").filter(|(own, _)| is_anyones(own)).map_or(name, |(_, of_trait)| of_trait)
+}
+
+/// Whether the function with this demangled `name` and source `file` only runs or polls others' tasks.
+pub fn is_executor_function(name: &str, file: Option<&str>) -> bool {
+    let (name, file) = (rust_home(name), file.filter(|file| file.contains("/.cargo/")).unwrap_or(""));
+    EXECUTORS.iter().any(|(start, folder)| name.starts_with(start) || file.contains(folder))
+}
+
 /// Whether the demangled `name` is that of a runtime's function.
 pub fn is_runtime_function(name: &str) -> bool {
-    // A Rust method is written `<Type as Trait>::name`.
-    let name = name.trim_start_matches(['<', '&']);
+    let name = rust_home(name);
     // A C++ name ends with its parameters, and a Fortran procedure has no scope but its module.
     let has_parameters = name.rfind(')').is_some_and(|close| !name[close..].contains([':', '>', '}']));
     let is_rusts = |path: &str| path.contains("::") && !has_parameters;
@@ -99,6 +128,22 @@ mod tests {
     }
 
     #[test]
+    fn an_executors_functions_are_told_from_the_tasks_that_they_poll() {
+        for name in ["tokio::runtime::task::raw::poll", "<tokio::time::Sleep as core::future::Future>::poll"]
+        {
+            assert!(super::is_executor_function(name, None), "{name}");
+        }
+        assert!(super::is_executor_function(
+            "{closure#0}",
+            Some("/u/.cargo/registry/src/x/tokio-1.40.0/src/task/mod.rs")
+        ));
+        assert!(!super::is_executor_function(
+            "<app::Reader as tokio::io::AsyncRead>::poll_read",
+            Some("/u/tokio-1.x/a.rs")
+        ));
+    }
+
+    #[test]
     fn only_rusts_crates_are_the_runtimes_among_the_namespaces_of_their_names() {
         for name in [
             "core::ptr::drop_in_place<(u8, u8)>",
@@ -106,10 +151,18 @@ mod tests {
             "hashbrown::raw::RawTable<T,A>::reserve_rehash::{{closure}}",
             "std::vector<int>::resize(unsigned long)",
             "_start",
+            "<T as alloc::string::ToString>::to_string",
+            "<[T] as alloc::slice::SpecCloneIntoVec<T,A>>::clone_into",
         ] {
             assert!(is_runtime_function(name), "{name}");
         }
-        for name in ["core::load()", "alloc::Pool::grow(int) const", "core::refine", "_start_server"] {
+        for name in [
+            "core::load()",
+            "alloc::Pool::grow(int) const",
+            "core::refine",
+            "_start_server",
+            "<app::Tree as core::clone::Clone>::clone",
+        ] {
             assert!(!is_runtime_function(name), "{name}");
         }
     }

@@ -151,7 +151,8 @@ impl Sampler {
         self.descendants.sample(tick, &self.observations, &mut changes);
 
         let need = |(&name, watch): (&LiveName, &Watch)| {
-            watch.running_head().and(watch.trend.need()).map(|growth| (growth, watch.rss_bytes(), name))
+            let change = watch.trend.need().or_else(|| watch.trend.new_state(tick.now_ns));
+            watch.running_head().and(change).map(|bytes| (bytes, watch.rss_bytes(), name))
         };
         let neediest = self.watches.iter().filter_map(need).max();
         let is_ledger_taken = neediest.is_some_and(|(.., name)| {

@@ -18,6 +18,8 @@ const CLONE_MARKS: &[&str] = &[
 
 /// The default limits reject real names from template-heavy code.
 const CPP_RECURSION_LIMIT: u32 = 256;
+/// At so many places, a name that does not decode is tried cut short.
+const MAX_CUTS: usize = 32;
 
 /// A name's language. Fortran's decorations are also valid C names, so undoing them depends on the language.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,7 +77,28 @@ fn rust(name: &str) -> Option<String> {
 }
 
 fn cpp(name: &str) -> Option<String> {
-    cpp_with(name, DemangleOptions::new().no_return_type())
+    let demangle = |name: &str| cpp_with(name, DemangleOptions::new().no_return_type());
+    demangle(name).or_else(|| without_constraints(name, demangle))
+}
+
+/// What can be read of a `name` that has the constraints or the declared parameters of a template, as Clang's have since 18.
+///
+/// Later parts of a name refer to earlier ones by number, so no part can be left out of its middle. A trailing `requires`, which
+/// begins with `Q`, is cut off. Otherwise the name is cut before its template arguments, which begin with `I`.
+fn without_constraints(name: &str, demangle: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let cuts =
+        |name, letter| Vec::from_iter(str::match_indices(name, letter).map(|(at, _)| at).take(MAX_CUTS));
+    let is_function = |text: &String| text.contains(')') && !text.ends_with('>');
+    cuts(name, 'Q').into_iter().find_map(|at| demangle(&name[..at]).filter(is_function)).or_else(|| {
+        // Each further `Z` opens a function that the entity is local to.
+        let (scope, is_local) = (name.strip_prefix("_Z")?.trim_start_matches('Z'), name.starts_with("_ZZ"));
+        let end = if scope.starts_with('N') { "E" } else { "" };
+        let bare =
+            |at: usize| demangle(&format!("_Z{}{end}", &scope[..at])).filter(|text| !text.ends_with(')'));
+        let bare = cuts(scope, 'I').into_iter().rev().find_map(bare)?;
+        let bare = bare.trim_end_matches(" const");
+        Some(if is_local { format!("{bare}<...>(...)::{{local}}(...)") } else { format!("{bare}<...>(...)") })
+    })
 }
 
 /// The return type that other tools write before `shown`, the name of `raw`. Only a template's name has one.
@@ -98,4 +121,30 @@ fn fortran_module_procedure(name: &str, language: Language) -> Option<String> {
     let (module, procedure) = gfortran().or_else(intel)?;
     (module.starts_with(|first: char| first.is_ascii_lowercase()) && !procedure.is_empty())
         .then(|| format!("{module}::{procedure}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_clangs_constraints_keeps_its_scope() {
+        for (raw, wanted) in [
+            ("_Z6globalITkSt8integraliEvT_", "global"),
+            ("_ZN3app3BoxIiE3putEiQsr3stdE8integralIT_E", "app::Box<int>::put"),
+            ("_ZN3app3BoxIiEC2ITkSt14convertible_toIiEiEET_", "app::Box<int>::Box"),
+            (
+                "_ZN3app3oldIiTnNSt9enable_ifIXsr3stdE13is_integral_vIT_EEiE4typeELi0EEEvS2_RKSt6vectorIS2_SaIS2_EE",
+                "app::old",
+            ),
+            ("_ZN3app4growITkSt8integraliEEvT_", "app::grow"),
+            ("_ZN3app4needIiQgtstT_Li1EEEvS1_RSt6vectorIiSaIiEE", "app::need"),
+            ("_ZN3app5valueITnDaLi3EEEvv", "app::value"),
+            ("_ZN3app8trailingIiEEvT_Qsr3stdE8integralIS1_E", "app::trailing"),
+            ("_ZZN3app4growITkSt8integraliEEvT_ENKUlvE_clEv", "app::grow"),
+        ] {
+            let name = readable(raw, Language::Other);
+            assert!(name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with(['<', '('])), "{name}");
+        }
+    }
 }

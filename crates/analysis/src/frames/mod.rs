@@ -1,6 +1,7 @@
 //! The merged call stacks, with their names.
 
 mod finishing;
+mod frameworks;
 mod info;
 mod merging;
 mod presence;

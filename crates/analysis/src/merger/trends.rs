@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use memline_profile::{Branch, Moment, Node, NodeId, SiteKey};
+use memline_profile::{Branch, Moment, NodeId, PathId, Paths, SiteKey};
 use rustc_hash::FxHashMap;
 
 use super::Describer;
@@ -16,16 +16,11 @@ const MAX_MOMENTS: usize = 48;
 /// So many of the sites that rose, but not steadily, are kept until their owners are known.
 const MAX_RISES: usize = 128;
 
-/// A call in the tree of one kind, which is the interpreted or the native one.
-type Place = (NodeId, Kind, bool);
+/// A call is named as growing only if it has this part of all that rose in its kind, so that few are.
+const CALL_DIVISOR: u64 = 8;
 
-fn place_of(key: &SiteKey, node: Option<NodeId>) -> Place {
-    (
-        node.or(key.interpreted_stack).unwrap_or(key.native_stack),
-        key.allocator.kind,
-        key.interpreted_stack.is_some(),
-    )
-}
+/// A call in the tree of one kind, which is the interpreted or the native one.
+type Place = (PathId, Kind, bool);
 
 /// The sites and the branches that grew, and the other sites that rose. A surge counts if the image `may_be_killed`.
 pub(super) fn find(listed: &Listed, describer: &mut Describer, may_be_killed: bool) -> (Vec<Growth>, Rises) {
@@ -51,11 +46,7 @@ pub(super) fn find(listed: &Listed, describer: &mut Describer, may_be_killed: bo
         match trend.growth(&bytes, key.allocator.kind, || describer.site(key)) {
             Some(found) => growth.push(found),
             None => {
-                callers.add(
-                    place_of(key, None),
-                    columns.iter().map(|column| column[track].unwrap_or(0)).enumerate(),
-                    false,
-                );
+                callers.add(key, None, columns.iter().map(|column| column[track].unwrap_or(0)).enumerate());
                 let rise =
                     bytes[count * 2 / 3..].iter().max().map_or(0, |late| late.saturating_sub(bytes[0]));
                 rises.extend((rise != 0).then_some((rise, key, bytes)));
@@ -69,11 +60,12 @@ pub(super) fn find(listed: &Listed, describer: &mut Describer, may_be_killed: bo
     (growth, Rises { sites: rises.collect(), trend })
 }
 
-/// The calls that have a branch late in the run, with what lay under each over time.
+/// The calls that have a branch under them late in the run, with what lay under each over time.
 ///
 /// A branch's own bytes rise when sites are folded into it, so only the whole of what lies under a call is followed.
 struct Callers<'a> {
     listed: &'a Listed<'a>,
+    paths: Paths,
     loads: BTreeMap<Place, Load<'a>>,
     /// For each place that has been asked about, the innermost of `loads` that it lies under.
     enclosing: FxHashMap<Place, Option<Place>>,
@@ -87,36 +79,46 @@ struct Load<'a> {
 
 impl<'a> Callers<'a> {
     fn new(listed: &'a Listed, moments: &[&'a Moment]) -> Self {
+        let mut callers =
+            Self { listed, paths: Paths::default(), loads: BTreeMap::new(), enclosing: FxHashMap::default() };
         let late = moments[moments.len() * 2 / 3..].iter().max_by_key(|moment| moment.total_bytes());
-        let branches = late.into_iter().flat_map(|moment| listed.branches(&moment.held));
-        let load = |branch: (Branch, &'a SiteKey)| {
-            (place_of(branch.1, Some(branch.0.node)), Load { branch, bytes: vec![[0; 2]; moments.len()] })
-        };
-        Self { listed, loads: branches.map(load).collect(), enclosing: FxHashMap::default() }
-    }
-
-    fn caller(&self, (node, kind, is_interpreted): Place) -> Option<Place> {
-        let Node::Call { caller, .. } = self.listed.image.stacks.node(node) else { return None };
-        Some((caller, kind, is_interpreted))
-    }
-
-    fn load_over(&mut self, place: Place) -> Option<&mut Load<'a>> {
-        if self.loads.is_empty() {
-            return None;
+        for (branch, example) in late.into_iter().flat_map(|moment| listed.branches(&moment.held)) {
+            let mut next = Some(callers.place(example, Some(branch.node)));
+            while let Some(place) = next.filter(|place| !callers.loads.contains_key(place)) {
+                let branch = Branch { node: callers.paths.node(place.0), is_mixed: true, ..branch };
+                callers
+                    .loads
+                    .insert(place, Load { branch: (branch, example), bytes: vec![[0; 2]; moments.len()] });
+                next = callers.caller(place);
+            }
         }
+        callers
+    }
+
+    /// The place of the site with `key`, or of a branch at `node` that has that site as its example.
+    fn place(&mut self, key: &SiteKey, node: Option<NodeId>) -> Place {
+        let node = node.or(key.interpreted_stack).unwrap_or(key.native_stack);
+        (self.paths.of(&self.listed.image.stacks, node), key.allocator.kind, key.interpreted_stack.is_some())
+    }
+
+    fn caller(&self, (path, kind, is_interpreted): Place) -> Option<Place> {
+        Some((self.paths.caller(path)?, kind, is_interpreted))
+    }
+
+    /// Adds the `bytes` that the site with `key`, or its branch at `node`, had at some moments.
+    fn add(&mut self, key: &SiteKey, node: Option<NodeId>, bytes: impl Iterator<Item = (usize, u64)>) {
+        if self.loads.is_empty() {
+            return;
+        }
+        let place = self.place(key, node);
         let found = self.enclosing.get(&place).copied().unwrap_or_else(|| {
             std::iter::successors(Some(place), |&place| self.caller(place))
                 .find(|place| self.loads.contains_key(place))
         });
         self.enclosing.insert(place, found);
-        self.loads.get_mut(&found?)
-    }
-
-    /// Adds the `bytes` that lay at `place` at some moments.
-    fn add(&mut self, place: Place, bytes: impl Iterator<Item = (usize, u64)>, is_branch: bool) {
-        let Some(load) = self.load_over(place) else { return };
+        let Some(load) = found.and_then(|place| self.loads.get_mut(&place)) else { return };
         for (index, bytes) in bytes {
-            load.bytes[index][..=usize::from(is_branch)]
+            load.bytes[index][..=usize::from(node.is_some())]
                 .iter_mut()
                 .for_each(|sum| *sum = sum.saturating_add(bytes));
         }
@@ -127,24 +129,34 @@ impl<'a> Callers<'a> {
         let listed = self.listed;
         for (index, moment) in moments.iter().enumerate() {
             for (branch, example) in listed.branches(&moment.held) {
-                self.add(place_of(example, Some(branch.node)), [(index, branch.bytes)].into_iter(), true);
+                self.add(example, Some(branch.node), [(index, branch.bytes)].into_iter());
             }
         }
+        let least_bytes = Kind::ALL.map(|kind| {
+            let most = |of: fn(&Moment, Kind) -> u64| {
+                moments.iter().map(|moment| of(moment, kind)).max().unwrap_or(0)
+            };
+            let rise = most(|moment, kind| moment.live_bytes_by_kind()[kind as usize])
+                - moments[0].live_bytes_by_kind()[kind as usize];
+            // While a call is light, its bytes are in its caller's branch.
+            (rise / CALL_DIVISOR).max(most(|moment, kind| moment.held.fold_bytes(kind)).saturating_mul(2))
+        });
         let mut growth = Vec::new();
         // A callee has a higher id than its caller.
         while let Some((place @ (_, kind, _), Load { branch: (branch, example), bytes })) =
             self.loads.pop_last()
         {
             let [all, folded] = [0, 1].map(|part| Vec::from_iter(bytes.iter().map(|parts| parts[part])));
-            // While a call is light, its bytes are in its caller's branch.
-            let bar_bytes = moments.iter().map(|moment| moment.held.fold_bytes(kind)).max().unwrap_or(0);
-            let most_folded_bytes = folded.iter().max().map_or(0, |most| most - folded[0]);
-            let is_true =
-                |found: &Growth| found.bytes / 2 >= bar_bytes && most_folded_bytes >= found.bytes / 2;
-            match trend.growth(&all, kind, || describer.branch(&branch, example)).filter(is_true) {
+            let rise = |bytes: &[u64]| bytes.iter().max().map_or(0, |most| most - bytes[0]);
+            let is_true = |found: &Growth| {
+                found.bytes >= least_bytes[kind as usize] && rise(&folded) >= found.bytes / 2
+            };
+            let found = (rise(&all) >= least_bytes[kind as usize])
+                .then(|| trend.growth(&all, kind, || describer.branch(&branch, example)));
+            match found.flatten().filter(is_true) {
                 Some(found) => growth.push(found),
                 None => {
-                    let outer = self.caller(place).and_then(|caller| self.load_over(caller));
+                    let outer = self.caller(place).and_then(|caller| self.loads.get_mut(&caller));
                     let sums = outer.into_iter().flat_map(|load| load.bytes.as_flattened_mut());
                     sums.zip(bytes.as_flattened()).for_each(|(sum, &bytes)| *sum = sum.saturating_add(bytes));
                 }

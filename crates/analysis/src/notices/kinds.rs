@@ -47,6 +47,9 @@ macro_rules! warnings {
         }
 
         impl Warning {
+            /// Every warning.
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
             /// Its stable name in JSON. Warnings that a user mends in the same way share one.
             pub fn code(self) -> &'static str {
                 match self {

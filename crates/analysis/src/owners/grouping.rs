@@ -1,6 +1,7 @@
 //! Sums sites by their owners' lines, or by something coarser.
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 
 use memline_runtimes::frameworks::Operator;
 use memline_runtimes::python::Installed;
@@ -9,11 +10,18 @@ use rustc_hash::FxHashMap;
 use super::{FrameClasses, Owner};
 use crate::{Analysis, Cost, Kind, NamedFrame, Site, Totals};
 
+/// A grouping is judged by the share of so many of its groups.
+const JUDGED_GROUPS: usize = 3;
+/// Each coarser grouping, the share below which it is tried, and how much more it must explain.
+const COARSER: [(GroupBy, f64, f64); 2] = [(GroupBy::Function, 0.67, 0.25), (GroupBy::File, 0.33, 0.33)];
+
 /// What the sites of one [`Owner`] have in common.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum GroupBy {
-    /// The line that is answerable for them.
+    /// Their line, or its function or file where those explain much more of the figure.
     #[default]
+    Auto,
+    /// The line that is answerable for them.
     Line,
     /// That line's function.
     Function,
@@ -38,44 +46,108 @@ enum Key<'a> {
     Operator(Operator<'a>),
 }
 
+/// The groups of some sites that rank highest, and the rest.
+pub struct Groups<'a> {
+    /// What the sites of one group have in common. It is never [`GroupBy::Auto`].
+    pub by: GroupBy,
+    /// The groups, in order.
+    pub owners: Vec<Owner<'a>>,
+    /// How many more groups have some of the cost.
+    pub more: usize,
+    /// The sum of those.
+    pub rest: Totals,
+}
+
+/// The sum of some sites, and the one that stands for them.
+#[derive(Clone, Copy)]
+struct Sum {
+    main_site: Site,
+    /// The cost of the part that `main_site` comes from.
+    main_cost: u64,
+    totals: Totals,
+    site_count: usize,
+}
+
+impl Sum {
+    fn add_to<K: Eq + Hash>(self, sums: &mut FxHashMap<K, Self>, key: K) {
+        let sum = sums.entry(key).or_insert(Self { totals: Totals::default(), site_count: 0, ..self });
+        if (self.main_cost, Reverse(self.main_site.stack)) > (sum.main_cost, Reverse(sum.main_site.stack)) {
+            (sum.main_site, sum.main_cost) = (self.main_site, self.main_cost);
+        }
+        sum.totals += self.totals;
+        sum.site_count += self.site_count;
+    }
+}
+
 impl Analysis {
-    /// The `count` groups of `kind` that rank highest by `cost`; then how many more have some of that cost, and their sum.
+    /// The `count` groups of `kind` that rank highest by `cost`. Paths to an owner are told apart by so many `callers`.
     pub fn groups(
         &self,
         kind: Kind,
         cost: Cost,
         by: GroupBy,
-        count: usize,
-    ) -> (Vec<Owner<'_>>, usize, Totals) {
+        (count, callers): (usize, usize),
+    ) -> Groups<'_> {
         let classes = FrameClasses::new(&self.stacks);
-        let mut groups = FxHashMap::<_, (Site, Totals, usize)>::default();
+        let is_by_line = matches!(by, GroupBy::Auto | GroupBy::Line);
+        let details =
+            |site: &Site| is_by_line.then(|| (site.backing, site.label, self.stacks.driver_of(site)));
+        let mut paths = FxHashMap::default();
         for site in self.holders(kind, cost) {
-            let key = self.key_of(&site, by, &classes);
-            let details =
-                (by == GroupBy::Line).then(|| (site.backing, site.label, self.stacks.driver_of(&site)));
-            let (main_site, totals, site_count) =
-                groups.entry((key, details)).or_insert((site, Totals::default(), 0));
-            if cost.of(&site.totals) > cost.of(&main_site.totals) {
-                *main_site = site;
-            }
-            *totals += site.totals;
-            *site_count += 1;
+            let group = (!is_by_line).then(|| self.key_of(&site, by, &classes));
+            let key = (classes.path(site.stack, if is_by_line { callers } else { 0 }), group, details(&site));
+            Sum { main_site: site, main_cost: cost.of(&site.totals), totals: site.totals, site_count: 1 }
+                .add_to(&mut paths, key);
         }
-        let mut groups: Vec<_> = groups.into_iter().map(|((key, _), group)| (key, group)).collect();
-        groups.sort_unstable_by_key(|(_, (site, totals, _))| (Reverse(cost.rank(totals)), site.stack));
-        let rest = groups.split_off(count.min(groups.len()));
-        let owners = groups.into_iter().map(|(key, (site, totals, site_count))| {
-            let owner = classes.describe(site, totals, site_count);
-            match key {
-                Key::Line(_) => owner,
-                Key::Function { .. } => {
-                    Owner { frame: owner.frame.map(|frame| NamedFrame { line: None, ..frame }), ..owner }
+        let ranked = |parts: &[Sum], by| {
+            let mut sums = FxHashMap::default();
+            for part in parts {
+                let key = (
+                    self.key_of(&part.main_site, by, &classes),
+                    details(&part.main_site).filter(|_| by == GroupBy::Line),
+                );
+                Sum { main_cost: cost.of(&part.totals), ..*part }.add_to(&mut sums, key);
+            }
+            let mut sums = Vec::from_iter(sums.into_values());
+            sums.sort_unstable_by_key(|sum| (Reverse(cost.rank(&sum.totals)), sum.main_site.stack));
+            sums
+        };
+        let mut shown = if is_by_line { GroupBy::Line } else { by };
+        let mut sums = ranked(&Vec::from_iter(paths.into_values()), shown);
+        if by == GroupBy::Auto {
+            let (lines, sum_of) = (sums.clone(), |sums: &[Sum]| {
+                sums.iter().map(|sum| cost.of(&sum.totals) as f64).sum::<f64>()
+            });
+            let explained =
+                |sums: &[Sum]| sum_of(&sums[..count.min(JUDGED_GROUPS).min(sums.len())]) / sum_of(&lines);
+            for (coarser, enough, gain) in COARSER {
+                let groups = (explained(&sums) < enough).then(|| ranked(&lines, coarser));
+                // The only file of a program explains nothing.
+                let is_better = |groups: &Vec<Sum>| {
+                    explained(groups) >= explained(&sums) + gain
+                        && (coarser == GroupBy::Function || groups.len() > count)
+                };
+                if let Some(groups) = groups.filter(is_better) {
+                    (shown, sums) = (coarser, groups);
                 }
+            }
+        }
+        let rest = sums.split_off(count.min(sums.len()));
+        let owners = sums.into_iter().map(|Sum { main_site, main_cost, totals, site_count }| {
+            let main_cost = Some(main_cost).filter(|&part| part != cost.of(&totals));
+            let owner = Owner { main_cost, ..classes.describe(main_site, totals, site_count) };
+            match self.key_of(&main_site, shown, &classes) {
+                Key::Line(_) | Key::Function { .. } => owner,
                 Key::Named(name) => Owner { title: Some(name.to_owned()), ..owner },
                 Key::Operator(operator) => Owner { title: Some(operator.to_string()), ..owner },
             }
         });
-        (owners.collect(), rest.len(), rest.iter().map(|&(_, (_, totals, _))| totals).sum())
+        Groups {
+            by: shown,
+            owners: owners.collect(),
+            more: rest.len(),
+            rest: rest.iter().map(|sum| sum.totals).sum(),
+        }
     }
 
     fn key_of<'a>(&'a self, site: &Site, by: GroupBy, classes: &FrameClasses<'a>) -> Key<'a> {
@@ -85,7 +157,7 @@ impl Analysis {
             Installed::at(frame.module_path).map_or(frame.module(), Installed::library)
         };
         match by {
-            GroupBy::Line => Key::Line(line()),
+            GroupBy::Auto | GroupBy::Line => Key::Line(line()),
             GroupBy::Function => match frame() {
                 Some(NamedFrame { function: Some(name), file, module_path, .. }) => {
                     Key::Function { name, file, module: module_path }

@@ -8,11 +8,13 @@ mod grouping;
 mod origin;
 mod via;
 
+use std::hash::BuildHasher;
+
 use memline_runtimes::frameworks::Operator;
 pub(crate) use memline_runtimes::is_runtime_module;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-pub use self::grouping::GroupBy;
+pub use self::grouping::{GroupBy, Groups};
 use self::origin::{Origin, is_wrapper};
 pub use self::via::Via;
 use crate::text::file_name;
@@ -22,6 +24,8 @@ use crate::{
 
 /// A wrapper is only taken for one if at most this many of the program's frames lie inside it.
 const MAX_FRAMES_INSIDE_WRAPPER: usize = 2;
+/// No report shows more callers under an owner.
+const MAX_PATH_CALLERS: usize = 3;
 
 /// The sites that one line of code is answerable for.
 pub struct Owner<'a> {
@@ -33,8 +37,11 @@ pub struct Owner<'a> {
     pub totals: Totals,
     /// How many sites it has.
     pub site_count: usize,
-    /// The costliest of its sites.
+    /// The costliest site of its costliest part. The parts of a line are the paths that lead to it, and those of a coarser group
+    /// are its lines.
     pub main_site: Site,
+    /// The cost of that part, if there are others.
+    pub main_cost: Option<u64>,
     /// The API whose driver took the memory of `main_site` for itself.
     pub driver: Option<Api>,
     /// In the stack of `main_site`, the frame that the owner calls, if it does not call the allocator itself.
@@ -129,6 +136,22 @@ impl<'a> FrameClasses<'a> {
         outside.or_else(|| innermost_best(0)).map(|(index, frame)| (index, frame.line))
     }
 
+    /// The line of the owner of `stack`, and a hash of the first `callers` distinct lines above it that a report shows.
+    fn path(&self, stack: StackId, callers: usize) -> (Option<u32>, u64) {
+        let Some((place, line)) = self.owner(stack) else { return (None, 0) };
+        let (mut lines, mut count) = ([line; MAX_PATH_CALLERS + 1], 1);
+        let has_python = callers != 0 && self.classes(stack).any(|frame| frame.is_interpreted);
+        let shown = self.classes(stack).skip(place + 1).filter(|frame| frame.origin.is_telling(has_python));
+        for frame in shown {
+            if count > callers.min(MAX_PATH_CALLERS) {
+                break;
+            } else if !lines[..count].contains(&frame.line) {
+                (lines[count], count) = (frame.line, count + 1);
+            }
+        }
+        (Some(line), FxBuildHasher.hash_one(lines))
+    }
+
     fn describe(&self, main_site: Site, totals: Totals, site_count: usize) -> Owner<'a> {
         let mut frames = self.stacks.frames(main_site.stack);
         let index = self.owner(main_site.stack).map_or(0, |(index, _)| index);
@@ -138,11 +161,8 @@ impl<'a> FrameClasses<'a> {
         let is_callee =
             |callee: &&NamedFrame| callee.function.is_some() && !(is_python && callee.is_plumbing());
         let callee = inside.iter().rfind(is_callee).copied();
-        // Among the lines of a Python program, the machine code of its packages says little.
         let has_python = self.classes(main_site.stack).any(|frame| frame.is_interpreted);
-        let is_telling = |frame: &NamedFrame| {
-            !frame.is_plumbing() && !(has_python && Origin::of(frame) < Origin::StandardLibrary)
-        };
+        let is_telling = |frame: &NamedFrame| Origin::of(frame).is_telling(has_python);
         let all_plumbing = frame.as_ref().is_some_and(NamedFrame::is_plumbing);
         Owner {
             frame,
@@ -150,6 +170,7 @@ impl<'a> FrameClasses<'a> {
             totals,
             site_count,
             main_site,
+            main_cost: None,
             driver: self.stacks.driver_of(&main_site),
             callee,
             callee_is_runtime: callee.as_ref().is_some_and(NamedFrame::is_plumbing),
@@ -177,6 +198,11 @@ impl<'a> OwnerFinder<'a> {
         self.0.owner(stack).map(|(_, line)| line)
     }
 
+    /// A value that is equal for stacks with the same owner and the same first `callers` above it.
+    pub fn path(&self, stack: StackId, callers: usize) -> (Option<u32>, u64) {
+        self.0.path(stack, callers)
+    }
+
     /// The owner's place among the frames of `stack`, from the innermost.
     pub fn place(&self, stack: StackId) -> Option<usize> {
         self.0.owner(stack).map(|(place, _)| place)
@@ -197,7 +223,8 @@ impl Analysis {
     /// The `count` owners of `kind` that rank highest by `cost`; then how many more have some of that
     /// cost, and their sum.
     pub fn owners(&self, kind: Kind, cost: Cost, count: usize) -> (Vec<Owner<'_>>, usize, Totals) {
-        self.groups(kind, cost, GroupBy::Line, count)
+        let Groups { owners, more, rest, .. } = self.groups(kind, cost, GroupBy::Line, (count, 0));
+        (owners, more, rest)
     }
 
     /// The owners of the sites among `holders`, the largest first, with what they held as their live bytes.

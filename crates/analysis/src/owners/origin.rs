@@ -17,6 +17,8 @@ pub(super) enum Origin {
     Runtime,
     /// Code that has no name.
     Nameless,
+    /// A library that runs others' tasks or tests, such as Tokio.
+    Executor,
     /// An interpreter.
     Interpreter,
     /// The machine code of a package or a dependency.
@@ -32,6 +34,12 @@ pub(super) enum Origin {
 }
 
 impl Origin {
+    /// Whether such a frame is worth showing among an owner's callers. Beside Python's lines, a package's machine code says little.
+    pub(super) fn is_telling(self, has_python: bool) -> bool {
+        !matches!(self, Self::Runtime | Self::Executor | Self::Interpreter)
+            && !(has_python && self < Self::StandardLibrary)
+    }
+
     pub(super) fn of(frame: &NamedFrame) -> Self {
         let source_has =
             |parts: &[&str]| frame.file.is_some_and(|file| parts.iter().any(|part| file.contains(part)));
@@ -40,6 +48,7 @@ impl Origin {
         match frame.provenance {
             _ if frame.is_runtime() => Self::Runtime,
             _ if frame.function.is_none() => Self::Nameless,
+            _ if frame.is_executor() => Self::Executor,
             Provenance::Interpreter => Self::Interpreter,
             Provenance::StandardLibrary => Self::StandardLibrary,
             _ if frame.language == Language::Python && is_installed => Self::Package,
@@ -69,9 +78,14 @@ impl<'a> NamedFrame<'a> {
                     && self.function.is_none_or(memline_runtimes::is_generated_stub))
     }
 
-    /// Whether it is a runtime's or an interpreter's, and so is of no interest among a stack's callers.
+    fn is_executor(&self) -> bool {
+        self.language == Language::Native
+            && self.function.is_some_and(|name| memline_runtimes::is_executor_function(name, self.file))
+    }
+
+    /// Whether it is a runtime's, an executor's or an interpreter's, and so is of no interest among a stack's callers.
     pub fn is_plumbing(&self) -> bool {
-        self.provenance == Provenance::Interpreter || self.is_runtime()
+        self.provenance == Provenance::Interpreter || self.is_runtime() || self.is_executor()
     }
 
     /// Whether it is in one of the runtimes' own libraries.

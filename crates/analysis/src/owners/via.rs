@@ -3,7 +3,9 @@
 use memline_runtimes::frameworks::Operator;
 use memline_runtimes::python::{Installed, MODULE_CODE};
 
-use crate::{Language, NamedFrame};
+use memline_symbols::spelling::shorten;
+
+use crate::{Language, NamedFrame, Owner};
 
 /// What a line of Python, or a caller of a framework, has called.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +39,19 @@ impl<'a> Via<'a> {
             function: called.find_map(|frame| frame.function.filter(is_telling)),
             operator,
             is_import: first.function.is_some_and(|name| name == MODULE_CODE || name.starts_with("PyInit_")),
+        })
+    }
+}
+
+impl Owner<'_> {
+    /// What it called, such as `torch (aten::linear)` or `std::vector::push_back`, unless that is the allocator itself.
+    pub fn via_text(&self) -> Option<String> {
+        let Some(via) = self.via else { return self.callee?.function.map(shorten) };
+        let call = via.operator.map(|operator| operator.to_string()).or(via.function.map(shorten));
+        Some(match (via.library, call) {
+            (library, _) if via.is_import => Vec::from_iter(["import"].into_iter().chain(library)).join(" "),
+            (Some(library), Some(call)) => format!("{library} ({call})"),
+            (library, call) => call.or(library.map(str::to_owned)).unwrap_or_default(),
         })
     }
 }

@@ -5,18 +5,17 @@ mod causes;
 mod interference;
 mod jobs;
 mod mistakes;
+mod names;
 mod processes;
 
 use std::collections::BTreeSet;
 
-use memline_profile::{Contents, Detail, Gap, Image, MAX_STACK_DEPTH, Snapshot};
+use memline_profile::{Contents, Gap, Image, MAX_STACK_DEPTH, Snapshot};
 
 use self::mistakes::Mistakes;
 use self::processes::RecordedImages;
-use crate::owners::is_runtime_module;
 use crate::process_tree::Member;
-use crate::text::file_name;
-use crate::{CallTree, Ending, Failure, Notice, Process, Roll, StackEnd, Warning};
+use crate::{CallTree, Ending, Failure, Notice, Process, Roll, Sites, StackEnd, Warning};
 
 /// How many processes or modules a message names before it counts the rest.
 const MAX_NAMED: usize = 3;
@@ -46,7 +45,7 @@ impl Evidence {
     pub(crate) fn warnings(
         self,
         members: &mut [Member],
-        stacks: &CallTree,
+        (stacks, sites): (&CallTree, &Sites),
         failures: &[Failure],
         roll: Option<&Roll>,
         contents: &Contents,
@@ -57,7 +56,7 @@ impl Evidence {
         warnings.extend(about_gaps(&contents.gaps, members));
         warnings.extend(about_memory_outside_heaps(members));
         warnings.extend(about_pools(members, contents));
-        warnings.extend(about_names(stacks));
+        warnings.extend(names::about_names(stacks, sites));
         warnings.extend(about_failures(failures, stacks));
         warnings.extend(self.mistakes.warnings());
         warnings.extend(about_unknown_pythons(self.unknown_pythons));
@@ -144,48 +143,6 @@ fn about_pools(members: &[Member], contents: &Contents) -> Option<Notice> {
             "the shared pool was never sampled: {problem}; check --pool-group and --pool-summary"
         )),
     })
-}
-
-fn about_names(stacks: &CallTree) -> Vec<Notice> {
-    let with = |detail: Detail| -> Vec<String> {
-        let modules = stacks.modules_with_frames().filter(|module| module.detail == detail);
-        let names: BTreeSet<_> = modules.map(|module| file_name(&module.path)).collect();
-        names.into_iter().filter(|name| !is_runtime_module(name)).map(str::to_owned).collect()
-    };
-    let noted = |wanted: fn(Detail) -> bool| -> Vec<String> {
-        let modules =
-            stacks.modules_with_frames().filter(|module| wanted(module.detail) && !module.notes.is_empty());
-        modules.map(|module| format!("{} ({})", module.path, module.notes.join("; "))).collect()
-    };
-    let (gone, troubled) =
-        (noted(|detail| detail == Detail::Unavailable), noted(|detail| detail > Detail::Unavailable));
-    let mut warnings = Vec::new();
-    if !gone.is_empty() {
-        let remedy = "give `memline symbolize --debug-dir` a copy of that build";
-        warnings.push(Warning::MissingModule.notice(format!("no names for {}; {remedy}", list(&gone))));
-    }
-    if !troubled.is_empty() {
-        warnings.push(
-            Warning::DebugInfo.notice(format!("trouble with the debug information of {}", list(&troubled))),
-        );
-    }
-    if !with(Detail::NotLookedUp).is_empty() {
-        warnings.push(
-            Warning::NotSymbolized.notice("frames have no names yet; `memline symbolize PROFILE` adds them"),
-        );
-    }
-    let remedy = "build with -g, install debug packages or set DEBUGINFOD_URLS, then run `memline symbolize`";
-    let lacking =
-        [(with(Detail::ExportsOnly), "no symbols in"), (with(Detail::Functions), "no source lines in")];
-    let parts: Vec<_> = lacking
-        .iter()
-        .filter(|(names, _)| !names.is_empty())
-        .map(|(names, lack)| format!("{lack} {}", list(names)))
-        .collect();
-    if !parts.is_empty() {
-        warnings.push(Warning::MissingSymbols.notice(format!("{}; {remedy}", parts.join("; "))));
-    }
-    warnings
 }
 
 fn about_failures(failures: &[Failure], stacks: &CallTree) -> Option<Notice> {

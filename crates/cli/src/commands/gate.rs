@@ -3,7 +3,7 @@
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use memline_analysis::{Analysis, Merger, Query};
 use memline_frames::StackAnalysis;
 use memline_gate::{Budget, CodeError, CodeReader, Limit, MachineCode, Metric, Outcome, Snapshot, Subject};
@@ -125,6 +125,12 @@ impl Gate {
         Ok(match source {
             Source::Saved(file) => Side::Saved(file),
             Source::Profile(store) => Side::Profile(analyse(store, self.budget.query(true), status)?),
+            Source::Rank(store, rank) => {
+                let analysis =
+                    analyse(store, Query { ranks: vec![*rank], ..self.budget.query(true) }, status)?;
+                ensure!(!analysis.processes.is_empty(), "{} has no rank {rank}", store.path().display());
+                Side::Profile(analysis)
+            }
         })
     }
 
@@ -204,6 +210,8 @@ impl CodeReader for Gate {
 /// One side of a comparison.
 pub enum Source {
     Profile(Store),
+    /// One rank of a job's profile.
+    Rank(Store, u32),
     Saved(Document),
 }
 
@@ -230,7 +238,7 @@ impl Source {
     /// Whether none of its programs went without a leak scan. Of a job, one rank is asked, since every rank asks.
     pub fn knows_all_lost(&self) -> bool {
         match self {
-            Self::Profile(store) => {
+            Self::Profile(store) | Self::Rank(store, _) => {
                 let first =
                     store.stems(RUN).ok().and_then(|stems| store.read::<Run>(stems.first()?, RUN).ok());
                 first.is_some_and(|run| run.skipped_leak_scans == Some(0))

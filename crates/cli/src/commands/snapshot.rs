@@ -12,7 +12,7 @@ use memline_render::units;
 use memline_sampler::Sampler;
 
 use crate::console::{self, Progress};
-use crate::running;
+use crate::{running, shield};
 
 /// How long a thread is looked for that can begin a scan.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -46,6 +46,10 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
+    if arguments.leak_scan { shield::run(|| freeze(arguments)) } else { freeze(arguments) }
+}
+
+fn freeze(arguments: Arguments) -> anyhow::Result<u8> {
     let path = arguments
         .pid
         .map(running::profile_of)

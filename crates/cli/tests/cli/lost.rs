@@ -156,5 +156,8 @@ fn filters_and_exports_take_what_is_lost() {
     let figures = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
     assert_eq!(figures.sum::<u64>(), 4024);
     let table = shown("--format csv --top 1");
-    assert!(table.contains(",lost_bytes,directly_lost_bytes\n") && table.ends_with(",3000,0\n"), "{table}");
+    assert!(
+        table.contains(",lost_bytes,directly_lost_bytes,") && table.ends_with(",3000,0,,,,false\n"),
+        "{table}"
+    );
 }

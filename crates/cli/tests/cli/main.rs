@@ -3,6 +3,7 @@
 mod accelerators;
 mod accuracy;
 mod allocators;
+mod answers;
 mod architecture;
 mod cases;
 mod confinement;
@@ -24,6 +25,7 @@ mod processes;
 mod profiles;
 mod python;
 mod reports;
+mod running;
 mod sampled;
 mod scan;
 mod sdk;

@@ -67,6 +67,20 @@ fn the_guide_to_the_oom_killer_holds() {
     });
 }
 
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_guide_to_a_growing_server_holds() {
+    follow("attach.md", "guides", Scratch::sh_as_root);
+}
+
+#[test]
+fn every_warning_is_listed() {
+    let page = fs::read_to_string(source("../../../docs/warnings.md")).unwrap();
+    let is_listed = |code: &&str| page.lines().any(|line| line.starts_with(&format!("| `{code}` |")));
+    let codes = memline_analysis::Warning::ALL.iter().map(|warning| warning.code());
+    assert_eq!(Vec::from_iter(codes.filter(|code| !is_listed(code))), [""; 0]);
+}
+
 fn pages(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension() == Some("md".as_ref())).collect()

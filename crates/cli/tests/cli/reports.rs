@@ -32,14 +32,30 @@ fn a_full_listing_has_whole_stacks() {
 }
 
 #[test]
-fn a_large_profile_fits_one_screen() {
+fn a_large_profile_fits_one_screen_and_is_not_cut_for_a_pipe() {
     let scratch = Scratch::new();
-    let summary = scratch.profile("env PYTHONMALLOC=malloc sh -c 'for i in 1 2 3 4 5 6 7; do /usr/bin/python3 -c \"import json\"; done'").stderr;
-    let report = scratch.sh("memline report profile").stdout;
-    for (text, most) in [(summary, 36), (report, 50)] {
+    std::fs::write(scratch.path("job"), "for i in 1 2 3 4 5 6 7; do /usr/bin/python3 -c 'import json'; done")
+        .unwrap();
+    let on_terminal = |command| {
+        let shown = scratch
+            .sh(&format!("NO_COLOR=1 script -qec 'stty cols 100 rows 50; {command}' /dev/null"))
+            .succeeded()
+            .stdout;
+        // Only what is left of each line counts, after any note on progress.
+        Vec::from_iter(shown.lines().filter_map(|line| line.rsplit(['\r', '\u{1b}']).next())).join("\n")
+    };
+    let [summary, report] = ["memline run -o profile -- sh job", "memline report profile"].map(on_terminal);
+    for (text, most) in [(&summary, 36), (&report, 50)] {
         assert!(text.contains("smaller owners") && text.lines().count() <= most, "{text}");
-        assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+        assert!(text.lines().all(|line| line.chars().count() <= 104), "{text}");
     }
+    let piped = scratch.sh("memline report profile").stdout;
+    assert!(
+        piped.lines().count() > report.lines().count()
+            && !piped.contains('…')
+            && !piped.contains("did not fit"),
+        "{piped}"
+    );
 }
 
 #[test]

@@ -43,6 +43,21 @@ await check({
     );
   },
 
+  async "picking a rank narrows the tiles, the graph and the sites to it"(page) {
+    assert.match(await page.textContent(".summary"), /summed over 4 processes/);
+    for (const rank of [3, 1]) {
+      await page.locator(".rank").nth(rank).click();
+      const { peak_bytes } = ranks[rank].memory.heap;
+      assert.deepEqual(
+        await values(page.locator('[data-figure="heap peak"], #total, #readout b')),
+        Array(3).fill(peak_bytes),
+      );
+    }
+    assert.equal((await row(page, "sites", "site_block"))[0], 1 << 20);
+    await page.getByLabel("Process").selectOption("");
+    assert.match(await page.textContent(".summary"), /summed over 4 processes/);
+  },
+
   async "a rank can be picked, and its moments are its own"(page) {
     for (const [rank, mebibytes] of [
       [3, 41],

@@ -60,6 +60,53 @@ await check({
     assert.equal(await value(page, "#readout b"), 300);
   },
 
+  async "inverting keeps the zoom, and a link opens on its view"(page) {
+    await press(page, "Figure", "Allocations");
+    await box(page, "write_scraps").click();
+    await press(page, "Direction", "Inverted");
+    assert.equal(await value(page, "#total"), 200);
+    await page.goto(page.url().replace("#", "&linked#"));
+    await ready(page);
+    assert.ok(Math.abs((await page.locator("#calls").boundingBox()).y) < 450);
+    await page.getByRole("button", { name: "Only through" }).click();
+    assert.equal(await value(page, "#total"), memory.heap.allocations);
+  },
+
+  async "a search brings a narrow match into view"(page) {
+    await press(page, "Figure", "Allocated");
+    assert.equal(await box(page, "site_scrap").count(), 0);
+    await page.getByLabel("Search").fill("site_scrap");
+    await box(page, "site_scrap").first().waitFor();
+  },
+
+  async "a range has its highest moment, and the timeline can be stacked by owner"(page) {
+    await page.goto(`${page.url()}#from=${spike * 0.7}&at=${afterSpike(0.7)}`);
+    assert.ok((await value(page, "#highest")) >= 90e6);
+    await press(page, "Range", "Highest moment");
+    assert.equal((await row(page, "sites", "site_spike"))[0], 90e6);
+    await press(page, "Lines", "By owner");
+    assert.deepEqual(
+      (await page.locator("#timeline .keys code").allTextContents())
+        .filter((name) => name !== "site_spike")
+        .slice(0, 2),
+      ["site_early", ODD],
+    );
+    assert.ok((await page.locator(".layer").count()) >= 3);
+  },
+
+  async "Shift and Left go on extending a range, and no button takes the focus away with it"(page) {
+    const ends = () =>
+      ["from", "at"].map((name) => Number(new URLSearchParams(new URL(page.url()).hash.slice(1)).get(name)));
+    await page.locator(".chart").press("ArrowLeft");
+    await page.keyboard.press("Shift+ArrowLeft");
+    const [from, at] = ends();
+    await page.keyboard.press("Shift+ArrowLeft");
+    await page.waitForURL(() => ends()[0] < from);
+    assert.equal(ends()[1], at);
+    await page.getByRole("button", { name: "Clear" }).press("Enter");
+    assert.equal(await page.evaluate(() => document.activeElement.className), "chart");
+  },
+
   async "the runtime's frames are shown on request"(page) {
     assert.equal(await box(page, "_start").count(), 0);
     await press(page, "Frames", "All frames");
@@ -72,8 +119,10 @@ await check({
     assert.equal(await value(page, "#found"), 90e6);
     assert.deepEqual(await page.locator(".box.found").allTextContents(), ["spike", "site_spike"]);
     await page.getByLabel("Search").fill("</script>");
-    assert.equal(await value(page, "#found"), 7e6);
-    assert.deepEqual(await owners(page), [ODD]);
+    // That is in a function's name, and in the label of a region in which the leak went on.
+    assert.deepEqual(await owners(page), [ODD, "site_leak"]);
+    await page.getByLabel("Search").fill("story.c:16");
+    assert.equal(await value(page, "#found"), 90e6);
   },
 
   async "the table sorts"(page) {
@@ -143,8 +192,7 @@ await check({
   async "a stack's panel has its owner's figures too"(page) {
     await press(page, "Figure", "Allocations");
     await page.locator("#sites").getByText("site_scrap").click();
-    const figures = await values(page.locator("#detail dd"));
-    assert.deepEqual([figures[4], figures[11]], [500, 300]);
+    assert.deepEqual(await values(page.locator('#detail dt:text-is("Allocations") + dd')), [500, 300]);
     await page.getByRole("button", { name: "List them" }).click();
     assert.deepEqual(await owners(page), ["site_scrap", "site_scrap"]);
   },
@@ -187,5 +235,9 @@ await check({
     assert.equal(await isDark(), false);
     await page.setViewportSize({ width: 360, height: 700 });
     await page.waitForFunction(() => document.documentElement.scrollWidth <= innerWidth);
+    const isClipped = (element) =>
+      element.getBoundingClientRect().right > innerWidth || element.scrollWidth > element.clientWidth + 1;
+    for (const figure of await page.locator("td[data-value], b[data-value]").all())
+      assert.equal(await figure.evaluate(isClipped), false);
   },
 });

@@ -8,7 +8,7 @@ use super::culprits::MAX_CULPRITS;
 use super::{Check, Culprit, Keeper, Verdict, notes};
 use crate::diff::{self, Comparison};
 use crate::measure::Concern;
-use crate::processes::never_exits;
+use crate::processes::{is_too_early, never_exits};
 use crate::snapshot::{Program, hooked_allocators};
 use crate::{Aspect, Budget, Doubt, Limit, MachineCode, Metric, Reason, Scope, Snapshot, Subject, Tolerance};
 
@@ -203,6 +203,7 @@ impl ProgramPair<'_> {
             _ if metric.is_leak() && never_exits(processes) => {
                 return MetricOutcome::Inapplicable;
             }
+            (None, _) if is_too_early(metric, processes) => return MetricOutcome::Inapplicable,
             (Some(&Some(figure)), _) => figure,
             (None, Metric::Memory(kind, _)) if !old.uses(kind) && !is_partial && kind != Kind::Heap => {
                 if !processes.iter().any(|process| process.memory.contains_key(&kind)) {
@@ -270,7 +271,7 @@ impl ProgramPair<'_> {
 }
 
 /// Replaces the owners of the figure with those of its growth, if any grew.
-fn blame(check: &mut Check, subject: &Subject, comparison: &Comparison) {
+fn blame<'c>(check: &mut Check, subject: &Subject, comparison: &Comparison<'c>) {
     let (kinds, cost) = match check.limit.metric {
         Metric::Memory(kind, aspect) => (vec![kind], aspect.cost()),
         Metric::RssPeak => (vec![Kind::Heap, Kind::Mapped], Cost::AtPeak),
@@ -279,7 +280,7 @@ fn blame(check: &mut Check, subject: &Subject, comparison: &Comparison) {
     let grown = comparison.grown(&kinds, cost);
     if !grown.is_empty() {
         check.omitted_culprits = grown.len().saturating_sub(MAX_CULPRITS);
-        let culprit = |pair: &diff::Pair| Culprit {
+        let culprit = |pair: &diff::Pair<'c>| Culprit {
             amount: cost.of(&pair.new_totals()),
             baseline: Some(cost.of(&pair.old_totals())),
             locations: comparison.locations(pair, cost),
@@ -287,7 +288,11 @@ fn blame(check: &mut Check, subject: &Subject, comparison: &Comparison) {
                 .most_reachable()
                 .filter(|_| cost == Cost::Live)
                 .and_then(|site| Keeper::of(subject, site)),
-            ..Culprit::default()
+            ..comparison
+                .changed_site(pair, cost)
+                .filter(|&(.., knows_path)| knows_path)
+                .map(|(subject, site, _)| Culprit::at(subject, site))
+                .unwrap_or_default()
         };
         check.culprits = grown.into_iter().take(MAX_CULPRITS).map(culprit).collect();
     }

@@ -13,6 +13,23 @@ use crate::{Aspect, Limit, Location, MachineCode, Metric, Name, Scope, Subject};
 /// How many culprits a check keeps.
 pub(super) const MAX_CULPRITS: usize = 10;
 
+/// Paths to a culprit are told apart by so many callers, which a report shows.
+const PATH_CALLERS: usize = 2;
+
+impl Culprit {
+    /// The code that is answerable for `site`, with no figures.
+    pub(super) fn at(subject: &Subject, site: &Site) -> Self {
+        let analysis = subject.analysis;
+        Self {
+            locations: subject.locations(site),
+            via: subject.owners.describe(*site).via_text(),
+            test: analysis.stacks.test_in(site.stack),
+            regions: analysis.region_paths.labels(site.regions).into_iter().map(str::to_owned).collect(),
+            ..Self::default()
+        }
+    }
+}
+
 pub(super) fn name(holder: &Holder) -> String {
     match holder {
         Holder::Process(process) => title(process),
@@ -93,7 +110,7 @@ fn of_processes(subject: &Subject, processes: &[&Process], limit: &Limit) -> (Ve
 fn lost_owners(subject: &Subject, processes: &[&Process], scope: &Scope) -> (Vec<Culprit>, usize) {
     let mut filter = SiteFilter::new(subject.analysis, scope);
     let lost = processes.iter().flat_map(|process| &process.lost).filter(|lost| filter.passes(&lost.site()));
-    let owners = LostOwner::group(lost, |stack| subject.owners.line(stack));
+    let owners = LostOwner::group(lost, |stack| subject.owners.path(stack, PATH_CALLERS));
     let part = |site: &Site| IndirectlyLost {
         bytes: site.totals.lost_bytes,
         blocks: site.totals.lost_blocks,
@@ -101,9 +118,9 @@ fn lost_owners(subject: &Subject, processes: &[&Process], scope: &Scope) -> (Vec
     };
     let culprits = owners.iter().take(MAX_CULPRITS).map(|owner| Culprit {
         amount: owner.totals().lost_bytes,
-        locations: subject.locations(&owner.direct),
+        path_amount: Some(owner.main_bytes).filter(|&part| part != owner.totals().lost_bytes),
         indirect: owner.indirect.iter().take(MAX_CULPRITS).map(part).collect(),
-        ..Culprit::default()
+        ..Culprit::at(subject, &owner.direct)
     });
     (culprits.collect(), owners.len().saturating_sub(MAX_CULPRITS))
 }
@@ -116,14 +133,15 @@ fn owners(
     cost: Cost,
 ) -> (Vec<Culprit>, usize) {
     let mut filter = SiteFilter::new(subject.analysis, scope);
-    let mut lines = FxHashMap::<_, (u64, u64, &Site)>::default();
+    let mut paths = FxHashMap::<_, (u64, u64, &Site)>::default();
     for site in processes.iter().flat_map(|process| &process.sites) {
         let amount = cost.of(&site.totals);
         // Beside the heap, mappings stand for RSS, in which reserved addresses have no part.
         let is_idle = kinds.len() > 1 && site.backing == Some(Backing::Reserved);
         if amount != 0 && !is_idle && kinds.iter().any(|kind| kind.includes(site.kind)) && filter.passes(site)
         {
-            let (sum, lost, largest) = lines.entry(subject.owners.line(site.stack)).or_insert((0, 0, site));
+            let (sum, lost, largest) =
+                paths.entry(subject.owners.path(site.stack, PATH_CALLERS)).or_insert((0, 0, site));
             *lost = lost.saturating_add(site.totals.lost_bytes.min(amount));
             *sum = sum.saturating_add(amount);
             if amount > cost.of(&largest.totals) {
@@ -131,18 +149,26 @@ fn owners(
             }
         }
     }
+    let mut lines = FxHashMap::<_, (u64, u64, (u64, &Site))>::default();
+    for ((line, _), (amount, lost_bytes, site)) in paths {
+        let (sum, lost, main) = lines.entry(line).or_insert((0, 0, (amount, site)));
+        (*sum, *lost) = (sum.saturating_add(amount), lost.saturating_add(lost_bytes));
+        *main = std::cmp::max_by_key(*main, (amount, site), |&(amount, site)| (amount, Reverse(site.stack)));
+    }
     let mut lines: Vec<_> = lines.into_values().collect();
     let is_left = cost == Cost::Live && kinds == [Kind::Heap];
     let knows_lost = is_left && processes.iter().all(|process| process.scan_gap().is_none());
     // What is lost comes first only if it crosses the limit by itself, so that it cannot hide a large cache.
     let is_lost_over = is_left && lines.iter().map(|&(_, lost, _)| lost).fold(0, u64::saturating_add) > *most;
-    lines.sort_unstable_by_key(|&(sum, lost, site)| (Reverse((is_lost_over && lost != 0, sum)), site.stack));
-    let culprits = lines.iter().take(MAX_CULPRITS).map(|&(amount, lost, site)| Culprit {
+    lines.sort_unstable_by_key(|&(sum, lost, (_, site))| {
+        (Reverse((is_lost_over && lost != 0, sum)), site.stack)
+    });
+    let culprits = lines.iter().take(MAX_CULPRITS).map(|&(amount, lost, (path_amount, site))| Culprit {
         amount,
-        locations: subject.locations(site),
+        path_amount: Some(path_amount).filter(|&part| part != amount),
         lost_bytes: knows_lost.then_some(lost),
         keeper: is_left.then(|| Keeper::of(subject, site)).flatten(),
-        ..Culprit::default()
+        ..Culprit::at(subject, site)
     });
     (culprits.collect(), lines.len().saturating_sub(MAX_CULPRITS))
 }

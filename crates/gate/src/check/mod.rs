@@ -25,6 +25,14 @@ pub struct Culprit {
     pub baseline: Option<u64>,
     /// The line that is answerable, and then its callers.
     pub locations: Vec<Location>,
+    /// The part of `amount` that came by the callers in `locations`, if some came by others.
+    pub path_amount: Option<u64>,
+    /// What the line called, unless that is the allocator itself.
+    pub via: Option<String>,
+    /// The test that was running, if the stack shows one.
+    pub test: Option<String>,
+    /// The regions that were open, outermost first.
+    pub regions: Vec<String>,
     /// Under `heap.lost`, the largest parts of `amount` that hang from its directly lost blocks.
     pub indirect: Vec<IndirectlyLost>,
     /// Under `heap.leaked`, how much of `amount` is lost, if that is known.

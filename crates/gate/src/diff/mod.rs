@@ -113,7 +113,7 @@ pub struct ProgramDiff {
     pub new_name: Option<String>,
     /// The figures of its processes, regions, threads and ledger.
     pub figures: Vec<FigureChange>,
-    /// What came and grew, the weightiest first; then what shrank and went.
+    /// The functions that changed, the weightiest first.
     pub owners: Vec<OwnerChange>,
     /// How many lesser changes are left out.
     pub omitted_owners: usize,

@@ -11,7 +11,7 @@ use memline_analysis::{Cost, Kind, Site, Totals};
 use rustc_hash::FxHashMap;
 
 use super::{Change, OwnerChange};
-use crate::snapshot::{Line, Program, sum};
+use crate::snapshot::{Line, Program, are_namesakes, sum};
 use crate::{Location, Subject};
 
 /// The figures that are compared, the weightiest first.
@@ -68,25 +68,27 @@ impl Pair<'_> {
         }
     }
 
+    /// Whether all that changed is what it held at the peak.
+    fn only_differs_at_peak(&self) -> bool {
+        COSTS.iter().all(|&cost| cost == Cost::AtPeak || self.rise(cost) == 0)
+    }
+
     /// The figure by which it changed most, and that change in a form that ranks it among others.
-    fn weight(&self) -> (Cost, [i128; 5]) {
-        let (peak, live) = (self.own_rise(Cost::AtPeak), self.rise(Cost::Live));
-        let (cost, held) = if live.abs() >= peak.abs() { (Cost::Live, live) } else { (Cost::AtPeak, peak) };
-        let lesser = [Cost::AtPeak, Cost::Bytes, Cost::Allocations];
-        let lost = self.rise(Cost::Lost);
-        let cost = if lost != 0 {
-            Cost::Lost
-        } else if held != 0 {
-            cost
-        } else {
-            lesser.into_iter().find(|&cost| self.rise(cost) != 0).unwrap_or(cost)
-        };
-        let [at_peak, bytes, allocations] = lesser.map(|cost| self.rise(cost));
-        (cost, [lost, held, at_peak, bytes, allocations])
+    fn weight(&self) -> (Cost, [i128; 4]) {
+        let peak =
+            if self.only_differs_at_peak() { self.rise(Cost::AtPeak) } else { self.own_rise(Cost::AtPeak) };
+        // Of equal changes, the last one counts.
+        let held =
+            [(Cost::AtPeak, peak), (Cost::Live, self.rise(Cost::Live)), (Cost::Lost, self.rise(Cost::Lost))];
+        let (cost, held) =
+            held.into_iter().max_by_key(|(_, rise)| rise.abs()).unwrap_or((Cost::AtPeak, peak));
+        let lesser = [Cost::Bytes, Cost::Allocations];
+        let cost = lesser.into_iter().find(|&cost| held == 0 && self.rise(cost) != 0).unwrap_or(cost);
+        (cost, [held, self.rise(Cost::Lost), self.rise(Cost::Bytes), self.rise(Cost::Allocations)])
     }
 
     fn is_rising(&self) -> bool {
-        self.weight().1 > [0; 5]
+        self.weight().1 > [0; 4]
     }
 }
 
@@ -101,21 +103,33 @@ impl<'c> Comparison<'c> {
         let (mut pairs, are_scanned) = (BTreeMap::new(), !old.is_unscanned && !new.is_unscanned);
         for key @ (kind, function) in old.owners.keys().chain(new.owners.keys()) {
             let lines = |program: &'c Program| program.owners.get(key).map_or(&[][..], Vec::as_slice);
-            pairs.insert(
-                (*kind, function.as_str()),
-                Pair {
-                    kind: *kind,
-                    function,
-                    old: lines(old),
-                    new: lines(new),
-                    compares_lost: are_scanned && *kind == Kind::Heap,
-                },
-            );
+            let (old, new) = (lines(old), lines(new));
+            let compares_lost = are_scanned && *kind == Kind::Heap;
+            let has_files = old.iter().chain(new).all(|line| line.file.is_some());
+            if has_files && (are_namesakes(old) || are_namesakes(new)) {
+                for file in old.iter().chain(new).map(|line| line.file.as_deref()) {
+                    let of_file = |lines: &'c [Line<'c>]| {
+                        lines
+                            .chunk_by(|one, next| one.file == next.file)
+                            .find(|run| run[0].file.as_deref() == file)
+                            .unwrap_or(&[])
+                    };
+                    pairs.insert(
+                        (*kind, function.as_str(), file),
+                        Pair { kind: *kind, function, old: of_file(old), new: of_file(new), compares_lost },
+                    );
+                }
+            } else {
+                pairs.insert(
+                    (*kind, function.as_str(), None),
+                    Pair { kind: *kind, function, old, new, compares_lost },
+                );
+            }
         }
         let mut guests = BTreeMap::<_, Vec<_>>::new();
         for (&key, pair) in pairs.iter().filter(|(_, pair)| pair.old.is_empty() || pair.new.is_empty()) {
             let largest = pair.old.iter().chain(pair.new).max_by_key(|line| line.totals.allocated_bytes);
-            guests.entry((pair.kind, largest.map_or("", |line| &line.caller))).or_default().push(key);
+            guests.entry((pair.kind, largest.map_or("", |line| &line.caller), None)).or_default().push(key);
         }
         for (host, guests) in guests {
             let rises = |key| {
@@ -157,12 +171,24 @@ impl<'c> Comparison<'c> {
         grown
     }
 
-    /// The `top` weightiest changes with the rising ones first, and how many more there are.
+    /// The `top` weightiest changes, and how many more there are.
+    ///
+    /// A function that only holds more or less at the peak counts if the peak changed that way, by more than the other functions
+    /// explain: its blocks then live longer or shorter than they did. Otherwise the peak has only moved to another moment.
     pub(crate) fn changes(&self, top: usize) -> (Vec<OwnerChange>, usize) {
-        let mut pairs: Vec<_> = self.pairs.iter().collect();
-        pairs.sort_by_cached_key(|pair| Reverse(pair.weight().1.map(i128::abs)));
+        let mut unexplained = [0; Kind::ALL.len()];
+        let mut rises = [0; Kind::ALL.len()];
+        for pair in &self.pairs {
+            rises[pair.kind as usize] += pair.rise(Cost::AtPeak);
+            unexplained[pair.kind as usize] += pair.rise(Cost::AtPeak) - pair.own_rise(Cost::AtPeak);
+        }
+        let counts = |pair: &&Pair| {
+            let signs = [rises, unexplained].map(|by_kind| by_kind[pair.kind as usize].signum());
+            !pair.only_differs_at_peak() || signs == [pair.rise(Cost::AtPeak).signum(); 2]
+        };
+        let mut pairs: Vec<_> = self.pairs.iter().filter(counts).collect();
+        pairs.sort_by_cached_key(|pair| Reverse((pair.weight().1.map(i128::abs), pair.is_rising())));
         let omitted = pairs.split_off(top.min(pairs.len())).len();
-        pairs.sort_by_key(|pair| !pair.is_rising());
         let change = |pair: &Pair| OwnerChange {
             kind: pair.kind,
             change: match pair {
@@ -180,19 +206,38 @@ impl<'c> Comparison<'c> {
     }
 
     /// The line of `pair` whose `cost` changed most, and the callers by which it did, as far as they are known.
-    pub(crate) fn locations(&self, pair: &Pair, cost: Cost) -> Vec<Location> {
+    pub(crate) fn locations(&self, pair: &Pair<'c>, cost: Cost) -> Vec<Location> {
+        match self.changed_site(pair, cost) {
+            Some((subject, site, knows_path)) => {
+                subject.locations(site).into_iter().take(if knows_path { usize::MAX } else { 1 }).collect()
+            }
+            None => {
+                let file = pair.new.iter().chain(pair.old).next().and_then(|line| line.file.clone());
+                vec![Location { file, ..Location::named(pair.function) }]
+            }
+        }
+    }
+
+    /// A site on the line of `pair` whose `cost` changed most, with its profile, and whether it is known to be the site that did.
+    pub(crate) fn changed_site(
+        &self,
+        pair: &Pair<'c>,
+        cost: Cost,
+    ) -> Option<(&'c Subject<'c>, &'c Site, bool)> {
         let [old, new] = [(self.subjects[0], pair.old), (self.subjects[1], pair.new)];
         let ((subject, lines), (other_subject, others)) =
             if pair.new.is_empty() { (old, new) } else { (new, old) };
-        let found = subject.zip(changed_line(lines, others, cost)).and_then(|(subject, line)| {
+        subject.zip(changed_line(lines, others, cost)).and_then(|(subject, line)| {
             let mut paths = FxHashMap::<_, (i128, _)>::default();
             let compared = other_subject.filter(|_| line.sites.len() > 1 && !others.is_empty());
             let Some(other_subject) = compared else {
-                let mut locations =
-                    subject.locations(line.sites.iter().max_by_key(|site| cost.of(&site.totals))?);
                 // A saved baseline has no stacks, so it cannot say which of several changed.
-                locations.truncate(if line.sites.len() > 1 && !others.is_empty() { 1 } else { usize::MAX });
-                return Some(locations);
+                let knows_path = line.sites.len() <= 1 || others.is_empty();
+                return Some((
+                    subject,
+                    *line.sites.iter().max_by_key(|site| cost.of(&site.totals))?,
+                    knows_path,
+                ));
             };
             for site in &line.sites {
                 paths.entry(subject.stack_hashes().of(site.stack)).or_insert((0, site));
@@ -209,9 +254,8 @@ impl<'c> Comparison<'c> {
             let direction = pair.rise(cost).signum();
             let (_, site) =
                 paths.into_values().max_by_key(|&(rise, site)| (rise * direction, Reverse(site.stack)))?;
-            Some(subject.locations(site))
-        });
-        found.unwrap_or_else(|| vec![Location::named(pair.function)])
+            Some((subject, *site, true))
+        })
     }
 }
 

@@ -20,7 +20,7 @@ const MAX_UNUSED_UNITS: u32 = 1 << 16;
 /// A chunk, and how much of it has been read.
 #[derive(Clone, Copy)]
 pub(super) struct Chunk {
-    writer: u64,
+    pub(super) writer: u64,
     offset: u64,
     capacity_bytes: u64,
     consumed_bytes: u64,

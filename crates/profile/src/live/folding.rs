@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::log::Replay;
 use super::sites::ClassId;
-use crate::{Branch, Holdings, Kind, Node, NodeId, SiteId, StackPair};
+use crate::{Branch, Holdings, Kind, PathId, Paths, SiteId, StackPair};
 
 /// Holdings with no more sites than this are kept whole.
 const MAX_WHOLE_SITES: usize = 128;
@@ -27,6 +27,7 @@ const MIN_RISE_BYTES: u64 = 1 << 10;
 pub(super) struct Folder {
     /// Every site's live bytes at two earlier times. The later is replaced when the image's age has doubled.
     references: [Holdings; 2],
+    paths: Paths,
 }
 
 /// A site that holds something.
@@ -35,13 +36,15 @@ struct Holder {
     class: ClassId,
     kind: Kind,
     stacks: StackPair,
+    /// The path along which it is folded.
+    path: PathId,
     bytes: u64,
 }
 
 /// A node of one of the trees that are folded: a kind's, or a heavy class's, and the interpreted or the native one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Place {
-    node: NodeId,
+    path: PathId,
     kind: Kind,
     class: Option<ClassId>,
     is_interpreted: bool,
@@ -68,7 +71,10 @@ impl Folder {
         let holder = |(id, bytes)| {
             let class = replay.sites.class(id)?;
             let kind = replay.allocators[replay.sites.classes[class].allocator].kind;
-            Some(Holder { id, class, kind, stacks: replay.sites.stacks(id)?, bytes })
+            let (stacks, tree) = (replay.sites.stacks(id)?, &replay.image.stacks);
+            let node =
+                Some(stacks.interpreted.unwrap_or(stacks.native)).filter(|&node| node < tree.next_node())?;
+            Some(Holder { id, class, kind, stacks, path: self.paths.of(tree, node), bytes })
         };
         let holders = Vec::from_iter(measured.sites().filter_map(holder));
         let mut bars = [0u64; Kind::ALL.len()];
@@ -85,7 +91,7 @@ impl Folder {
             let key = |holder: &Holder| (holder.class, holder.stacks.native, holder.stacks.interpreted);
             let listed_keys: FxHashSet<_> = holders.iter().filter(is_heavy).map(key).collect();
             let is_listed = |holder: &Holder| listed_keys.contains(&key(holder));
-            let branches = branches(&holders, is_listed, &bars, replay);
+            let branches = branches(&holders, is_listed, &bars, &self.paths);
             if branches.len() <= MAX_BRANCHES {
                 let is_folded = |kind| branches.iter().any(|&(of, _)| of == kind);
                 let fold_bytes = Kind::ALL.map(|kind| if is_folded(kind) { bars[kind as usize] } else { 0 });
@@ -147,7 +153,7 @@ fn branches(
     holders: &[Holder],
     is_listed: impl Fn(&Holder) -> bool,
     bars: &[u64],
-    replay: &Replay,
+    paths: &Paths,
 ) -> Vec<(Kind, Branch)> {
     let mut class_bytes = FxHashMap::<ClassId, u64>::default();
     holders.iter().for_each(|holder| *class_bytes.entry(holder.class).or_default() += holder.bytes);
@@ -161,29 +167,30 @@ fn branches(
         load.loose_bytes = load.loose_bytes.saturating_add(new.loose_bytes);
         load.example = if new.loose_bytes == 0 { load.example } else { load.example.min(new.example) };
     };
-    for holder @ &Holder { id, class, kind, stacks, bytes } in holders {
+    for holder @ &Holder { id, class, kind, stacks, path, bytes } in holders {
         let class = (class_bytes[&class] >= bars[kind as usize]).then_some(class);
-        let (node, is_interpreted) =
-            (stacks.interpreted.unwrap_or(stacks.native), stacks.interpreted.is_some());
+        let is_interpreted = stacks.interpreted.is_some();
         let load =
             Load { all_bytes: bytes, loose_bytes: if is_listed(holder) { 0 } else { bytes }, example: id };
-        add(&mut loads, &mut pending, Place { node, kind, class, is_interpreted }, load);
+        add(&mut loads, &mut pending, Place { path, kind, class, is_interpreted }, load);
     }
-    let (stacks, mut branches) = (&replay.image.stacks, Vec::new());
+    let mut branches = Vec::new();
     // A callee has a higher id than its caller, so all that lies under a place has been added when its turn comes.
     while let Some((place, mut load)) = pending.pop().and_then(|place| loads.remove_entry(&place)) {
-        let caller = match (place.node < stacks.next_node()).then(|| stacks.node(place.node)) {
-            Some(Node::Call { caller, .. }) => Some(caller),
-            _ => None,
-        };
+        let caller = paths.caller(place.path);
         if load.loose_bytes != 0 && (caller.is_none() || load.all_bytes >= bars[place.kind as usize]) {
             let bytes = std::mem::take(&mut load.loose_bytes);
             branches.push((
                 place.kind,
-                Branch { example: load.example, node: place.node, is_mixed: place.class.is_none(), bytes },
+                Branch {
+                    example: load.example,
+                    node: paths.node(place.path),
+                    is_mixed: place.class.is_none(),
+                    bytes,
+                },
             ));
         }
-        caller.into_iter().for_each(|node| add(&mut loads, &mut pending, Place { node, ..place }, load));
+        caller.into_iter().for_each(|path| add(&mut loads, &mut pending, Place { path, ..place }, load));
     }
     branches
 }

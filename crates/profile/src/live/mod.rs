@@ -19,6 +19,7 @@ mod requests;
 mod rows;
 mod scans;
 mod sites;
+mod tallies;
 mod threads;
 mod users;
 mod view;

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
-use memline_layout::{ArenaEntry, DeviceEntry, EXITED, Header, RegionEntry, Row, ThreadEntry};
+use memline_layout::{ArenaEntry, DeviceEntry, EXITED, Header, RegionEntry, ThreadEntry};
 
-use super::chunks::{Chunks, entries, for_each_entry};
+use super::chunks::{Chunks, entries};
 use super::folding::Folder;
 use super::log::Replay;
 use super::presence::Presence;
@@ -176,9 +176,9 @@ impl LiveReader {
         let device_entries = entries(&self.chunks.devices, &file, DeviceEntry::from_bytes);
         let (regions, region_paths) =
             regions::assemble(region_entries.as_deref().unwrap_or_default(), header, &self.replay);
-        let (mut sums, mut all_known) = (Sums::new(&self.replay, &self.head, &region_paths), true);
-        let rows =
-            for_each_entry(&self.chunks.rows, &file, |bytes| all_known &= sums.add(&Row::from_bytes(bytes)));
+        let mut sums = Sums::new(&self.replay, &self.head, &region_paths);
+        let rows = sums.add_all(&self.chunks.rows, &file);
+        let all_known = !matches!(rows, Ok(false));
         let all_read = rows.is_ok()
             && device_entries.is_ok()
             && thread_entries.is_ok()
@@ -206,6 +206,7 @@ impl LiveReader {
         };
         let leak_scan = Some(self.replay.scans.latest(since_ns, |site| sums.totals(site)));
         let labels = std::mem::take(&mut sums.labels);
+        let breakdown = Some(std::mem::take(&mut sums.tallies).finish());
         let (memory, failures) = sums.finish(&mut observed.timeline, running);
         let threads = threads::assemble(
             &thread_entries.unwrap_or_default(),
@@ -256,6 +257,7 @@ impl LiveReader {
             detached: header.detached != 0,
             before_attach_bytes: header.before_attach_bytes,
             first_later_site: None,
+            breakdown,
         })
     }
 }

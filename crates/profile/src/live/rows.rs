@@ -1,11 +1,15 @@
 //! Adds the threads' rows up into each site's figures.
 
-use memline_layout::{MAX_CREDIT_BYTES, Outcome, Row};
+use std::fs::File;
+
+use memline_layout::{MAX_CREDIT_BYTES, Outcome, Row, Tally};
 use rustc_hash::FxHashMap;
 
-use super::Head;
+use super::chunks::{Chunk, for_each_entry};
 use super::log::Replay;
 use super::sites::{ClassId, SiteClass};
+use super::tallies::Tallies;
+use super::{Head, Overwritten};
 use crate::{
     Column, Failure, IdVec, Kind, LabelId, RegionPathId, Site, SiteId, SiteKey, SiteTable, SiteTableBuilder,
     Stacks, Timeline, Totals,
@@ -30,6 +34,9 @@ pub(super) struct Sums<'a> {
     pub(super) labels: Vec<Vec<u8>>,
     /// By site, in the order of [`Totals::stored`]. Refused calls have their count and their largest request.
     figures: [Column; 6],
+    /// By site, [`Totals::resizes`] and [`Totals::kept_bytes`].
+    resizes: [Column; 2],
+    pub(super) tallies: Tallies,
 }
 
 impl<'a> Sums<'a> {
@@ -59,12 +66,37 @@ impl<'a> Sums<'a> {
             };
             Class { key, peak_bytes: head.gauges[allocator.kind as usize].peak_bytes }
         });
-        Self { replay, head, region_paths, classes, labels, figures: Default::default() }
+        let (tallies, (figures, resizes)) =
+            (Tallies::new(head.gauges[Kind::Heap as usize].peak_bytes), Default::default());
+        Self { replay, head, region_paths, classes, labels, figures, resizes, tallies }
     }
 
-    /// Adds `row`. Returns false if its site is unknown.
+    /// Adds the rows in `chunks`. Returns whether all their sites are known.
+    pub(super) fn add_all(&mut self, chunks: &[Chunk], file: &File) -> Result<bool, Overwritten> {
+        let mut are_known = true;
+        for chunk in chunks {
+            let mut heap = [0; 6];
+            for_each_entry(std::slice::from_ref(chunk), file, |bytes| {
+                let row = Row::from_bytes(bytes);
+                match row.tally() {
+                    None => are_known &= self.add(&row, &mut heap),
+                    Some(Tally::Resize(id)) if self.replay.sites.class(id).is_some() => {
+                        let sums = self.resizes.iter_mut().zip([row.allocations, row.allocated_bytes]);
+                        sums.for_each(|(column, amount)| {
+                            column.update(id.index(), |sum| sum.wrapping_add(amount))
+                        });
+                    }
+                    Some(tally) => self.tallies.add(chunk.writer, tally, &row),
+                }
+            })?;
+            self.tallies.add_sites(chunk.writer, heap);
+        }
+        Ok(are_known)
+    }
+
+    /// Adds a site's `row`, and adds it to `heap` too if it is of the heap's blocks. Returns false if its site is unknown.
     #[inline]
-    pub(super) fn add(&mut self, row: &Row) -> bool {
+    fn add(&mut self, row: &Row, heap: &mut [u64; 6]) -> bool {
         let (id, index) = (row.site_id(), row.site_id().index());
         let Some(class) = self.replay.sites.class(id).map(|class| &self.classes[class]) else { return false };
         let amounts = match class.key.outcome {
@@ -81,6 +113,9 @@ impl<'a> Sums<'a> {
             }
             Outcome::Overflowed => return true,
         };
+        if class.key.outcome == Outcome::Allocated && class.key.allocator.kind == Kind::Heap {
+            heap.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum = sum.wrapping_add(amount));
+        }
         for (column, amount) in self.figures.iter_mut().zip(amounts) {
             if amount != 0 {
                 column.update(index, |sum| sum.wrapping_add(amount));
@@ -103,6 +138,8 @@ impl<'a> Sums<'a> {
             live_bytes: within(live_bytes, bytes),
             at_peak_bytes: within(at_peak, bytes),
             temporaries: within(temporaries, count),
+            resizes: within(self.resizes[0].get(id.index()), count),
+            kept_bytes: within(self.resizes[1].get(id.index()), bytes),
             ..Totals::default()
         }
     }

@@ -165,12 +165,14 @@ impl LiveView {
         }
     }
 
-    /// Gives `visit` each row, with its number.
+    /// Gives `visit` each row of a site, with its number.
     pub fn rows(&mut self, head: &Head, mut visit: impl FnMut(usize, &Row)) {
         if let Ok(file) = File::open(&self.path) {
             let _ = self.chunks.scan(&file, head.header.end_offset, false);
             let _ = for_each_numbered(&self.chunks.rows, &file, |number, bytes| {
-                visit(number, &Row::from_bytes(bytes))
+                Some(Row::from_bytes(bytes))
+                    .filter(|row| row.tally().is_none())
+                    .inspect(|row| visit(number, row));
             });
         }
     }

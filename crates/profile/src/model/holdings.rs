@@ -29,7 +29,7 @@ pub struct Holdings {
 pub struct Branch {
     /// One of the sites. The branch is of its kind, and has its outer frames.
     pub example: SiteId,
-    /// The call: a node of the example's interpreted stack if it has one, and otherwise of its native stack.
+    /// The call: a node with an outer part of the example's interpreted stack if it has one, and otherwise of its native stack.
     pub node: NodeId,
     /// Whether its sites may differ in their allocators, devices, regions or labels.
     pub is_mixed: bool,

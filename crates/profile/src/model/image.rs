@@ -149,6 +149,9 @@ pub struct Image {
     /// If a snapshot froze it while it ran: the first [`SiteId`] that only blocks from after that moment can have.
     #[prost(uint32, optional, tag = "57")]
     pub first_later_site: Option<u32>,
+    /// The heap by sizes and by threads.
+    #[prost(message, optional, tag = "58")]
+    pub breakdown: Option<super::HeapBreakdown>,
 }
 
 /// What the C library still had in use as an image ended.

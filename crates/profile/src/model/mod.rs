@@ -1,6 +1,7 @@
 //! The stored model. Each type is a Protocol Buffers message, and its field numbers are the file format:
 //! a number is never reused or given another meaning.
 
+mod breakdown;
 mod devices;
 mod holdings;
 mod image;
@@ -10,6 +11,7 @@ mod ledger;
 mod names;
 mod nodes;
 mod observed;
+mod paths;
 mod regions;
 mod resident;
 mod run;
@@ -19,6 +21,7 @@ mod stacks;
 mod timeline;
 mod varints;
 
+pub use breakdown::{HeapBreakdown, SizeClass, ThreadHeap};
 pub use devices::*;
 pub use holdings::*;
 pub use image::*;
@@ -29,6 +32,7 @@ pub use memline_ids::{Id, IdVec};
 pub use memline_layout::{FrameId, ModuleId, NodeId, SiteId};
 pub use names::*;
 pub use observed::*;
+pub use paths::{PathId, Paths};
 pub use regions::*;
 pub use resident::*;
 pub use run::*;

@@ -67,6 +67,12 @@ pub struct SiteTable {
     /// Each [`LabelId`]. Zeros at the end are left out.
     #[prost(bytes = "bytes", tag = "18")]
     labels: Bytes,
+    /// Each [`Totals::resizes`]. Zeros at the end are left out.
+    #[prost(bytes = "bytes", tag = "19")]
+    resizes: Bytes,
+    /// Each [`Totals::kept_bytes`]. Zeros at the end are left out.
+    #[prost(bytes = "bytes", tag = "20")]
+    kept_bytes: Bytes,
 }
 
 impl SiteTable {
@@ -93,6 +99,8 @@ impl SiteTable {
             &self.interpreted_stacks,
             &self.allocator_changes,
             &self.labels,
+            &self.resizes,
+            &self.kept_bytes,
         ]
         .map(|column| &column[..]);
         std::iter::from_fn(move || {
@@ -124,6 +132,8 @@ impl SiteTable {
                 interpreted,
                 allocators,
                 labels,
+                resizes,
+                kept_bytes,
             ] = &mut others;
             let backing = (!backings.is_empty()).then(|| varints::take(backings) as usize);
             let mapping = backing.and_then(|number| Backing::ALL.get(number).copied());
@@ -150,6 +160,8 @@ impl SiteTable {
                 live_bytes,
                 at_peak_bytes,
                 temporaries: varints::take(temporaries),
+                resizes: varints::take(resizes),
+                kept_bytes: varints::take(kept_bytes),
                 ..Totals::default()
             };
             Some(Site { id, key, totals })
@@ -184,7 +196,12 @@ impl SiteTable {
 
     /// The sum of the sites' figures.
     pub fn totals(&self) -> Totals {
-        Totals::from_stored(self.figures().map(|column| varints::sum(column)))
+        let (resizes, kept_bytes) = (varints::sum(&self.resizes), varints::sum(&self.kept_bytes));
+        Totals {
+            resizes,
+            kept_bytes,
+            ..Totals::from_stored(self.figures().map(|column| varints::sum(column)))
+        }
     }
 
     /// The native stack and the count of allocations of each site.
@@ -265,6 +282,8 @@ pub struct SiteTableBuilder {
     interpreted_stacks: Trimmed,
     allocator_changes: Trimmed,
     labels: Trimmed,
+    resizes: Trimmed,
+    kept_bytes: Trimmed,
 }
 
 fn allocator_number(site: &Site) -> u32 {
@@ -300,6 +319,8 @@ impl SiteTableBuilder {
         }
         self.region_paths.set(place, key.regions.0.into());
         self.labels.set(place, key.label.0.into());
+        self.resizes.set(place, totals.resizes);
+        self.kept_bytes.set(place, totals.kept_bytes);
         self.interpreted_stacks.set(place, key.interpreted_stack.map_or(0, |stack| stack.0.into()));
         place
     }
@@ -328,6 +349,8 @@ impl SiteTableBuilder {
             first_allocator: allocator_number(&first),
             allocator_changes: self.allocator_changes.bytes.into(),
             labels: self.labels.bytes.into(),
+            resizes: self.resizes.bytes.into(),
+            kept_bytes: self.kept_bytes.bytes.into(),
         })
     }
 }

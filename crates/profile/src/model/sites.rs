@@ -24,6 +24,10 @@ pub struct Totals {
     pub at_peak_bytes: u64,
     /// Blocks that their thread freed before its next allocation.
     pub temporaries: u64,
+    /// The part of `allocations` that are calls of `realloc` with a block.
+    pub resizes: u64,
+    /// The part of `allocated_bytes` that those blocks had already.
+    pub kept_bytes: u64,
     /// Bytes that were live at the moment that a query asks about. This is not stored.
     pub at_moment_bytes: u64,
     /// The least by which the live bytes rose in the stretch that a query asks about. This is not stored.
@@ -48,6 +52,11 @@ impl Totals {
     pub fn of_lost(blocks: u64, bytes: u64, is_direct: bool) -> Self {
         let directly_lost_bytes = if is_direct { bytes } else { 0 };
         Self { lost_blocks: blocks, lost_bytes: bytes, directly_lost_bytes, ..Self::default() }
+    }
+
+    /// Whether most of the allocated bytes are bytes that `realloc` kept, so that their sum misleads.
+    pub fn is_mostly_resized(&self) -> bool {
+        self.kept_bytes > self.allocated_bytes / 2
     }
 
     /// Lowers its lost figures and those of `other` by as much as both have.
@@ -95,6 +104,8 @@ impl std::ops::AddAssign for Totals {
         self.live_blocks = self.live_blocks.saturating_add(other.live_blocks);
         self.live_bytes = self.live_bytes.saturating_add(other.live_bytes);
         self.at_peak_bytes = self.at_peak_bytes.saturating_add(other.at_peak_bytes);
+        self.resizes = self.resizes.saturating_add(other.resizes);
+        self.kept_bytes = self.kept_bytes.saturating_add(other.kept_bytes);
         self.at_moment_bytes = self.at_moment_bytes.saturating_add(other.at_moment_bytes);
         self.grown_bytes = self.grown_bytes.saturating_add(other.grown_bytes);
         self.resident_bytes = self.resident_bytes.saturating_add(other.resident_bytes);

@@ -245,6 +245,7 @@ unsafe extern "C" fn counted_realloc(old: Block, size: usize, caller: Caller) ->
         resizing.finish(!new.is_null() || size == 0);
     }
     count(new, size, caller);
+    heap::note_resize(new as u64, old_size.min(size as u64));
     heap::leave_resizing(outer_size);
     new
 }

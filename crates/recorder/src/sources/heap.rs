@@ -19,7 +19,7 @@ use crate::tracker::index::{DirectSlot, Inserted};
 use crate::tracker::live::RowId;
 use crate::tracker::process::{self, Process};
 use crate::tracker::record::{self, Allocation, Amount, Track};
-use crate::tracker::thread_state::{self, ThreadState};
+use crate::tracker::thread_state::{self, ThreadGuard, ThreadState};
 use crate::tracker::{ObserverTags, sampler, stacks, thread};
 
 /// glibc may unmap a freed block of this size, or trim it off its heap, without passing a hook.
@@ -226,6 +226,19 @@ impl Resizing {
     }
 }
 
+/// Notes that the block at `address`, which has just been counted, came from a `realloc` that kept `kept_bytes` of an old block.
+pub fn note_resize(address: u64, kept_bytes: u64) {
+    // Under sampling, the size of most old blocks is unknown.
+    let is_known = |state: &ThreadGuard| state.process.sample_bytes == 0 && state.latest_address == address;
+    if let Some(mut state) =
+        (address != 0 && kept_bytes != 0).then(thread_state::enter).flatten().filter(is_known)
+        && let Some(row) =
+            state.process.blocks.get(address).and_then(|value| RowId::new(HeapValue(value).row()))
+    {
+        state.rows.count_resize(row, kept_bytes);
+    }
+}
+
 #[cold]
 fn put_back(process: &Process, Block { address, size, row, tags }: Block) {
     let inserted = process.blocks.insert(address, HeapValue::new(row.get(), size).0);
@@ -252,6 +265,7 @@ fn count_allocation(
     let amount = Amount { blocks: weight, bytes: size * weight };
     if let Ok(Allocation { tags, .. }) = record::record_alloc(state, allocator, amount, caller, block) {
         state.latest_address = address;
+        state.rows.count_size(size, weight);
         if tags != ObserverTags::NONE {
             tags::keep(process, address, tags);
         }

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use memline_layout::{BlindSpot, MemoryKind, Outcome, Record, SiteId};
 
 use super::allocator::Allocator;
-use super::live::RowId;
+use super::live::{RowId, SharedRow};
 use super::process::Process;
 use super::rows::{OwnRow, add, save_share_of_peak, site_of};
 use super::thread_state::ThreadState;
@@ -92,17 +92,25 @@ pub fn record_alloc(
 #[inline(always)]
 pub fn record_free(state: &mut ThreadState, allocation: Allocation, amount: Amount, is_latest: bool) {
     let (Allocation { allocator, row: id, tags }, process) = (allocation, state.process);
-    let (row, is_temporary) = match state.rows.own(id) {
-        Some(row) => (row, is_latest),
+    let (row, is_temporary, foreign) = match state.rows.own(id) {
+        Some(row) => (row, is_latest, None),
         None => match state.rows.counterpart(id) {
-            Ok((_, row)) => (row, false),
+            Ok((_, row)) if allocator.info.kind == MemoryKind::Heap => (row, false, state.rows.foreign(id)),
+            Ok((_, row)) => (row, false, None),
             Err(cause) => return process.file.mark(cause),
         },
     };
-    save_share_of_peak(row, change_gauges(state, allocator, amount.bytes.wrapping_neg()).0);
-    add(&row.freed_bytes, amount.bytes);
-    add(&row.frees, amount.blocks);
+    let peak_before = change_gauges(state, allocator, amount.bytes.wrapping_neg()).0;
+    let count = |row: &SharedRow| {
+        save_share_of_peak(row, peak_before);
+        add(&row.freed_bytes, amount.bytes);
+        add(&row.frees, amount.blocks);
+    };
+    count(row);
     add(&row.temporaries, u64::from(is_temporary) * amount.blocks);
+    if let Some(row) = foreign {
+        count(row);
+    }
     if tags != ObserverTags::NONE {
         AllObservers::freed(process, tags, allocator.info.kind, amount);
     }

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use memline_layout::{BlindSpot, Row, SiteId};
+use memline_layout::{BlindSpot, Row, SIZE_CLASSES, SiteId, Tally, size_class};
 
 use super::gauge::Word;
 use super::live::{LiveFile, RowFinder, RowId, RowSupply, SharedRow, Writer};
@@ -12,6 +12,8 @@ use super::tables::Table;
 /// The size of the cache that spares a thread from reading other threads' rows, which are being written on other cores.
 const REMOTE_CACHE_ENTRIES: usize = 64;
 const FIRST_GUEST_CAPACITY: usize = 64;
+/// One writer names so many of the threads that use it, and only counts the rest.
+const MAX_NAMED_THREADS: u32 = 8;
 
 /// A row that the calling thread may write.
 pub type OwnRow = (RowId, &'static SharedRow);
@@ -34,6 +36,12 @@ pub struct Rows {
     guest_count: usize,
     /// Other states' rows that were met lately, each with our guest row for its site.
     remote_cache: [Option<(RowId, RowId)>; REMOTE_CACHE_ENTRIES],
+    /// The [`Tally::Size`] of each class that has been met.
+    sizes: [Option<&'static SharedRow>; SIZE_CLASSES],
+    /// The [`Tally::Foreign`] that was needed last, and its writer.
+    foreign: Option<(u32, &'static SharedRow)>,
+    /// The last [`Tally::Thread`], and how many there are.
+    threads: (Option<&'static SharedRow>, u32),
 }
 
 impl Rows {
@@ -49,7 +57,57 @@ impl Rows {
             guests: None,
             guest_count: 0,
             remote_cache: [None; _],
+            sizes: [None; _],
+            foreign: None,
+            threads: (None, 0),
         }
+    }
+
+    /// Notes that the thread `tid` uses these rows from now on.
+    pub fn count_thread(&mut self, tid: u32) {
+        if self.threads.1 < MAX_NAMED_THREADS
+            && let Ok((_, row)) = self.supply.take(Tally::Thread(tid).word())
+        {
+            self.threads = (Some(row), self.threads.1 + 1);
+        }
+        self.threads.0.inspect(|row| add(&row.allocations, 1));
+    }
+
+    /// Counts `blocks` heap blocks of `size` bytes each in their class.
+    #[inline(always)]
+    pub fn count_size(&mut self, size: u64, blocks: u64) {
+        let class = size_class(size);
+        if let Some(row) = self.sizes[class].or_else(|| self.add_size(class)) {
+            add(&row.allocations, blocks);
+            add(&row.allocated_bytes, size * blocks);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_size(&mut self, class: usize) -> Option<&'static SharedRow> {
+        self.sizes[class] = self.supply.take(Tally::Size(class as u32).word()).ok().map(|(_, row)| row);
+        self.sizes[class]
+    }
+
+    /// Counts a `realloc` whose new block is in our row `id`, and which kept `kept_bytes` of the old block.
+    pub fn count_resize(&mut self, id: RowId, kept_bytes: u64) {
+        if let Some((_, row)) =
+            self.own(id).and_then(|row| self.guest(Tally::Resize(site_of(row)).word()).ok())
+        {
+            add(&row.allocations, 1);
+            add(&row.allocated_bytes, kept_bytes);
+        }
+    }
+
+    /// Our [`Tally::Foreign`] for the writer of another state's row.
+    #[inline(never)]
+    pub fn foreign(&mut self, theirs: RowId) -> Option<&'static SharedRow> {
+        let writer = self.finder.writer_of(theirs)?.min(memline_layout::MAX_THREAD_WRITERS);
+        if self.foreign.is_none_or(|(known, _)| known != writer) {
+            self.foreign = Some((writer, self.guest(Tally::Foreign(writer).word()).ok()?.1));
+        }
+        self.foreign.map(|(_, row)| row)
     }
 
     /// Row `id`, if it is one of these.
@@ -105,8 +163,8 @@ impl Rows {
 /// The place and the row of the guest for `site`, or else the empty place where it belongs.
 fn find_guest(guests: &[Option<RowId>], file: &LiveFile, site: u64) -> Result<(usize, OwnRow), usize> {
     // Multiplying by the golden ratio spreads consecutive ids evenly, and each collision costs a row's cache miss.
-    let mut index =
-        ((u64::from((site as u32).wrapping_mul(0x9e37_79b9)) * guests.len() as u64) >> 32) as usize;
+    let key = if Tally::of_word(site).is_some() { site ^ site >> 32 } else { site } as u32;
+    let mut index = ((u64::from(key.wrapping_mul(0x9e37_79b9)) * guests.len() as u64) >> 32) as usize;
     while let Some(id) = guests[index] {
         if let Some(row) = file.row(id).filter(|row| row.site.load(Relaxed) == site) {
             return Ok((index, (id, row)));

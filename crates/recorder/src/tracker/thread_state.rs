@@ -27,6 +27,8 @@ use crate::os::sys;
 
 /// How many threads a new one asks after before it makes a state of its own.
 const MAX_INQUIRIES: usize = 64;
+/// Until there are this many writers, a thread that takes an ended thread's state gets rows of its own, so that the two are told apart.
+const MAX_RENEWED_WRITERS: u32 = 32;
 /// The owner of a state that was taken by a `vfork` child, for a thread whose number it cannot know.
 const UNKNOWN_THREAD: u32 = u32::MAX;
 /// The owner of a state that anyone may take.
@@ -50,7 +52,7 @@ pub struct ThreadState {
     /// The state's unwinder.
     pub stacks: Unwinder,
     /// The state's rows of totals.
-    pub(super) rows: Rows,
+    pub rows: Rows,
     /// The state's log in the live file.
     pub log: Log,
     /// What observers keep for the thread.
@@ -85,6 +87,8 @@ pub struct ThreadStates {
     /// Where the last search stopped, so that searches take turns over a long list.
     resume: List<SharedThreadState>,
     count: AtomicU32,
+    /// How many writers of rows there have been.
+    writers: AtomicU32,
 }
 
 /// The right to use a thread state.
@@ -162,30 +166,51 @@ impl ThreadStates {
         let me = if sys::process_id() == process.pid { sys::thread_id() } else { UNKNOWN_THREAD };
         // A new state is built on the stack, and is large beside a small thread's.
         let add = || process.own_stacks.run(|| self.add(process, me)).ok().flatten();
-        let Some(shared) = self.find(process, me).or_else(add) else {
+        let own = self.find_own(me);
+        let inherited = own.is_none().then(|| self.inherit(process, me)).flatten();
+        let Some(shared) = own.or(inherited).or_else(add) else {
             process.file.mark(BlindSpot::OutOfMemory);
             return None;
         };
         let mut state = shared.occupy();
         state.latest_address = 0;
         state.stacks.forget_stacks();
+        if inherited.is_some() && self.writers.load(Relaxed) < MAX_RENEWED_WRITERS {
+            // The rows are large beside a small thread's stack too.
+            let renew = || state.rows = Rows::new(process.file, process.memory, self.new_writer());
+            let _ = process.own_stacks.run(renew);
+        }
+        if own.is_none() {
+            state.rows.count_thread(me);
+        }
         Some(state)
     }
 
-    fn find(&self, process: &Process, me: u32) -> Option<&'static SharedThreadState> {
-        let is_idle = |state: &&SharedThreadState| !state.is_busy.load(Relaxed);
-        let is_mine = |state: &&SharedThreadState| me != UNKNOWN_THREAD && state.owner.load(Relaxed) == me;
-        self.all.iter().filter(is_mine).find(is_idle).or_else(|| {
-            let in_turn = self.resume.iter().chain(self.all.iter()).filter(is_idle);
-            in_turn.take(MAX_INQUIRIES.min(self.count.load(Relaxed) as usize)).find(|state| {
-                self.resume.copy_from(&state.older);
-                state.inherit(process, me)
-            })
+    fn idle(
+        states: impl Iterator<Item = &'static SharedThreadState>,
+    ) -> impl Iterator<Item = &'static SharedThreadState> {
+        states.filter(|state| !state.is_busy.load(Relaxed))
+    }
+
+    fn find_own(&self, me: u32) -> Option<&'static SharedThreadState> {
+        Self::idle(self.all.iter()).find(|state| me != UNKNOWN_THREAD && state.owner.load(Relaxed) == me)
+    }
+
+    fn inherit(&self, process: &Process, me: u32) -> Option<&'static SharedThreadState> {
+        let in_turn = Self::idle(self.resume.iter().chain(self.all.iter()));
+        in_turn.take(MAX_INQUIRIES.min(self.count.load(Relaxed) as usize)).find(|state| {
+            self.resume.copy_from(&state.older);
+            state.inherit(process, me)
         })
     }
 
+    fn new_writer(&self) -> Writer {
+        Writer(NonZeroU32::MIN.saturating_add(self.writers.fetch_add(1, Relaxed)))
+    }
+
     fn add(&self, process: &'static Process, me: u32) -> Option<&'static SharedThreadState> {
-        let writer = Writer(NonZeroU32::new(self.count.fetch_add(1, Relaxed) + 1)?);
+        let writer = self.new_writer();
+        self.count.fetch_add(1, Relaxed);
         // SAFETY: the memory is new and kept for good, and every field may be zero.
         let shared = unsafe { process.memory.kept::<SharedThreadState>()?.as_ref() };
         // SAFETY: nothing else refers to the memory yet.

@@ -86,8 +86,27 @@ fn frame(Location { function, file, line, module }: &Location) -> Value {
     json!({"function": function, "file": file, "line": line, "module": module})
 }
 
-fn culprit(Culprit { amount, baseline, locations, indirect, lost_bytes, keeper }: &Culprit) -> Value {
+fn culprit(culprit: &Culprit) -> Value {
+    let Culprit {
+        amount,
+        baseline,
+        locations,
+        path_amount,
+        via,
+        test,
+        regions,
+        indirect,
+        lost_bytes,
+        keeper,
+    } = culprit;
     let mut entry = json!({"figure": amount, "baseline": baseline, "frames": list(locations, frame)});
+    let details = [("path_figure", json!(path_amount)), ("via", json!(via)), ("test", json!(test))];
+    for (name, value) in details.into_iter().filter(|(_, value)| !value.is_null()) {
+        entry[name] = value;
+    }
+    if !regions.is_empty() {
+        entry["regions"] = json!(regions);
+    }
     if !indirect.is_empty() {
         entry["indirectly_lost"] = list(
             indirect,

@@ -111,9 +111,12 @@ pub(crate) fn part(check: &Check, culprit: &Culprit) -> String {
         .map_or_else(|| amount(is_count, culprit.amount), |old| difference(is_count, old, culprit.amount))
 }
 
-/// What is known of how a culprit's blocks are lost or kept: a few words each, and the code that they lead to.
+/// What is known of when a culprit ran, and of how its blocks are lost or kept: a few words each, and the code that they lead to.
 pub(crate) fn remarks(culprit: &Culprit) -> Vec<(String, Option<&Location>)> {
-    let mut remarks = Vec::from_iter(culprit.indirect.iter().map(|part| {
+    let region = (!culprit.regions.is_empty()).then(|| format!("in region {}", culprit.regions.join(" > ")));
+    let when = culprit.test.as_ref().map(|test| format!("in the test {test}")).or(region);
+    let mut remarks = Vec::from_iter(when.map(|text| (escape(&text), None)));
+    remarks.extend(culprit.indirect.iter().map(|part| {
         (format!("{} indirectly, from", in_blocks(part.bytes, part.blocks)), part.locations.first())
     }));
     remarks.extend(match culprit.lost_bytes {

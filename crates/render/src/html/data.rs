@@ -202,7 +202,7 @@ impl Data {
 impl Run {
     fn new(analysis: &Analysis, builder: &mut Builder, extras: Vec<ProcessExtra>) -> io::Result<Self> {
         let mut report = Vec::new();
-        crate::json::write(analysis, Cost::AtPeak, 0, &mut report)?;
+        crate::json::write(analysis, Cost::AtPeak, 0, true, &mut report)?;
         let processes = &analysis.processes;
         let main = analysis.main_process().and_then(|main| processes.element_offset(main));
         let main_process = analysis.kill.map(|kill| kill.suspect).or(main).unwrap_or(0);

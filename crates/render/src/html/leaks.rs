@@ -68,7 +68,8 @@ impl Leaks {
             *leaves.entry((site.kind, site.stack, site.regions)).or_insert_with(|| builder.add_stack(&site))
         };
 
-        let mut lost = LostOwner::group(analysis.selected_lost(), |stack| finder.line(stack));
+        let mut lost =
+            LostOwner::group(analysis.selected_lost(), |stack| (finder.line(stack), stack.0.into()));
         let smaller = lost.split_off(MAX_LISTED.min(lost.len()));
         let lost_rest = (smaller.len(), smaller.iter().map(LostOwner::totals).sum::<Totals>().lost_bytes);
         let mut part = |site: Site| Part {

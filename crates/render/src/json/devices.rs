@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use memline_analysis::{CallTree, Device, DeviceId, DriverUse, Holders};
+use memline_analysis::{Device, DeviceId, DriverUse, Holders};
 use serde::Serialize;
 
 use super::process::MemoryEntry;
-use super::stack::Stack;
+use super::stack::{Stack, Stacks};
 
 const LISTED_HOLDERS: usize = 5;
 
@@ -72,8 +72,8 @@ struct HolderEntry<'a> {
 }
 
 impl<'a> HoldersEntry<'a> {
-    pub(super) fn new(holders: Holders, stacks: &'a CallTree) -> Self {
-        let entry = |(stack, live_bytes)| HolderEntry { live_bytes, stack: Stack::new(stacks, stack) };
+    pub(super) fn new(holders: Holders, stacks: &'a Stacks<'a>) -> Self {
+        let entry = |(stack, live_bytes)| HolderEntry { live_bytes, stack: stacks.of(stack) };
         let owners = holders.largest().take(LISTED_HOLDERS).map(entry).collect();
         Self { live_bytes: holders.live_bytes, reserved_bytes: holders.reserved_bytes, owners }
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::seconds;
-use super::stack::Stack;
+use super::stack::{Stack, Stacks};
 
 /// How the scan of a process went.
 #[derive(Serialize)]
@@ -107,13 +107,14 @@ enum RootOwner<'a> {
 /// Looks up what the scans of all processes found of each site.
 pub(super) struct Leaks<'a> {
     analysis: &'a Analysis,
+    stacks: &'a Stacks<'a>,
     known: LostBySite,
     /// For the stack and regions of each site, its indirectly lost blocks by their holders.
     holders: FxHashMap<(StackId, memline_analysis::RegionPath), Vec<(StackId, Totals)>>,
 }
 
 impl<'a> Leaks<'a> {
-    pub(super) fn new(analysis: &'a Analysis) -> Self {
+    pub(super) fn new(analysis: &'a Analysis, stacks: &'a Stacks<'a>) -> Self {
         let mut sums = FxHashMap::<_, Totals>::default();
         for (lost, holder) in analysis.selected_lost().filter_map(|lost| Some((lost, lost.held_by?))) {
             *sums.entry((lost.stack, lost.regions, holder)).or_default() += lost.totals();
@@ -125,11 +126,11 @@ impl<'a> Leaks<'a> {
         for list in holders.values_mut() {
             list.sort_unstable_by_key(|&(holder, totals)| (std::cmp::Reverse(totals.lost_bytes), holder));
         }
-        Self { analysis, known: LostBySite::new(analysis), holders }
+        Self { analysis, stacks, known: LostBySite::new(analysis), holders }
     }
 
     pub(super) fn of(&self, site: &Site) -> SiteLeaks<'a> {
-        let stack = |id| Stack::new(&self.analysis.stacks, id);
+        let stack = |id| self.stacks.of(id);
         let suppressed = self.known.suppressed_bytes(site);
         let holders = self.holders.get(&(site.stack, site.regions)).filter(|_| site.totals.lost_blocks != 0);
         let under = |&(holder, Totals { lost_bytes, lost_blocks, .. }): &_| LostUnder {

@@ -18,16 +18,27 @@ use self::job::{JobEntry, KillEntry, NodeEntry};
 use self::leaks::{Leaks, SiteLeaks};
 use self::process::ProcessEntry;
 use self::regions::RegionEntry;
-use self::stack::Stack;
+use self::stack::{Stack, Stacks};
 
 const SCHEMA: u32 = 1;
 
-/// Writes `analysis` with the `top` sites that rank highest by `cost`.
-pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -> io::Result<()> {
-    let stack = |id| Stack::new(&analysis.stacks, id);
-    let (leaks, owners) = (Leaks::new(analysis), LazyCell::new(|| OwnerFinder::new(&analysis.stacks)));
+/// Writes `analysis` with the `top` sites that rank highest by `cost`. If it `is_compact`, each frame is written once.
+pub fn write(
+    analysis: &Analysis,
+    cost: Cost,
+    top: usize,
+    is_compact: bool,
+    mut out: impl Write,
+) -> io::Result<()> {
+    let stacks = &Stacks::new(&analysis.stacks, is_compact);
+    let stack = |id| stacks.of(id);
+    let (leaks, owners) =
+        (Leaks::new(analysis, stacks), LazyCell::new(|| OwnerFinder::new(&analysis.stacks)));
     let mut frames = analysis.stacks.all_frames().flat_map(|frame| analysis.stacks.frames_at(frame));
     let has_operators = frames.any(|frame| frame.operator().is_some());
+    let has_resizes =
+        analysis.sampling.is_none() && analysis.processes.iter().any(|process| process.breakdown.is_some());
+    let knows_resizes = |kind| has_resizes && kind == Kind::Heap;
     let measured = Kind::ALL.map(|kind| TIMED_COSTS.map(|cost| analysis.has_measured(kind, cost)));
     let branch = |branch: memline_analysis::Site| Branch {
         kind: branch.kind.name(),
@@ -46,6 +57,8 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         regions: analysis.region_paths.labels(site.regions),
         figures: site.totals.into(),
         margins: analysis.sampling_of(site.kind).map(|sampling| Margins::new(sampling, &site.totals)),
+        resizes: knows_resizes(site.kind).then_some(site.totals.resizes),
+        kept_bytes: knows_resizes(site.kind).then_some(site.totals.kept_bytes),
         timed: TimedFigures::new(&site, &measured),
         leaks: leaks.of(&site),
         stack: stack(site.stack),
@@ -56,7 +69,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         count: failure.count,
         largest_bytes: failure.largest_bytes,
         device: failure.device.map(Into::into),
-        holders: failure.holders.map(|holders| HoldersEntry::new(holders, &analysis.stacks)),
+        holders: failure.holders.map(|holders| HoldersEntry::new(holders, stacks)),
         stack: stack(failure.stack),
     };
     let growth = |growth: &memline_analysis::Growth| Growth {
@@ -81,7 +94,11 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
             .iter()
             .map(|notice| Warning { code: notice.warning.code(), message: &notice.message })
             .collect(),
-        processes: analysis.processes.iter().map(|process| ProcessEntry::new(process, analysis)).collect(),
+        processes: analysis
+            .processes
+            .iter()
+            .map(|process| ProcessEntry::new(process, analysis, stacks))
+            .collect(),
         omitted_sites: analysis.sites.len() - sites.len(),
         sites: Streamed(sites),
         folded_branches: matches!(cost, Cost::AtMoment | Cost::Resident | Cost::Pinned).then(|| {
@@ -99,6 +116,7 @@ pub fn write(analysis: &Analysis, cost: Cost, top: usize, mut out: impl Write) -
         killed: analysis.kill.map(|kill| KillEntry::new(kill, analysis)),
         missing_ranks: analysis.job.as_ref().map_or(&[], |job| &job.roll.missing),
         regions: analysis.regions.iter().map(RegionEntry::new).collect(),
+        stacks,
     };
     serde_json::to_writer(&mut out, &report)?;
     writeln!(out)
@@ -137,6 +155,8 @@ struct Report<'a, Sites> {
     killed: Option<KillEntry<'a>>,
     missing_ranks: &'a [u32],
     regions: Vec<RegionEntry<'a>>,
+    #[serde(flatten)]
+    stacks: &'a Stacks<'a>,
 }
 
 #[derive(Serialize)]
@@ -163,6 +183,8 @@ struct Site<'a> {
     figures: SiteFigures,
     #[serde(flatten)]
     margins: Option<Margins>,
+    resizes: Option<u64>,
+    kept_bytes: Option<u64>,
     #[serde(flatten)]
     timed: TimedFigures,
     #[serde(flatten)]

@@ -1,17 +1,17 @@
 //! A process in the JSON report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use memline_analysis::{
-    Analysis, CallTree, Ending, HeapAllocator, Kind, Memory, Process, Rss, Series, ShownLedger,
-    StaticVariable, Thread,
+    Analysis, Ending, HeapAllocator, Kind, Memory, Process, Rss, Series, ShownLedger, SizeRange,
+    StaticVariable, Thread, ThreadShare, Totals, sizes,
 };
 use serde::Serialize;
 
 use super::devices::DeviceEntry;
 use super::leaks::{LostFigures, ScanEntry};
 use super::regions::ArenaEntry;
-use super::stack::Stack;
+use super::stack::{Stack, Stacks};
 use super::{SiteFigures, seconds};
 
 const SIGKILL: u32 = 9;
@@ -34,6 +34,8 @@ pub(super) struct ProcessEntry<'a> {
     approximate: bool,
     before_attach_bytes: Option<u64>,
     memory: BTreeMap<&'static str, MemoryEntry>,
+    heap_sizes: Option<Vec<SizeEntry>>,
+    heap_by_thread: Option<Vec<ThreadHeapEntry<'a>>>,
     leak_scan: ScanEntry,
     devices: Vec<DeviceEntry<'a>>,
     rss: Option<RssEntry<'a>>,
@@ -50,7 +52,7 @@ pub(super) struct ProcessEntry<'a> {
 }
 
 impl<'a> ProcessEntry<'a> {
-    pub(super) fn new(process: &'a Process, analysis: &'a Analysis) -> Self {
+    pub(super) fn new(process: &'a Process, analysis: &'a Analysis, stacks: &'a Stacks<'a>) -> Self {
         let (ended, exit_code, signal) = match process.ending {
             Ending::Exit(code) => ("exit", Some(code), None),
             Ending::Exec => ("exec", None, None),
@@ -83,15 +85,19 @@ impl<'a> ProcessEntry<'a> {
             approximate: process.approximate,
             before_attach_bytes: process.before_attach_bytes,
             memory: process.memory.iter().map(memory).collect(),
+            heap_sizes: process
+                .breakdown
+                .as_ref()
+                .map(|_| sizes([process]).into_iter().map(Into::into).collect()),
+            heap_by_thread: process
+                .breakdown
+                .as_ref()
+                .map(|_| process.thread_shares().into_iter().map(Into::into).collect()),
             leak_scan: ScanEntry::new(process),
             devices: process.devices.iter().map(DeviceEntry::new).collect(),
             rss: process.rss.map(|rss| RssEntry::new(rss, process)),
             shared_pool: process.pool.map(Into::into),
-            threads: process
-                .threads
-                .iter()
-                .map(|thread| ThreadEntry::new(thread, &analysis.stacks))
-                .collect(),
+            threads: process.threads.iter().map(|thread| ThreadEntry::new(thread, stacks)).collect(),
             omitted_threads: process.dropped_threads,
             arenas: process.arenas.iter().map(ArenaEntry::new).collect(),
             open_regions: process
@@ -136,6 +142,37 @@ impl From<&Memory> for MemoryEntry {
             lost: None,
             by_backing: by_backing.iter().map(|(backing, &totals)| (backing.name(), totals.into())).collect(),
         }
+    }
+}
+
+#[derive(Serialize)]
+struct SizeEntry {
+    up_to_bytes: u64,
+    allocations: u64,
+    allocated_bytes: u64,
+}
+
+impl From<SizeRange> for SizeEntry {
+    fn from(SizeRange { most_bytes, blocks, bytes }: SizeRange) -> Self {
+        Self { up_to_bytes: most_bytes, allocations: blocks, allocated_bytes: bytes }
+    }
+}
+
+#[derive(Serialize)]
+struct ThreadHeapEntry<'a> {
+    tids: &'a [u32],
+    names: BTreeSet<&'a str>,
+    threads: u64,
+    allocations: u64,
+    allocated_bytes: u64,
+    live_bytes: u64,
+    at_peak_bytes: u64,
+}
+
+impl<'a> From<ThreadShare<'a>> for ThreadHeapEntry<'a> {
+    fn from(ThreadShare { tids, names, count, totals }: ThreadShare<'a>) -> Self {
+        let Totals { allocations, allocated_bytes, live_bytes, at_peak_bytes, .. } = totals;
+        Self { tids, names, threads: count, allocations, allocated_bytes, live_bytes, at_peak_bytes }
     }
 }
 
@@ -259,7 +296,7 @@ struct DeepestCall<'a> {
 }
 
 impl<'a> ThreadEntry<'a> {
-    fn new(thread: &'a Thread, stacks: &'a CallTree) -> Self {
+    fn new(thread: &'a Thread, stacks: &'a Stacks<'a>) -> Self {
         Self {
             name: &thread.name,
             tid: thread.tid,
@@ -269,7 +306,7 @@ impl<'a> ThreadEntry<'a> {
             overflowed: thread.overflowed,
             deepest_call: thread
                 .deepest_call
-                .map(|(id, depth_bytes)| DeepestCall { depth_bytes, stack: Stack::new(stacks, id) }),
+                .map(|(id, depth_bytes)| DeepestCall { depth_bytes, stack: stacks.of(id) }),
         }
     }
 }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 pub(crate) use self::builder::Builder;
-pub(crate) use self::cost_tree::CostTree;
+pub(crate) use self::cost_tree::{Branch, CostTree};
 
 memline_ids::index_types! {
     /// A call in [`PrunedCallTree::calls`].

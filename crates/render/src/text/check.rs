@@ -4,17 +4,14 @@ use anstyle::Style;
 use memline_gate::{Check, Location, Outcome, Verdict};
 
 use super::Screen;
+use super::entries::path_note;
 use super::page::{ALERT, FAILED, FAINT, PASSED, PLACE, Page, STRONG, styled};
 use crate::gate::{
     culprits_heading, exact, function, holder, location, part, remarks, share, subject, suppressed, tally,
     verdict, worst_first,
 };
 use crate::terminal::{cut_end, cut_start, escape, width};
-use crate::units::{bytes, counted};
-
-/// A failure should also fit the part of a CI log that is shown at once.
-const MAX_ROWS: usize = 40;
-const MAX_LOCATION_COLUMNS: usize = 36;
+use crate::units::{bytes, counted, percent};
 
 /// How much is shown.
 #[derive(Clone, Copy)]
@@ -42,7 +39,7 @@ pub fn report(outcome: &Outcome, screen: Screen) -> String {
     let mut text = String::new();
     for (culprits, callers, lesser, failures) in levels {
         text = page(outcome, Detail { culprits, callers, lesser, failures }, screen.columns).finish();
-        if outcome.verdict() == Verdict::Within || text.lines().count() < screen.rows.min(MAX_ROWS) {
+        if outcome.verdict() == Verdict::Within || text.lines().count() < screen.rows {
             break;
         }
     }
@@ -62,9 +59,9 @@ fn page(outcome: &Outcome, detail: Detail, columns: usize) -> Page {
     let checks = worst_first(outcome);
     for group in checks.chunk_by(|one, other| one.verdict == other.verdict) {
         let most = if group[0].verdict == Verdict::Within { detail.lesser } else { detail.failures };
-        for check in group.iter().take(most) {
+        for (place, check) in group.iter().enumerate().take(most) {
             match check.verdict {
-                Verdict::Over => write_failure(&mut page, check, detail),
+                Verdict::Over => write_failure(&mut page, check, &group[..place], detail),
                 _ => write_row(&mut page, check, outcome),
             }
         }
@@ -108,7 +105,16 @@ fn write_row(page: &mut Page, check: &Check, outcome: &Outcome) {
     }
 }
 
-fn write_failure(page: &mut Page, check: &Check, detail: Detail) {
+/// Whether the two checks blame the same code for the same amounts.
+fn have_one_cause(one: &Check, other: &Check) -> bool {
+    let causes = |check: &Check| {
+        Vec::from_iter(check.culprits.iter().map(|culprit| (part(check, culprit), culprit.locations.clone())))
+    };
+    !one.culprits.is_empty() && causes(one) == causes(other)
+}
+
+/// Writes a limit that is exceeded. Culprits that one of the `earlier` failures has are not written again.
+fn write_failure(page: &mut Page, check: &Check, earlier: &[&Check], detail: Detail) {
     let (shown, most) = (|amount| exact(check.limit.metric, amount), check.limit.most);
     let figure = check.figure.unwrap_or(0);
     page.line(title(page, check));
@@ -127,16 +133,29 @@ fn write_failure(page: &mut Page, check: &Check, detail: Detail) {
         let remark = if remark.is_empty() { remark } else { format!("  {}", styled(FAINT, remark)) };
         page.line(format!("{label:>14}  {:columns$}{remark}", shown(amount)).trim_end());
     }
+    if let Some(same) = earlier.iter().find(|other| have_one_cause(check, other)) {
+        let text = cut_end(&format!("by the same code as {}, above", subject(same)), page.columns() - 16);
+        page.line(styled(FAINT, format_args!("{:16}{text}", "")));
+        return page.gap();
+    }
     if !check.culprits.is_empty() {
         page.line(styled(FAINT, format_args!("{:16}{}:", "", culprits_heading(check))));
     }
     for culprit in check.culprits.iter().take(detail.culprits) {
-        write_locations(page, &format!("{:>14}  ", part(check, culprit)), &culprit.locations, detail.callers);
+        let via = culprit.via.as_ref().map(|via| format!("  via {}", escape(via))).unwrap_or_default();
+        let share = path_note(culprit.path_amount.map(|part| percent(part, culprit.amount)));
+        write_locations(
+            page,
+            &format!("{:>14}  ", part(check, culprit)),
+            &culprit.locations,
+            detail.callers,
+            [&via, &share],
+        );
         let remarks = remarks(culprit);
         let (shown, rest) = remarks.split_at(remarks.len().min(1 + 2 * detail.callers));
         for (words, place) in shown {
             match place {
-                Some(place) => write_neighbour(page, 16, words, place),
+                Some(place) => write_neighbour(page, 16, words, place, ""),
                 None => page.line(format_args!("{:18}{}", "", cut_end(words, page.columns() - 18))),
             }
         }
@@ -151,25 +170,38 @@ fn write_failure(page: &mut Page, check: &Check, detail: Detail) {
     page.gap();
 }
 
-/// Writes the first of `locations` after `lead`, and some of its `callers` below it.
-pub(super) fn write_locations(page: &mut Page, lead: &str, locations: &[Location], callers: usize) {
+/// Writes the first of `locations` after `lead`, and some of its `callers` below it. The two `notes` follow the first location and
+/// its first caller, where they fit.
+pub(super) fn write_locations(
+    page: &mut Page,
+    lead: &str,
+    locations: &[Location],
+    callers: usize,
+    notes: [&str; 2],
+) {
     let Some((first, outer)) = locations.split_first() else { return };
-    let (function, location) = fit(first, page.columns().saturating_sub(width(lead)));
+    let (function, location) = fit(page, first, width(lead), notes[0]);
     page.line(format_args!("{lead}{}{location}", styled(STRONG, function)));
-    outer.iter().take(callers).for_each(|caller| write_neighbour(page, width(lead), "from", caller));
+    for (caller, note) in outer.iter().take(callers).zip([notes[1]].into_iter().chain(std::iter::repeat("")))
+    {
+        write_neighbour(page, width(lead), "from", caller, note);
+    }
 }
 
 /// Writes `place` after its `relation` to the location above, which starts in the column `indent`.
-fn write_neighbour(page: &mut Page, indent: usize, relation: &str, place: &Location) {
-    let (function, location) = fit(place, page.columns().saturating_sub(indent + width(relation) + 3));
+fn write_neighbour(page: &mut Page, indent: usize, relation: &str, place: &Location, note: &str) {
+    let (function, location) = fit(page, place, indent + width(relation) + 3, note);
     page.line(format_args!("{:indent$}  {} {function}{location}", "", styled(FAINT, relation)));
 }
 
-/// The function of `place` and its styled location, in at most `room` columns.
-fn fit(place: &Location, room: usize) -> (String, String) {
-    let location = cut_start(&location(place), MAX_LOCATION_COLUMNS.min(room / 2));
+/// The function of `place`, and its styled location with `note` if that fits, for a line of which `used` columns are taken.
+fn fit(page: &Page, place: &Location, used: usize, note: &str) -> (String, String) {
+    let room = page.columns().saturating_sub(used);
+    let location = cut_start(&location(place), page.place_columns().min(room / 2));
     let function = cut_start(&function(place), room.saturating_sub(width(&location) + 2));
-    (function, if location.is_empty() { location } else { format!("  {}", styled(PLACE, location)) })
+    let has_room = !note.is_empty() && width(&function) + 2 + width(&location) + width(note) <= room;
+    let location = if location.is_empty() { location } else { format!("  {}", styled(PLACE, location)) };
+    (function, if has_room { location + &styled(FAINT, note) } else { location })
 }
 
 fn write_suppressed(page: &mut Page, outcome: &Outcome, most: usize) {

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use memline_analysis::{Analysis, Device, Failure, Kind, Process};
 
+use super::entries::{FIGURE_COLUMNS, write_owner, write_regions};
 use super::overview::{figure, naming};
 use super::page::{ALERT, FAINT, Page, styled};
-use super::sites::{FIGURE_COLUMNS, write_owner, write_regions};
 use crate::terminal::{cut_end, escape};
 use crate::units::{bytes, counted, percent};
 

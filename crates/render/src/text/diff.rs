@@ -54,7 +54,8 @@ fn write_program(page: &mut Page, program: &ProgramDiff) {
         ));
     }
     let mut owners: Vec<_> = program.owners.iter().collect();
-    owners.sort_by_key(|owner| owner.kind);
+    // The kind with the weightiest change comes first.
+    owners.sort_by_key(|owner| program.owners.iter().position(|first| first.kind == owner.kind));
     owners.chunk_by(|one, other| one.kind == other.kind).for_each(|owners| write_owners(page, owners));
     write_omitted(page, program.omitted_owners);
 }
@@ -77,6 +78,7 @@ fn write_owners(page: &mut Page, owners: &[&OwnerChange]) {
             &row(owner.change.name(), cells.each_ref().map(String::as_str)),
             &owner.locations,
             1,
+            ["", ""],
         );
     }
 }

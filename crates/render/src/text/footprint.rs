@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use memline_analysis::{Analysis, Process, StaticVariable, Thread};
 
+use super::entries::{FIGURE_COLUMNS, write_culprit, write_owner};
 use super::overview::naming;
 use super::page::{ALERT, FAINT, PLACE, Page, STRONG, styled};
-use super::sites::{FIGURE_COLUMNS, write_culprit, write_owner};
 use crate::terminal::{cut_start, escape, width};
 use crate::units::{bytes, counted, percent, time};
 

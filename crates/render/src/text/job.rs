@@ -47,7 +47,7 @@ pub(super) fn write_endings(page: &mut Page, analysis: &Analysis, job: &Job) {
         endings.iter().map(part).collect::<Vec<_>>().join("; ")
     );
     let is_alarming = endings.keys().any(|&how| how.is_abnormal());
-    for line in wrap(&line, page.columns()) {
+    for line in wrap(&line, page.prose_columns()) {
         page.line(if is_alarming { styled(ALERT, line) } else { line });
     }
 }

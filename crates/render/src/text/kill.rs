@@ -2,9 +2,9 @@
 
 use memline_analysis::{Analysis, Cause, Kill, Node, Site, Warning};
 
+use super::entries::{write_owner, write_regions};
 use super::page::{ALERT, FAINT, Page, styled};
 use super::regions;
-use super::sites::{write_owner, write_regions};
 use crate::endings::{headline, name};
 use crate::terminal::{escape, wrap};
 use crate::units::{bytes, time};
@@ -18,7 +18,7 @@ pub(super) fn write_interference(page: &mut Page, analysis: &Analysis) {
     let notice = analysis.warnings.iter().find(|notice| notice.warning == Warning::MemlineShare);
     let Some(notice) = notice else { return };
     page.gap();
-    for line in wrap(&escape(notice.cause()), page.columns()) {
+    for line in wrap(&escape(notice.cause()), page.prose_columns()) {
         page.line(styled(ALERT, line));
     }
     if analysis.kill.is_none() {
@@ -31,7 +31,7 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, kill: Kill, top: usize
     let process = &analysis.processes[kill.suspect];
     let cgroup = Node::named(&analysis.nodes, &process.host).and_then(|node| node.cgroup);
     page.gap();
-    for line in wrap(&headline(analysis, kill), page.columns()) {
+    for line in wrap(&headline(analysis, kill), page.prose_columns()) {
         page.line(styled(ALERT, line));
     }
     let mut facts = Vec::new();

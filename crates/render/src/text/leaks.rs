@@ -2,9 +2,10 @@
 
 use memline_analysis::{Analysis, Kind, LostOwner, OwnerFinder, Process, Root, Site, Totals, Unscanned};
 
+use super::entries;
 use super::overview::{self, naming};
 use super::page::{ALERT, FAINT, Need, Page, STRONG, styled};
-use super::sites::{self, Listing};
+use super::sites::Listing;
 use crate::terminal::{cut_end, escape};
 use crate::units::{bytes, counted, in_blocks, percent};
 
@@ -78,9 +79,9 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, Listing { count, calle
     page.heading(&format!("Lost: no pointer leads to these blocks{filtered}"));
     let (finder, lost) = (OwnerFinder::new(&analysis.stacks), analysis.selected_lost());
     let owners = if full {
-        LostOwner::group(lost, |stack| stack)
+        LostOwner::group(lost, |stack| (stack, 0))
     } else {
-        LostOwner::group(lost, |stack| finder.line(stack))
+        LostOwner::group(lost, |stack| finder.path(stack, callers))
     };
     let figure = |amount| format!("{:>11} {:>4}  ", bytes(amount), percent(amount, whole.lost_bytes));
     let (shown, rest) = owners.split_at(count.min(owners.len()));
@@ -91,8 +92,8 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, Listing { count, calle
             continue;
         }
         let main_share = (owner.main_bytes < amount).then(|| percent(owner.main_bytes, amount));
-        sites::write_owner(page, &figure(amount), &finder.describe(owner.direct), callers, main_share);
-        sites::write_regions(page, analysis, owner.direct.regions);
+        entries::write_owner(page, &figure(amount), &finder.describe(owner.direct), callers, main_share);
+        entries::write_regions(page, analysis, owner.direct.regions);
         let need = if index == 0 { Need::Always } else { Need::SecondCaller };
         page.optional(need, |page| write_parts(page, &finder, owner, count));
     }
@@ -113,7 +114,7 @@ fn part(totals: Totals, how: &str) -> String {
 fn write_parts(page: &mut Page, finder: &OwnerFinder, owner: &LostOwner, most: usize) {
     if owner.direct.totals.lost_blocks != 0 {
         let need = if owner.indirect.is_empty() { Need::ThirdCaller } else { Need::Always };
-        page.optional(need, |page| sites::write_remark(page, &part(owner.direct.totals, "directly")));
+        page.optional(need, |page| entries::write_remark(page, &part(owner.direct.totals, "directly")));
     }
     let (shown, rest) = owner.indirect.split_at(most.min(owner.indirect.len()));
     for &site in shown {
@@ -121,23 +122,28 @@ fn write_parts(page: &mut Page, finder: &OwnerFinder, owner: &LostOwner, most: u
     }
     if !rest.is_empty() {
         let how = format!("indirectly, from {}", counted(rest.len() as u64, "smaller owner"));
-        sites::write_remark(page, &part(rest.iter().map(|site| site.totals).sum(), &how));
+        entries::write_remark(page, &part(rest.iter().map(|site| site.totals).sum(), &how));
     }
 }
 
 fn write_whole_stacks(page: &mut Page, analysis: &Analysis, figure: &str, owner: &LostOwner) {
     page.line(format_args!("{}{}", styled(STRONG, figure), part(owner.direct.totals, "lost directly")));
-    sites::write_stack(page, analysis, owner.direct.stack);
+    entries::write_stack(page, analysis, owner.direct.stack);
     for site in &owner.indirect {
-        page.line(format_args!("{:1$}{2}", "", sites::FIGURE_COLUMNS, part(site.totals, "lost indirectly")));
-        sites::write_stack(page, analysis, site.stack);
+        page.line(format_args!(
+            "{:1$}{2}",
+            "",
+            entries::FIGURE_COLUMNS,
+            part(site.totals, "lost indirectly")
+        ));
+        entries::write_stack(page, analysis, site.stack);
     }
 }
 
 fn write_step(page: &mut Page, finder: &OwnerFinder, relation: &str, site: Site, note: &str) {
     match finder.describe(site).frame {
-        Some(frame) => sites::write_neighbour(page, relation, &frame, note),
-        None => sites::write_remark(page, &format!("{relation} (no stack){note}")),
+        Some(frame) => entries::write_neighbour(page, relation, &frame, note),
+        None => entries::write_remark(page, &format!("{relation} (no stack){note}")),
     }
 }
 
@@ -155,8 +161,8 @@ pub(super) fn write_chain(
         write_step(page, finder, &format!("kept by {root} from"), Site::bare(Kind::Mapped, stack), "");
     } else {
         let room =
-            if full { usize::MAX } else { page.columns() - sites::FIGURE_COLUMNS - "  kept by ".len() };
-        let (indent, relation) = (sites::FIGURE_COLUMNS, styled(FAINT, "kept by"));
+            if full { usize::MAX } else { page.columns() - entries::FIGURE_COLUMNS - "  kept by ".len() };
+        let (indent, relation) = (entries::FIGURE_COLUMNS, styled(FAINT, "kept by"));
         page.line(format_args!("{:indent$}  {relation} {}", "", cut_end(&root, room)));
     }
     let (steps, more) = chain.steps(finder, if full { usize::MAX } else { MAX_STEPS });
@@ -166,7 +172,7 @@ pub(super) fn write_chain(
             write_step(page, finder, "through", Site::bare(Kind::Heap, stack), &note);
         }
         if more != 0 {
-            sites::write_remark(page, &format!("through {}", counted(more.into(), "more block")));
+            entries::write_remark(page, &format!("through {}", counted(more.into(), "more block")));
         }
     });
 }

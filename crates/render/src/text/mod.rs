@@ -2,9 +2,11 @@
 //!
 //! The text is styled with ANSI codes, which the caller's stream strips where they are not wanted.
 
+mod breakdown;
 pub mod check;
 mod devices;
 pub mod diff;
+mod entries;
 mod footprint;
 pub mod frames;
 mod job;
@@ -16,11 +18,12 @@ mod regions;
 mod sites;
 mod timeline;
 pub mod top;
+mod tree;
 
 use memline_analysis::{Analysis, Cost, GroupBy, Kind, Warning};
 
 use self::page::Need;
-pub use self::page::Page;
+pub use self::page::{Page, Screen};
 use self::sites::Listing;
 use crate::terminal::escape;
 
@@ -35,15 +38,19 @@ pub struct Options {
     pub full: bool,
     /// What an owner is.
     pub group_by: GroupBy,
+    /// What takes the place of the lists of owners, if anything does.
+    pub view: Option<View>,
 }
 
-/// The room that a report has.
-#[derive(Clone, Copy, Debug)]
-pub struct Screen {
-    /// Lines are cut to this width, except in full listings.
-    pub columns: usize,
-    /// The default report drops its lesser parts to fit this height.
-    pub rows: usize,
+/// Another way to divide a figure than by owners.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    /// By callers, from the outermost inward.
+    Tree,
+    /// The heap by the threads that allocated.
+    Threads,
+    /// The heap by the sizes of its blocks, and by threads.
+    Sizes,
 }
 
 /// The summary leaves most of a screen to the program's own output.
@@ -93,8 +100,16 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
     if matches!(options.cost, Some(Cost::Lost | Cost::Reachable)) {
         leaks::write_absence(&mut page, analysis);
     }
-    if options.cost.is_some() || options.full || options.group_by != GroupBy::Line {
-        let (cost, count) = (options.cost.unwrap_or(Cost::AtPeak), if options.full { 3 } else { 5 });
+    let cost = options.cost.unwrap_or(Cost::AtPeak);
+    if options.view == Some(View::Tree) {
+        kinds.for_each(|kind| tree::write(&mut page, analysis, kind, cost, options.top));
+    } else if let Some(view) = options.view {
+        if view == View::Sizes {
+            breakdown::write_sizes(&mut page, analysis);
+        }
+        breakdown::write_threads(&mut page, analysis, cost, top(8));
+    } else if options.cost.is_some() || options.full || options.group_by != GroupBy::Auto {
+        let count = if options.full { 3 } else { 5 };
         for kind in kinds {
             list(&mut page, kind, cost, count, 3);
             if cost == Cost::Grown {
@@ -150,9 +165,9 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
     page.finish()
 }
 
-/// The summary: the figures, what is lost, and who owned the peak.
-pub fn summary(analysis: &Analysis, columns: usize) -> String {
-    let mut page = Page::new(columns);
+/// The summary: the figures, what is lost or grows, and who owned the peak.
+pub fn summary(analysis: &Analysis, screen: Screen) -> String {
+    let mut page = Page::new(screen.columns);
     overview::write(&mut page, analysis, 3, false);
     footprint::write_overflows(&mut page, analysis, false);
     sites::write_failures(&mut page, analysis, 1, false);
@@ -162,9 +177,10 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
         count: 2,
         callers: 2,
         full: false,
-        group_by: GroupBy::Line,
+        group_by: GroupBy::Auto,
     };
     leaks::write(&mut page, analysis, lost);
+    timeline::write_growth(&mut page, analysis, 1);
     page.optional(Need::Regions, |page| devices::write(page, analysis, 2));
     let shown = [Kind::Heap, analysis.device_kind(), analysis.largest_kind()];
     for kind in listed_kinds().filter(|kind| shown.contains(kind)) {
@@ -184,7 +200,9 @@ pub fn summary(analysis: &Analysis, columns: usize) -> String {
     let region_rows = if analysis.regions.is_empty() { 0 } else { SUMMARY_REGION_ROWS };
     let lost_rows = if analysis.selected_lost().next().is_none() { 0 } else { SUMMARY_LOST_ROWS };
     let tensor_rows = if analysis.device_kind() == Kind::Tensor { SUMMARY_TENSOR_ROWS } else { 0 };
-    page.fit(SUMMARY_ROWS + region_rows + lost_rows + tensor_rows);
+    if screen != Screen::UNBOUNDED {
+        page.fit(SUMMARY_ROWS + region_rows + lost_rows + tensor_rows);
+    }
     page.finish()
 }
 

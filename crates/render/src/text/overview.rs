@@ -191,16 +191,20 @@ fn write_heap_totals(page: &mut Page, analysis: &Analysis) {
         margin.map_or(" in".into(), |margin| format!(" ±{} in about", bytes(margin)))
     };
     let temporary = percent(all.temporaries, all.allocations);
-    figure(
-        page,
-        "allocated",
-        &bytes(all.allocated_bytes),
-        &format!(
+    if all.is_mostly_resized() {
+        let new_blocks = counted(all.allocations.saturating_sub(all.resizes), "block");
+        let detail = format!(" in {new_blocks} and their growth by realloc{scope}");
+        figure(page, "allocated", &bytes(all.allocated_bytes.saturating_sub(all.kept_bytes)), &detail);
+        let detail = format!("; heap.allocated adds every new size, and is {}", bytes(all.allocated_bytes));
+        figure(page, "resized", &counted(all.resizes, "time"), &detail);
+    } else {
+        let detail = format!(
             "{} {} ({temporary} temporary){scope}",
             margin(Cost::Bytes),
             counted(all.allocations, "block")
-        ),
-    );
+        );
+        figure(page, "allocated", &bytes(all.allocated_bytes), &detail);
+    }
     leaks::write_total(page, analysis);
     let reachable = match all.reachable_bytes {
         0 => String::new(),

@@ -13,6 +13,23 @@ pub(super) const PASSED: Style = AnsiColor::Green.on_default().bold();
 pub(super) const FAILED: Style = AnsiColor::Red.on_default().bold();
 pub(super) const PLACE: Style = AnsiColor::Cyan.on_default();
 
+const PROSE_COLUMNS: usize = 100;
+const PLACE_COLUMNS: usize = 36;
+
+/// The room that a report has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Screen {
+    /// Lines are cut to this width, except in full listings.
+    pub columns: usize,
+    /// The default report drops its lesser parts to fit this height.
+    pub rows: usize,
+}
+
+impl Screen {
+    /// A pipe or a file, for which nothing is cut or dropped. No name or command line is as long as this.
+    pub const UNBOUNDED: Self = Self { columns: 1 << 24, rows: usize::MAX };
+}
+
 /// `text` in `style`.
 pub(super) fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
@@ -51,6 +68,20 @@ impl Page {
         self.columns
     }
 
+    fn is_unbounded(&self) -> bool {
+        self.columns == Screen::UNBOUNDED.columns
+    }
+
+    /// The width at which sentences are wrapped.
+    pub(super) fn prose_columns(&self) -> usize {
+        if self.is_unbounded() { PROSE_COLUMNS } else { self.columns }
+    }
+
+    /// The most room that a file and a line take beside a function.
+    pub(super) fn place_columns(&self) -> usize {
+        if self.is_unbounded() { self.columns } else { PLACE_COLUMNS }
+    }
+
     /// Adds a line, which the caller has made fit.
     pub fn line(&mut self, line: impl Display) {
         self.lines.push((self.need, format!("{line}\n")));
@@ -69,7 +100,7 @@ impl Page {
 
     /// Adds `text` after `label`, over as many lines as it needs.
     pub fn paragraph(&mut self, label: &str, style: Style, text: &str) {
-        for (index, line) in terminal::wrap(text, self.columns - label.len() - 1).iter().enumerate() {
+        for (index, line) in terminal::wrap(text, self.prose_columns() - label.len() - 1).iter().enumerate() {
             let lead = if index == 0 { styled(style, label) } else { " ".repeat(label.len()) };
             self.line(format_args!("{lead} {line}"));
         }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use memline_analysis::{Analysis, Arena, Kind, MergedRegion, RegionMemory, RegionPath, Spread};
 
+use super::entries::FIGURE_COLUMNS;
 use super::page::{FAINT, Page, styled};
-use super::sites::FIGURE_COLUMNS;
 use crate::terminal::{cut_end, cut_start, escape};
 use crate::units::{bytes, count, counted, percent, seconds};
 

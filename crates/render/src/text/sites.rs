@@ -2,21 +2,16 @@
 
 use std::cell::LazyCell;
 
-use memline_analysis::{
-    Analysis, Cost, GroupBy, Kind, NamedFrame, Owner, OwnerFinder, RegionPath, Site, StackEnd, StackId,
-    Totals, Unwinding, Via, When,
+use memline_analysis::{Analysis, Cost, GroupBy, Groups, Kind, OwnerFinder, Site, Totals, When};
+
+use super::entries::{
+    FIGURE_COLUMNS, write_culprit, write_group, write_label, write_owner, write_regions, write_remark,
+    write_site,
 };
-use memline_symbols::spelling::shorten;
-
 use super::overview::live_label;
-use super::page::{ALERT, FAINT, Need, PLACE, Page, STRONG, styled};
-use super::{devices, leaks, regions};
-use crate::terminal::{cut_end, cut_start, escape, width};
+use super::page::{ALERT, FAINT, Page, styled};
+use super::{devices, leaks};
 use crate::units::{bytes, count, counted, percent, time};
-
-/// The columns that an entry's figure and share take.
-pub(super) const FIGURE_COLUMNS: usize = 18;
-const MAX_PLACE_COLUMNS: usize = 36;
 
 /// One list.
 #[derive(Clone, Copy)]
@@ -32,23 +27,32 @@ pub(super) struct Listing {
     pub(super) group_by: GroupBy,
 }
 
-pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
-    let Listing { kind, cost, .. } = listing;
+/// The `cost` of all sites of `kind`, whatever the filters.
+pub(super) fn whole(analysis: &Analysis, kind: Kind, cost: Cost) -> u64 {
     let users = || analysis.processes.iter().filter_map(|process| process.memory.get(&kind));
     let moments = || analysis.processes.iter().filter_map(|process| process.moment);
-    let whole = match cost {
+    match cost {
         Cost::AtMoment => moments().map(|level| level.live_bytes[kind as usize]).fold(0, u64::saturating_add),
         Cost::Grown => net_growth(analysis, kind).1.max(cost.of(&users().map(|memory| memory.totals).sum())),
         _ => cost.of(&users().map(|memory| memory.totals).sum()),
-    };
+    }
+}
+
+/// An `amount` of `cost`, as people read it.
+pub(super) fn shown(cost: Cost, amount: u64) -> String {
+    if matches!(cost, Cost::Allocations | Cost::Temporaries) { count(amount) } else { bytes(amount) }
+}
+
+pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
+    let Listing { kind, cost, .. } = listing;
+    let moments = || analysis.processes.iter().filter_map(|process| process.moment);
+    let whole = whole(analysis, kind, cost);
     if whole == 0 {
         return;
     }
-    page.heading(&heading(analysis, listing, users().count()));
     let figure = |totals: &Totals| {
         let amount = cost.of(totals);
-        let shown =
-            if matches!(cost, Cost::Allocations | Cost::Temporaries) { count(amount) } else { bytes(amount) };
+        let shown = shown(cost, amount);
         let margin = analysis.sampling_of(kind).and_then(|sampling| sampling.margin(cost, totals));
         let margin = margin.map(|margin| format!("±{}  ", bytes(margin))).unwrap_or_default();
         format!("{shown:>11} {:>4}  {margin}", percent(amount, whole))
@@ -60,6 +64,7 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         }
     };
     let (shown, more, rest) = if listing.full {
+        page.heading(&heading(analysis, kind, cost));
         let (sites, more, rest) = analysis.top_and_rest(kind, cost, listing.count);
         for site in &sites {
             write_site(page, analysis, &figure(&site.totals), site);
@@ -67,18 +72,28 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
         }
         (sites.len(), counted(more as u64, "smaller site"), rest)
     } else {
-        let (owners, more, rest) = analysis.groups(kind, cost, listing.group_by, listing.count);
+        let Groups { by, owners, more, rest } =
+            analysis.groups(kind, cost, listing.group_by, (listing.count, listing.callers));
+        let chosen = match (listing.group_by, by) {
+            (GroupBy::Auto, GroupBy::Function) => ", by function",
+            (GroupBy::Auto, GroupBy::File) => ", by file",
+            _ => "",
+        };
+        page.heading(&(heading(analysis, kind, cost) + chosen));
         for owner in &owners {
-            let main_share = (owner.site_count > 1)
-                .then(|| percent(cost.of(&owner.main_site.totals), cost.of(&owner.totals)));
-            match &owner.title {
-                Some(title) => write_group(page, &figure(&owner.totals), title, owner, main_share),
-                None => write_owner(page, &figure(&owner.totals), owner, listing.callers, main_share),
+            let main_share = owner.main_cost.map(|part| percent(part, cost.of(&owner.totals)));
+            if owner.title.is_some() || (by == GroupBy::Function && main_share.is_some()) {
+                write_group(page, &figure(&owner.totals), owner, main_share, listing.callers);
+            } else {
+                write_owner(page, &figure(&owner.totals), owner, listing.callers, main_share);
             }
-            if let Some(label) =
-                analysis.labels.text(owner.main_site.label).filter(|_| listing.group_by == GroupBy::Line)
-            {
+            if let Some(label) = analysis.labels.text(owner.main_site.label).filter(|_| by == GroupBy::Line) {
                 write_label(page, label);
+            }
+            if matches!(cost, Cost::Bytes | Cost::Allocations) && owner.totals.is_mostly_resized() {
+                let Totals { allocated_bytes, resizes, kept_bytes, .. } = owner.totals;
+                let new = bytes(allocated_bytes - kept_bytes.min(allocated_bytes));
+                write_remark(page, &format!("{} of realloc; only {new} was new", counted(resizes, "call")));
             }
             if listing.callers > 0 {
                 write_regions(page, analysis, owner.main_site.regions);
@@ -105,12 +120,35 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
     } else if shown == 0 && !(cost.is_folded() && fold_bytes != 0) {
         page.line("  no site matches");
     }
+    if cost == Cost::AtMoment {
+        write_spike(page, analysis, kind);
+    }
     if cost.is_folded() && fold_bytes != 0 && analysis.query.filters_stacks() {
         let text = format!(
             "sites of up to {} were folded into their callers, and a filter sees only those callers",
             bytes(fold_bytes)
         );
         page.paragraph("note:", FAINT, &text);
+    }
+}
+
+/// Says so if `kind` was much higher in the query's stretch than at any of its moments.
+fn write_spike(page: &mut Page, analysis: &Analysis, kind: Kind) {
+    let spikes = analysis.processes.iter().filter_map(|process| {
+        let ([first, last], moment) = (process.stretch?, process.moment?);
+        let inside =
+            process.timeline.iter().filter(|point| (first.at_ns + 1..=last.at_ns).contains(&point.at_ns));
+        let (most, at_ns) = inside.map(|point| (point.bytes[kind as usize], point.at_ns)).max()?;
+        (most / 11 * 10 > moment.live_bytes[kind as usize])
+            .then(|| (most, at_ns, most >= process.totals(kind).at_peak_bytes))
+    });
+    if let Some((most, at_ns, is_peak)) = spikes.max() {
+        let remedy = if is_peak { "; that is the peak, whose owners --at peak shows" } else { "" };
+        page.paragraph(
+            "note:",
+            FAINT,
+            &format!("between two moments it reached {}, at about {}{remedy}", bytes(most), time(at_ns)),
+        );
     }
 }
 
@@ -122,7 +160,9 @@ fn net_growth(analysis: &Analysis, kind: Kind) -> (u64, u64) {
     (first.saturating_sub(last), last.saturating_sub(first))
 }
 
-fn heading(analysis: &Analysis, Listing { kind, cost, .. }: Listing, process_count: usize) -> String {
+pub(super) fn heading(analysis: &Analysis, kind: Kind, cost: Cost) -> String {
+    let process_count =
+        analysis.processes.iter().filter(|process| process.memory.contains_key(&kind)).count();
     let (fall, rise) = net_growth(analysis, kind);
     let (kind, memory) = (kind.name(), if kind == Kind::Mapped { "mappings" } else { kind.name() });
     let mut moments = analysis.processes.iter().filter_map(|process| process.moment).map(|level| level.at_ns);
@@ -196,193 +236,4 @@ pub(super) fn write_failures(page: &mut Page, analysis: &Analysis, top: usize, f
             format_args!("{:FIGURE_COLUMNS$}and from {}", "", counted(more as u64, "other site")),
         ));
     }
-}
-
-/// Writes the stack of something that went wrong, under the line that says what.
-pub(super) fn write_culprit(page: &mut Page, analysis: &Analysis, owner: &Owner, full: bool) {
-    if full {
-        write_stack(page, analysis, owner.main_site.stack);
-    } else {
-        write_owner(page, &" ".repeat(FIGURE_COLUMNS), owner, 3, None);
-    }
-}
-
-/// Writes a group of sites that is no line, and the owner of its costliest stack, which has `main_share` of it if there are others.
-fn write_group(page: &mut Page, figure: &str, title: &str, owner: &Owner, main_share: Option<String>) {
-    let title = cut_start(&escape(title), page.columns().saturating_sub(width(figure)));
-    page.line(format_args!("{figure}{}", styled(STRONG, title)));
-    if let Some(frame) = &owner.frame {
-        write_neighbour(page, "  at", frame, &path_note(main_share));
-    }
-}
-
-fn path_note(share: Option<String>) -> String {
-    share.map(|share| format!("  ({share} by this path)")).unwrap_or_default()
-}
-
-/// What an owner called, such as `torch (aten::linear)`.
-fn via_text(via: &Via) -> String {
-    let call = via.operator.map(|operator| operator.to_string()).or(via.function.map(shorten));
-    match (via.library, call) {
-        (library, _) if via.is_import => ["import"].into_iter().chain(library).collect::<Vec<_>>().join(" "),
-        (Some(library), Some(call)) => format!("{library} ({call})"),
-        (library, call) => call.or(library.map(str::to_owned)).unwrap_or_default(),
-    }
-}
-
-/// Writes an owner, and the callers in its costliest stack, which has `main_share` of it if there are others.
-pub(super) fn write_owner(
-    page: &mut Page,
-    figure: &str,
-    owner: &Owner,
-    callers: usize,
-    main_share: Option<String>,
-) {
-    let driver = owner.driver.map(|api| format!("  ({} driver's)", api.name()));
-    let backing = owner.main_site.backing.map(|backing| format!("  ({})", backing.name()));
-    let is_caller = owner.main_site.is_branch && owner.callee.is_none();
-    let backing =
-        driver.or(backing).or(is_caller.then(|| "  (in smaller callees)".into())).unwrap_or_default();
-    let room = page.columns().saturating_sub(width(figure) + backing.len());
-    let Some(frame) = &owner.frame else { return page.line(format_args!("{figure}(no stack)")) };
-    let (function, place, used) = fit(frame, room);
-    // The line inside a wrapper is worth showing. Of a container or a runtime, the name is enough.
-    let is_shown = |callee: &NamedFrame| {
-        callers > 0 && callee.line.is_some() && !owner.callee_is_runtime && owner.via.is_none()
-    };
-    let wrapper = owner.callee.filter(is_shown);
-    let callee = owner.callee.and_then(|callee| callee.function).filter(|_| wrapper.is_none());
-    let callee = owner.via.as_ref().map(via_text).or(callee.map(shorten));
-    let callee = callee.map(|callee| format!("  via {}", escape(&callee)));
-    let callee = callee.filter(|callee| used + width(callee) <= room).map(|callee| styled(FAINT, callee));
-    page.line(format_args!(
-        "{figure}{}{place}{}{backing}",
-        styled(STRONG, function),
-        callee.unwrap_or_default()
-    ));
-    if let Some(wrapper) = &wrapper {
-        write_neighbour(page, " via", wrapper, "");
-    }
-
-    // Recursion would fill the list with one function.
-    let mut distinct: Vec<&NamedFrame> = Vec::new();
-    for caller in &owner.callers {
-        let is_new = |other: &&NamedFrame| {
-            (other.function, other.line) != (caller.function, caller.line) || caller.function.is_none()
-        };
-        if distinct.len() < callers && distinct.iter().all(is_new) && is_new(&frame) {
-            distinct.push(caller);
-        }
-    }
-    for (index, caller) in distinct.into_iter().enumerate() {
-        let note = path_note(main_share.clone().filter(|_| index == 0));
-        let need = [Need::Always, Need::SecondCaller, Need::ThirdCaller][index.min(2)];
-        page.optional(need, |page| write_neighbour(page, "from", caller, &note));
-    }
-}
-
-/// Writes the regions that were open, if any were, under an owner.
-pub(super) fn write_regions(page: &mut Page, analysis: &Analysis, path: RegionPath) {
-    if path != RegionPath::default() {
-        let labels = regions::path(analysis, path, page.columns() - FIGURE_COLUMNS - 12);
-        page.line(format_args!("{:FIGURE_COLUMNS$}  {} {labels}", "", styled(FAINT, "in region")));
-    }
-}
-
-fn write_label(page: &mut Page, label: &str) {
-    let label = cut_end(&escape(label), page.columns() - FIGURE_COLUMNS - 8);
-    page.line(format_args!("{:FIGURE_COLUMNS$}  {} {label}", "", styled(FAINT, "label")));
-}
-
-/// Writes a frame of an owner's stack, under the owner.
-pub(super) fn write_neighbour(page: &mut Page, relation: &str, frame: &NamedFrame, note: &str) {
-    let (function, place, _) =
-        fit(frame, page.columns().saturating_sub(FIGURE_COLUMNS + relation.len() + 3 + width(note)));
-    let (relation, note) = (styled(FAINT, relation), styled(FAINT, note));
-    page.line(format_args!("{:FIGURE_COLUMNS$}  {relation} {function}{place}{note}", ""));
-}
-
-/// Writes a few words under an owner.
-pub(super) fn write_remark(page: &mut Page, remark: &str) {
-    let remark = cut_end(remark, page.columns() - FIGURE_COLUMNS - 2);
-    page.line(format_args!("{:FIGURE_COLUMNS$}  {}", "", styled(FAINT, remark)));
-}
-
-/// A frame's function and styled place in at most `room` columns, and how many they take.
-fn fit(frame: &NamedFrame, room: usize) -> (String, String, usize) {
-    let Some(function) = frame.function else {
-        let address = cut_start(&escape(&format!("{}+{:#x}", frame.module(), frame.offset)), room);
-        return (address.clone(), String::new(), width(&address));
-    };
-    let place = cut_start(&escape(&place(frame)), MAX_PLACE_COLUMNS.min(room / 2));
-    let function = cut_start(&escape(&shorten(function)), room.saturating_sub(width(&place) + 2));
-    let used = width(&function) + 2 + width(&place);
-    (function, format!("  {}", styled(PLACE, place)), used)
-}
-
-/// A frame's file and line, or else its module, in short.
-pub(super) fn place(frame: &NamedFrame) -> String {
-    source_line(frame, frame.file.and_then(|file| file.rsplit('/').next()))
-        .unwrap_or_else(|| frame.module().split_inclusive(".so").next().unwrap_or_default().to_owned())
-}
-
-fn source_line(frame: &NamedFrame, file: Option<&str>) -> Option<String> {
-    file.map(|file| frame.line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}")))
-}
-
-fn write_site(page: &mut Page, analysis: &Analysis, figure: &str, site: &Site) {
-    let Totals { allocations, allocated_bytes, live_bytes, at_peak_bytes, temporaries, .. } = site.totals;
-    let (all, blocks, temporaries) =
-        (bytes(allocated_bytes), counted(allocations, "block"), count(temporaries));
-    let driver = analysis.stacks.driver_of(site).map(|api| format!("; the {} driver's", api.name()));
-    let place = site.device.map(|device| format!("; on {device}")).or(driver).unwrap_or_default();
-    let held = format!("{} at the peak, {} at the end{place}", bytes(at_peak_bytes), bytes(live_bytes));
-    if site.is_branch {
-        page.line(format_args!("{}the smaller sites under this call", styled(STRONG, figure)));
-    } else {
-        page.line(format_args!(
-            "{}{all} in {blocks} ({temporaries} temporary); {held}",
-            styled(STRONG, figure)
-        ));
-    }
-    write_stack(page, analysis, site.stack);
-    if let Some(label) = analysis.labels.text(site.label) {
-        page.line(format_args!("    {} {}", styled(FAINT, "label"), escape(label)));
-    }
-    if site.regions != RegionPath::default() {
-        page.line(format_args!(
-            "    {} {}",
-            styled(FAINT, "in region"),
-            regions::path(analysis, site.regions, usize::MAX)
-        ));
-    }
-}
-
-pub(super) fn write_stack(page: &mut Page, analysis: &Analysis, stack: StackId) {
-    for frame in analysis.stacks.frames(stack) {
-        let place = source_line(&frame, frame.file)
-            .unwrap_or_else(|| format!("{}+{:#x}", frame.module(), frame.offset));
-        let remark = match frame.found_by {
-            _ if frame.inlined => styled(FAINT, " (inlined)"),
-            _ if frame.tail_call => styled(FAINT, " (tail call)"),
-            Unwinding::EhFrame => String::new(),
-            Unwinding::DebugFrame => styled(FAINT, " (by .debug_frame)"),
-            Unwinding::FramePointer => styled(FAINT, " (by frame pointer)"),
-            Unwinding::Epilogue => styled(FAINT, " (by epilogue)"),
-        };
-        page.line(format_args!(
-            "    {}  {}{remark}",
-            escape(frame.function.unwrap_or("?")),
-            styled(PLACE, escape(&place))
-        ));
-    }
-    let reason = match analysis.stacks.end(stack) {
-        StackEnd::Complete => return,
-        StackEnd::NoUnwindInfo => "this code has no unwind tables",
-        StackEnd::GeneratedCode => "generated code could not be unwound",
-        StackEnd::TooDeep => "the stack is too deep",
-        StackEnd::BadFrame => "the unwind tables are wrong here",
-        StackEnd::NotTaken => "memline took no new stacks near a limit on memory",
-    };
-    page.line(styled(FAINT, format_args!("    … outer frames are missing: {reason}")));
 }

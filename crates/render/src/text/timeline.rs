@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use memline_analysis::{Analysis, Growth, Kind, Point, Process, Site};
 
+use super::entries::{FIGURE_COLUMNS, write_owner, write_regions, write_remark};
 use super::job;
 use super::overview::naming;
 use super::page::{ALERT, FAINT, PLACE, Page, styled};
-use super::sites::{FIGURE_COLUMNS, write_owner, write_regions, write_remark};
 use crate::terminal::{cut_end, escape};
 use crate::units::{bytes, time};
 

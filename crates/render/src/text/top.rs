@@ -8,8 +8,8 @@ use memline_analysis::{Analysis, Cost, Ending, Kind, Memory, Process, Warning};
 use memline_symbols::spelling::shorten;
 
 use super::Screen;
+use super::entries::place;
 use super::page::{ALERT, FAINT, PLACE, STRONG, styled};
-use super::sites::place;
 use crate::endings::ending;
 use crate::pruned_tree::function_name;
 use crate::terminal::{command_line, cut_end, escape, width};

@@ -10,6 +10,8 @@ const GROWTH_DIVISOR: u64 = 100;
 /// It is renewed when RSS or the heap has moved by this part of RSS, or when the image has run and is older by this part.
 const CHANGE_DIVISOR: u64 = 10;
 const AGE_DIVISOR: u64 = 8;
+/// After a change by this part of RSS, it is renewed as promptly as after growth.
+const NEW_STATE_DIVISOR: u64 = 4;
 /// A change by more than this part of RSS spoils a ledger.
 const DISTURBANCE_DIVISOR: u64 = 30;
 /// A heap that has shrunk is taken to be still shrinking for this long.
@@ -28,6 +30,8 @@ pub(crate) struct Trend {
     heap_at_growth_bytes: u64,
     /// When the heap was last seen to have shrunk much.
     shrunk_ns: u64,
+    /// When the heap or RSS was last seen to have moved much.
+    moved_ns: u64,
     /// When the last ledger was tried, with the RSS and the heap then.
     tried: (u64, u64, u64),
     /// Whether the process has run since.
@@ -58,6 +62,11 @@ impl Trend {
         if highest.saturating_sub(heap.level_bytes) > rss_bytes / GROWTH_DIVISOR {
             self.shrunk_ns = at_ns;
         }
+        if rss_bytes.abs_diff(self.rss_bytes).max(heap.level_bytes.abs_diff(self.heap_bytes))
+            > rss_bytes / GROWTH_DIVISOR
+        {
+            self.moved_ns = at_ns;
+        }
         (self.rss_bytes, self.heap_bytes, self.heap_peak_bytes) =
             (rss_bytes, heap.level_bytes, heap.peak_bytes);
     }
@@ -68,6 +77,17 @@ impl Trend {
             .filter(|&growth| growth > self.ledger_rss_bytes / GROWTH_DIVISOR)
     }
 
+    /// How far the image is from its last ledger, if that is far and it has come to rest by `now_ns`.
+    pub(crate) fn new_state(&self, now_ns: u64) -> Option<u64> {
+        let is_at_rest = now_ns.saturating_sub(self.moved_ns.max(self.shrunk_ns)) > QUIET_NS;
+        Some(self.moved_bytes()).filter(|&bytes| is_at_rest && bytes > self.tried.1 / NEW_STATE_DIVISOR)
+    }
+
+    fn moved_bytes(&self) -> u64 {
+        let (_, rss_bytes, heap_bytes) = self.tried;
+        rss_bytes.abs_diff(self.rss_bytes).max(heap_bytes.abs_diff(self.heap_bytes))
+    }
+
     /// Notes that the process has run.
     pub(crate) fn note_run(&mut self) {
         self.has_run = true;
@@ -75,8 +95,7 @@ impl Trend {
 
     /// For how long the ledger of an image that began at `started_ns` has stood, if it may be out of date at `now_ns`.
     pub(crate) fn staleness_ns(&self, started_ns: u64, now_ns: u64) -> Option<u64> {
-        let (tried_ns, rss_bytes, heap_bytes) = self.tried;
-        let moved_bytes = rss_bytes.abs_diff(self.rss_bytes).max(heap_bytes.abs_diff(self.heap_bytes));
+        let ((tried_ns, rss_bytes, _), moved_bytes) = (self.tried, self.moved_bytes());
         let stood_ns = now_ns.saturating_sub(tried_ns);
         let is_old = stood_ns > (tried_ns.saturating_sub(started_ns) / AGE_DIVISOR).max(QUIET_NS);
         (self.has_run && (is_old || moved_bytes > rss_bytes / CHANGE_DIVISOR)).then_some(stood_ns)

@@ -24,11 +24,11 @@ use super::recording::{self, destination, planner};
 use super::run::summary::Summary;
 use crate::console::{self, Progress};
 use crate::launch::{self, Outcome};
-use crate::os::{self, InheritedSignals};
-use crate::{running, values};
+use crate::shield::{self, ENDINGS};
+use crate::{os, running, values};
 
-/// The signals that end an attach. Left alone, they would leave the hooks in the process.
-const ENDINGS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+/// How long an earlier attach is given to leave, before the process counts as being profiled.
+const LEAVING_PATIENCE: Duration = Duration::from_secs(2);
 /// How often it is asked whether the process has ended.
 const LIFE_POLL: Duration = Duration::from_millis(100);
 
@@ -56,15 +56,22 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
+    ensure!(arguments.pid != std::process::id(), "process {} is memline itself", arguments.pid);
+    shield::run(|| attach(arguments))
+}
+
+fn attach(arguments: Arguments) -> anyhow::Result<u8> {
     os::map_large_blocks();
     let (pid, options) = (arguments.pid, &arguments.recording);
     let target = Target::find(pid).with_context(|| format!("there is no process {pid}"))?;
-    ensure!(target.pid() != std::process::id(), "process {pid} is memline itself");
-    ensure!(
-        !running::live_directory_of(target.pid()).is_some_and(|(live, _)| live.is_owned()),
-        "process {pid} is being profiled already; `memline snapshot --pid {pid} -o NEW` freezes that profile"
-    );
-    InheritedSignals::block_all();
+    let began = Instant::now();
+    while running::live_directory_of(target.pid()).is_some_and(|(live, _)| live.is_owned()) {
+        ensure!(
+            began.elapsed() < LEAVING_PATIENCE,
+            "process {pid} is being profiled already; `memline snapshot --pid {pid} -o NEW` freezes that profile"
+        );
+        std::thread::sleep(LIFE_POLL / 10);
+    }
     let progress = &Progress::new();
     let status = |activity: &str| progress.set(activity);
 

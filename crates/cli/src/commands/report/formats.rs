@@ -21,7 +21,10 @@ const MAX_SOURCE_BYTES: u64 = 32 << 20;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Format {
     Text,
+    /// Each site has its whole stack, so keep --top small
     Json,
+    /// The same for scripts that want all sites: each frame is written once
+    CompactJson,
     /// One page that works offline
     Html,
     /// A row for each site
@@ -48,6 +51,10 @@ impl Format {
         matches!(self, Self::Html | Self::Pprof | Self::Perfetto)
     }
 
+    pub(super) fn is_json(self) -> bool {
+        matches!(self, Self::Json | Self::CompactJson)
+    }
+
     pub(super) fn needs_history(self) -> bool {
         matches!(self, Self::Html | Self::Perfetto | Self::Massif)
     }
@@ -59,13 +66,13 @@ impl Format {
             Self::Text => cost.is_some_and(is_held),
             Self::Folded | Self::Svg => cost.is_none_or(is_held),
             Self::Perfetto | Self::Massif | Self::ProcMetrics | Self::HeapTrace => true,
-            Self::Json | Self::Html | Self::Csv | Self::Pprof => false,
+            Self::Json | Self::CompactJson | Self::Html | Self::Csv | Self::Pprof => false,
         }
     }
 
     /// Whether it has a place for what was not seen.
     pub(super) fn shows_warnings(self) -> bool {
-        matches!(self, Self::Text | Self::Json | Self::Html)
+        matches!(self, Self::Text | Self::Html) || self.is_json()
     }
 }
 
@@ -108,6 +115,7 @@ impl Arguments {
                 top: self.top,
                 full: self.full,
                 group_by: self.group_by.into(),
+                view: self.view(),
             };
             let report = Progress::during(|status| {
                 status("grouping the sites");
@@ -134,7 +142,8 @@ impl Arguments {
         let cost = self.cost().unwrap_or(Cost::AtPeak);
         let (top, budget) = (self.top.unwrap_or(usize::MAX), self.top.unwrap_or(html::DEFAULT_BUDGET));
         match self.format {
-            Format::Json => json::write(analysis, cost, self.top.unwrap_or(JSON_SITES), out),
+            Format::Json => json::write(analysis, cost, self.top.unwrap_or(JSON_SITES), false, out),
+            Format::CompactJson => json::write(analysis, cost, top, true, out),
             Format::Html => {
                 let read_source = self.source.then_some(read_source as html::ReadSource);
                 html::write(analysis, html::Options { cost, budget, read_source }, out)

@@ -15,6 +15,7 @@ use memline_analysis::{Analysis, Cost, GroupBy, Kind, LedgerChoice, Merger, Patt
 use memline_profile::{Image, Snapshot, Store};
 use memline_render::exports::massif;
 use memline_render::terminal::escape;
+use memline_render::text::View;
 use memline_render::units;
 
 use self::formats::Format;
@@ -35,7 +36,7 @@ Examples:
   memline report memline.solver.412 --from 60 --to 600
   memline report memline.solver.412 --sort allocations --function 'grid_*'
   memline report memline.solver.412 --format html -o report.html
-  memline report memline.solver.412 --format json --top all -o report.json")]
+  memline report memline.solver.412 --format compact-json -o report.json")]
 pub struct Arguments {
     /// The directory that `memline run` made
     #[arg(value_hint = clap::ValueHint::DirPath)]
@@ -68,6 +69,12 @@ pub struct Arguments {
     /// List whole call stacks with full names, not grouped by owner
     #[arg(long)]
     full: bool,
+    /// Show the callers from the outermost inward, in place of the owners
+    #[arg(long, conflicts_with_all = ["full", "group_by"])]
+    tree: bool,
+    /// Show a histogram of the sizes of heap blocks, and the heap by thread
+    #[arg(long, conflicts_with_all = ["full", "group_by", "tree"])]
+    sizes: bool,
     /// Put the source lines around each call in the HTML page
     #[arg(long)]
     source: bool,
@@ -141,11 +148,13 @@ enum SortKey {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Grouping {
+    /// Lines, or functions or files where those explain much more
     Auto,
     Line,
     Function,
     File,
     Module,
+    Thread,
     Allocator,
     Label,
     Operator,
@@ -154,7 +163,8 @@ enum Grouping {
 impl From<Grouping> for GroupBy {
     fn from(grouping: Grouping) -> Self {
         match grouping {
-            Grouping::Auto | Grouping::Line => Self::Line,
+            Grouping::Auto | Grouping::Thread => Self::Auto,
+            Grouping::Line => Self::Line,
             Grouping::Function => Self::Function,
             Grouping::File => Self::File,
             Grouping::Module => Self::Module,
@@ -189,6 +199,15 @@ impl Arguments {
         })
     }
 
+    fn view(&self) -> Option<View> {
+        let views = [
+            (self.tree, View::Tree),
+            (self.sizes, View::Sizes),
+            (self.group_by == Grouping::Thread, View::Threads),
+        ];
+        views.into_iter().find_map(|(is_wanted, view)| is_wanted.then_some(view))
+    }
+
     fn when(&self) -> Option<When> {
         let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         match (self.at, self.from, self.to) {
@@ -205,7 +224,8 @@ impl Arguments {
             (Some(Moment::End), ..) => LedgerChoice::End,
             (_, Some(Cost::Pinned), _) => LedgerChoice::MostSlack,
             (_, None, Format::Text) | (None, _, Format::Html) => LedgerChoice::Telling,
-            (_, Some(Cost::Resident), _) | (.., Format::Text | Format::Json | Format::Csv | Format::Html) => {
+            (_, Some(Cost::Resident), _)
+            | (.., Format::Text | Format::Json | Format::CompactJson | Format::Csv | Format::Html) => {
                 LedgerChoice::Peak
             }
             _ => return None,
@@ -232,10 +252,10 @@ impl Arguments {
             history: self.format.needs_history(),
             detailed: (self.format == Format::Perfetto).then(BTreeSet::new),
             own_sites: self.format == Format::Html,
-            chains: matches!(self.format, Format::Text | Format::Json | Format::Html),
+            chains: self.format.shows_warnings(),
             only_holders: self.format.needs_only_holders(self.cost()),
             sites_by_process: false,
-            folds_interpreter: self.format != Format::Json,
+            folds_interpreter: !self.format.is_json(),
         })
     }
 
@@ -299,8 +319,26 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     if arguments.source && arguments.format != Format::Html {
         bail!("--source needs --format html");
     }
-    if arguments.group_by != Grouping::Auto && arguments.format != Format::Text {
-        bail!("--group-by needs --format text; JSON and CSV have every site");
+    if (arguments.group_by != Grouping::Auto || arguments.view().is_some())
+        && arguments.format != Format::Text
+    {
+        bail!("--group-by, --tree and --sizes need --format text; the JSON has the figures behind them");
+    }
+    let is_of_threads = matches!(arguments.view(), Some(View::Sizes | View::Threads));
+    if is_of_threads {
+        let query = arguments.query()?;
+        ensure!(
+            !query.filters_stacks()
+                && query.since.is_none()
+                && query.kind.is_none_or(|kind| kind == Kind::Heap),
+            "sizes and threads are known for the whole heap only, so they take no filter but --pid, --rank and --command"
+        );
+        ensure!(
+            arguments
+                .cost()
+                .is_none_or(|cost| !cost.is_folded() && !matches!(cost, Cost::Lost | Cost::Reachable)),
+            "threads can be ranked by peak, live, allocations, bytes or temporaries"
+        );
     }
     if arguments.since.is_some() && arguments.cost() == Some(Cost::Lost) {
         bail!(
@@ -316,6 +354,10 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
     if analysis.processes.is_empty() && analysis.query.filters_processes() {
         bail!("no process matches --rank, --pid or --command; `memline report PROFILE --top all` lists them");
     }
+    ensure!(
+        !is_of_threads || analysis.processes.iter().any(|process| process.breakdown.is_some()),
+        "this profile has no sizes or threads of heap blocks: memline 0.1.0 made it, or no process was seen"
+    );
     if let Some(cost @ (Cost::Resident | Cost::Pinned)) = arguments.cost() {
         ensure!(
             analysis.has_measured(analysis.query.kind.unwrap_or(Kind::Heap), cost),

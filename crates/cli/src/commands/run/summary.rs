@@ -42,7 +42,7 @@ impl Summary {
         let (rank, is_readable) = (run.rank, store.has(run));
         // The program may have removed the profile since the budget was first stored.
         let budget_error = budget::share(own_budget, store, rank).err().map(Box::new);
-        let write = |analysis| text::summary(&analysis, console::columns(std::io::stderr()));
+        let write = |analysis| text::summary(&analysis, console::screen(std::io::stderr()));
         let text = match rank {
             None => Some(write(finish_for_report(merger, &contents))),
             Some(rank) => {

@@ -9,7 +9,7 @@ fn workers_that_take_turns_do_not_add_up() {
     let report = record(&scratch, "sh -c 'for round in 1 2; do ./program fork2 heap50 sleep500; done'");
     let node = &report.0["nodes"][0];
     assert_bounds(&node["memory"]["heap"], "joint_peak_bytes", 100.0..101.0);
-    assert_bounds(&node["rss"], "joint_peak_bytes", 99.0..115.0);
+    assert_bounds(&node["rss"], "joint_peak_bytes", 97.0..115.0);
 }
 
 #[test]

@@ -37,6 +37,13 @@ fn the_page_of_many_sites_says_what_it_folded_and_keeps_the_totals() {
 }
 
 #[test]
+fn the_page_shows_no_change_in_what_its_moments_folded() {
+    let scratch = Scratch::with("running/moments.c");
+    scratch.profile("./program slow").succeeded();
+    drive_report(&scratch, "", "moments.js");
+}
+
+#[test]
 fn the_page_opens_on_what_is_lost_and_says_who_keeps_the_rest() {
     let scratch = keepers("");
     let unscanned = "memline run -o unscanned --leak-scan never -- ./program";

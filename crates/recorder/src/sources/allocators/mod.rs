@@ -169,7 +169,8 @@ pub fn resize(
     let outer_size = heap::enter_resizing();
     let is_counted = old != 0 && !watched_frees::is_unwatched(old as u64);
     let resizing = is_counted.then(|| Resizing::begin(old as u64)).flatten();
-    thread::current().resizing_bytes.set(resizing.as_ref().map_or(1, Resizing::size));
+    let old_size = resizing.as_ref().map_or(0, Resizing::size);
+    thread::current().resizing_bytes.set(old_size.max(1));
     let inside = Inside::enter();
     let result = call();
     drop(inside);
@@ -180,6 +181,7 @@ pub fn resize(
     };
     resizing.into_iter().for_each(|resizing| resizing.finish(is_released));
     count(allocator, new, size, caller);
+    heap::note_resize(new as u64, old_size.min(size as u64));
     heap::leave_resizing(outer_size);
     result
 }

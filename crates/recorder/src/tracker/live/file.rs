@@ -112,6 +112,16 @@ impl RowFinder {
         self.row_if(id, |found| found == writer.0.get())
     }
 
+    /// The number of the writer of row `id`, if there is such a row.
+    pub fn writer_of(self, id: RowId) -> Option<u32> {
+        let mut writer = 0;
+        self.row_if(id, |found| {
+            writer = found;
+            found != 0
+        });
+        (writer != 0).then_some(writer)
+    }
+
     /// Row `id`, if its writer `is_wanted`. That must be false for 0.
     #[inline(always)]
     fn row_if(self, id: RowId, is_wanted: impl FnOnce(u32) -> bool) -> Option<&'static SharedRow> {

@@ -14,3 +14,4 @@ driver.cuMemAlloc_v2(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(HELD_BYTES
 cuda, nn, profiler, randn = MagicMock(), MagicMock(), MagicMock(), MagicMock()
 cuda.memory_allocated.return_value = HELD_BYTES
 cuda.memory_reserved.return_value = HELD_BYTES + ("STAND_IN_EXAGGERATES" in os.environ)
+cuda.max_memory_allocated.return_value = 0
