@@ -37,6 +37,8 @@ pub enum Reason {
     BadBaseline,
     /// The limit lies inside the error of a peak.
     PeakError,
+    /// Only the printing of a panic's backtrace may have crossed the limit on a peak.
+    Backtrace,
     /// The heap was sampled.
     Sampled,
     /// A process was not scanned for lost blocks.
@@ -90,6 +92,7 @@ impl Doubt {
             Reason::NoBudget => "no_budget",
             Reason::BadBaseline => "bad_baseline",
             Reason::PeakError => "peak_error",
+            Reason::Backtrace => "backtrace",
             Reason::Sampled => "sampled",
             Reason::NotScanned => "not_scanned",
             Reason::UnheldThreads => "unheld_threads",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use memline_analysis::{Analysis, Ending, OwnerFinder, Process, Sampling, Site, Warning};
+use memline_analysis::{Analysis, Ending, IdVec, OwnerFinder, Process, Sampling, Site, StackId, Warning};
 
 use crate::leaks::AppliedSuppressions;
 use crate::processes::{command_of, program_name};
@@ -19,6 +19,8 @@ pub struct Subject<'a> {
     pub(crate) leaks: AppliedSuppressions,
     pub(crate) owners: OwnerFinder<'a>,
     stack_hashes: OnceLock<StackHashes>,
+    /// For each stack, whether it prints a panic's backtrace, unless none does.
+    in_backtrace: OnceLock<Option<IdVec<StackId, bool>>>,
 }
 
 impl<'a> Subject<'a> {
@@ -26,7 +28,13 @@ impl<'a> Subject<'a> {
     pub fn new(analysis: &'a mut Analysis, suppressions: &Suppressions) -> Self {
         let leaks = suppressions.apply(analysis);
         analysis.discount_suppressed();
-        Self { analysis, leaks, owners: OwnerFinder::new(&analysis.stacks), stack_hashes: OnceLock::new() }
+        Self {
+            analysis,
+            leaks,
+            owners: OwnerFinder::new(&analysis.stacks),
+            stack_hashes: OnceLock::new(),
+            in_backtrace: OnceLock::new(),
+        }
     }
 
     /// The program that was run, as it was named. Its arguments may be private, so the gate shows none.
@@ -85,6 +93,18 @@ impl<'a> Subject<'a> {
             }
         }
         locations
+    }
+
+    /// Whether `site` allocates to print the backtrace of a Rust panic, which depends on `RUST_BACKTRACE` and not on the program.
+    pub(crate) fn is_of_backtrace(&self, site: &Site) -> bool {
+        let stacks = &self.analysis.stacks;
+        let by_stack = self.in_backtrace.get_or_init(|| {
+            let prints = stacks.map_frames(|frame| {
+                stacks.frames_at(frame).filter_map(|it| it.function).any(memline_runtimes::prints_backtrace)
+            });
+            prints.contains(&true).then(|| stacks.fold(false, |outer, frame| outer || prints[frame]))
+        });
+        by_stack.as_ref().is_some_and(|by_stack| by_stack[site.stack])
     }
 
     pub(crate) fn stack_hashes(&self) -> &StackHashes {

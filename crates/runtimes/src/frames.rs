@@ -96,6 +96,13 @@ pub fn is_executor_function(name: &str, file: Option<&str>) -> bool {
     EXECUTORS.iter().any(|(start, folder)| name.starts_with(start) || file.contains(folder))
 }
 
+/// Whether the function called `name` is the one with which Rust's standard library prints a panic's backtrace.
+pub fn prints_backtrace(name: &str) -> bool {
+    ["std::sys::backtrace::_print_fmt", "std::sys_common::backtrace::_print_fmt"]
+        .iter()
+        .any(|start| name.starts_with(start))
+}
+
 /// Whether the demangled `name` is that of a runtime's function.
 pub fn is_runtime_function(name: &str) -> bool {
     let name = rust_home(name);

@@ -93,10 +93,11 @@ fn without_constraints(name: &str, demangle: impl Fn(&str) -> Option<String>) ->
         // Each further `Z` opens a function that the entity is local to.
         let (scope, is_local) = (name.strip_prefix("_Z")?.trim_start_matches('Z'), name.starts_with("_ZZ"));
         let end = if scope.starts_with('N') { "E" } else { "" };
-        let bare =
-            |at: usize| demangle(&format!("_Z{}{end}", &scope[..at])).filter(|text| !text.ends_with(')'));
+        let bare = |at: usize| {
+            let function = demangle(&format!("_Z{}{end}v", &scope[..at]))?;
+            Some(function.trim_end_matches(" const").strip_suffix("()")?.to_owned())
+        };
         let bare = cuts(scope, 'I').into_iter().rev().find_map(bare)?;
-        let bare = bare.trim_end_matches(" const");
         Some(if is_local { format!("{bare}<...>(...)::{{local}}(...)") } else { format!("{bare}<...>(...)") })
     })
 }

@@ -51,7 +51,7 @@ impl StackFinisher {
         };
         let spliced = splicer.splice(&mut self.tree.stacks, node, interpreted);
         StackId::of(match stack.pair().and_then(|pair| self.pairs.ends.get(&pair)) {
-            Some(&end) => splicer.cut(&self.tree.stacks, spliced, restored(end)),
+            Some(&end) => splicer.cut(&self.tree.stacks, [node, spliced], restored(end)),
             None => spliced,
         })
     }

@@ -129,12 +129,25 @@ impl Splicer {
     }
 
     /// The outer part of `spliced` that ends with the innermost shown frame of the interpreted stack `end`.
-    pub(super) fn cut(&self, stacks: &Stacks, spliced: NodeId, end: NodeId) -> NodeId {
+    ///
+    /// While the interpreter starts, `end` shows no frame. The part then ends with the outermost loop of the `native` stack.
+    pub(super) fn cut(&self, stacks: &Stacks, [native, spliced]: [NodeId; 2], end: NodeId) -> NodeId {
         let is_shown = |frame: FrameId| {
             self.roles[frame].showing != Showing::Never
                 && matches!(stacks.frame(frame), Frame::Interpreted(_))
         };
         let depth = |node| stacks.frame_ids(node).filter(|&frame| is_shown(frame)).count();
+        if depth(end) == 0 && stacks.innermost(end).is_some() {
+            let outward = std::iter::successors(Some(native), |&node| match stacks.node(node) {
+                Node::Call { caller, .. } => Some(caller),
+                Node::Root(_) => None,
+            });
+            let is_loop =
+                |&node: &NodeId| stacks.innermost(node).is_some_and(|frame| self.roles[frame].is_boundary);
+            if let Some(outermost) = outward.filter(is_loop).last() {
+                return outermost;
+            }
+        }
         let (mut node, mut surplus) = (spliced, depth(spliced).saturating_sub(depth(end)));
         while let Node::Call { frame, caller } = stacks.node(node) {
             if is_shown(frame) {

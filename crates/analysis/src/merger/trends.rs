@@ -29,7 +29,13 @@ pub(super) fn find(listed: &Listed, describer: &mut Describer, may_be_killed: bo
     if count < MIN_MOMENTS {
         return Default::default();
     }
-    let moments = Vec::from_iter((0..count).map(|index| all[index * (all.len() - 1) / (count - 1)]));
+    // Moments are dense where the process was lively, so they are picked by time.
+    let (first_ns, span_ns) =
+        (all[0].at_ns, u128::from(all[all.len() - 1].at_ns.saturating_sub(all[0].at_ns)));
+    let moments = Vec::from_iter((0..count).map(|index| {
+        let at_ns = first_ns + (span_ns * index as u128 / (count - 1) as u128) as u64;
+        all[all.partition_point(|moment| moment.at_ns < at_ns).min(all.len() - 1)]
+    }));
     let trend = Trend {
         times_ns: moments.iter().map(|moment| moment.at_ns).collect(),
         last_live_bytes: may_be_killed.then(|| moments[count - 1].live_bytes_by_kind()),

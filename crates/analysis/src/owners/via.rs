@@ -46,7 +46,13 @@ impl<'a> Via<'a> {
 impl Owner<'_> {
     /// What it called, such as `torch (aten::linear)` or `std::vector::push_back`, unless that is the allocator itself.
     pub fn via_text(&self) -> Option<String> {
-        let Some(via) = self.via else { return self.callee?.function.map(shorten) };
+        // A tensor's only way is through the cache's allocator.
+        if self.via.is_none() && self.main_site.framework.is_some() {
+            return None;
+        }
+        let Some(via) = self.via else {
+            return self.callee?.function.filter(|name| !name.starts_with("__rust")).map(shorten);
+        };
         let call = via.operator.map(|operator| operator.to_string()).or(via.function.map(shorten));
         Some(match (via.library, call) {
             (library, _) if via.is_import => Vec::from_iter(["import"].into_iter().chain(library)).join(" "),

@@ -10,7 +10,7 @@ use super::list;
 use crate::frames::NamedModule;
 use crate::owners::is_runtime_module;
 use crate::text::file_name;
-use crate::{CallTree, Cost, IdVec, Kind, Notice, Sites, Totals, Warning};
+use crate::{CallTree, Cost, IdVec, Kind, Language, NamedFrame, Notice, Sites, Totals, Warning};
 
 /// A module that is in the stacks of less than this part of every figure is not worth a note.
 const MIN_SHARE: f32 = 0.01;
@@ -22,7 +22,13 @@ const COSTS: [Cost; 4] = [Cost::AtPeak, Cost::Live, Cost::Lost, Cost::Allocation
 fn shares<'a>(stacks: &'a CallTree, sites: &Sites) -> FxHashMap<&'a str, [f32; 2]> {
     let mut wholes = [Totals::default(); Kind::ALL.len()];
     sites.iter().for_each(|site| wholes[site.kind as usize] += site.totals);
-    let is_runtime = stacks.map_frames(|frame| stacks.frames_at(frame).all(|frame| frame.is_runtime()));
+    // Where Python's lines are known, nobody misses the names of the interpreter's own functions.
+    let has_python = stacks
+        .all_frames()
+        .flat_map(|frame| stacks.frames_at(frame))
+        .any(|frame| frame.language == Language::Python);
+    let is_plumbing = |frame: NamedFrame| if has_python { frame.is_plumbing() } else { frame.is_runtime() };
+    let is_runtime = stacks.map_frames(|frame| stacks.frames_at(frame).all(is_plumbing));
     let (mut by_stack, mut by_frame) =
         (IdVec::from(vec![0f32; stacks.all().len()]), stacks.map_frames(|_| [0f32; 2]));
     for site in sites.iter() {
@@ -41,7 +47,7 @@ fn shares<'a>(stacks: &'a CallTree, sites: &Sites) -> FxHashMap<&'a str, [f32; 2
         by_frame[frame][1] += by_stack[stack];
     }
     let mut shares = FxHashMap::<_, [f32; 2]>::default();
-    for frame in stacks.all_frames() {
+    for frame in stacks.all_frames().filter(|&frame| !is_runtime[frame]) {
         let Some(named) = stacks.frames_at(frame).next() else { continue };
         let [own, under] = shares.entry(named.module_path).or_default();
         (*own, *under) = (*own + by_frame[frame][0], *under + by_frame[frame][1]);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use memline_attach::{Error, Request, SharedPath, Target};
 use memline_layout::requests::Verb;
-use memline_profile::{LiveDirectory, Observations, Store};
+use memline_profile::{LiveDirectory, LiveName, LiveView, Observations, Store};
 use memline_render::terminal::command_line;
 use memline_render::units;
 use memline_sampler::Sampler;
@@ -65,9 +65,9 @@ fn freeze(arguments: Arguments) -> anyhow::Result<u8> {
     let mut measure = |live: &LiveDirectory, observations: Observations| {
         if arguments.leak_scan {
             let processes = running::recording_images(live).into_iter();
-            scans.extend(
-                processes.map(|(_, process)| (process.pid(), scan(&process, live, arguments.ignore_seccomp))),
-            );
+            scans.extend(processes.map(|(name, process)| {
+                (process.pid(), scan(&process, (live, name), arguments.ignore_seccomp))
+            }));
         }
         if let Some(live) = LiveDirectory::open(live.path()) {
             Sampler::new(live, observations, Duration::from_secs(1), None, false).measure_now();
@@ -99,8 +99,16 @@ fn freeze(arguments: Arguments) -> anyhow::Result<u8> {
     Ok(if has_failed { super::FAILED } else { 0 })
 }
 
-/// Has `process`, which records into `live`, scan itself. Returns for how long that held it.
-fn scan(process: &Target, live: &LiveDirectory, ignores_seccomp: bool) -> anyhow::Result<Duration> {
+/// Has `process`, which records into the file `name` of `live`, scan itself. Returns for how long that held it.
+fn scan(
+    process: &Target,
+    (live, name): (&LiveDirectory, LiveName),
+    ignores_seccomp: bool,
+) -> anyhow::Result<Duration> {
+    ensure!(
+        LiveView::new(live.file(name)).head().is_none_or(|head| head.header.before_attach_bytes == 0),
+        "it was attached to, and blocks from before the attach may point to later ones; `memline report NEW --since OLD` shows what stays"
+    );
     process.check_access()?;
     let (_, inner) =
         running::live_directory_of(process.pid()).context("its live directory cannot be found")?;

@@ -200,3 +200,22 @@ fn a_note_names_the_stripped_library_that_owns_most_and_not_those_that_hold_noth
     scratch.sh(script).succeeded();
     scratch.profile("./program").said(0, "no symbols in libz.so, libd.so; ");
 }
+
+#[test]
+fn a_panics_backtrace_fails_no_limit() {
+    let scratch = Scratch::new();
+    let program = "#[test] #[should_panic] fn fails() { panic!(\"{}\", std::hint::black_box(vec![0u8; 100_000]).len()); }";
+    std::fs::write(scratch.path("unit.rs"), program).unwrap();
+    scratch.sh("rustc -g --test unit.rs && RUST_BACKTRACE=1 memline run -o profile -- ./unit").succeeded();
+    assert!(number(&scratch.report_with("--top 1").heap()["allocated_bytes"]) > 2 << 20);
+    let check = |limits: &str| scratch.sh(&format!("memline check profile {limits}"));
+    check("--max heap.allocations=3000 --max heap.allocated=1MiB --max heap.leaked=0 --max heap.lost=0")
+        .succeeded();
+    assert!(check("--max heap.peak=1MiB").stdout.contains("could not tell"));
+    let failure = check("--max heap.peak=50KiB");
+    assert_eq!(failure.status, 1);
+    assert!(
+        line_with(&failure.stdout, &["97.7 KiB", "unit::fails"])
+            < line_with(&failure.stdout, &["in the test unit::fails"])
+    );
+}

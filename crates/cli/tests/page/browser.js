@@ -1,11 +1,12 @@
-// Opens a report in Chromium. Any error, dialog or request for another file is kept as a complaint.
+// Opens a report in Chromium, or in Firefox if BROWSER says `firefox`. Any error, dialog or request for another file is kept as a complaint.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
-import { chromium } from "playwright-core";
+import playwright from "playwright-core";
 
+const { chromium, _bidiFirefox: firefox } = playwright;
 const QUIET = [
   "--disable-gpu",
   "--disable-quic",
@@ -14,14 +15,23 @@ const QUIET = [
   "--disable-sync",
 ];
 
-/** Starts the `chromium` on PATH, or the browser that CHROMIUM names. */
+export const isFirefox = process.env.BROWSER === "firefox";
+
+/** Starts the browser on PATH, or the one that CHROMIUM or FIREFOX names. Playwright drives a stock Firefox by WebDriver BiDi. */
 export function launch() {
-  const found = execFileSync("sh", ["-c", 'command -v "${CHROMIUM:-chromium}"'], { encoding: "utf8" });
-  return chromium.launch({ executablePath: found.trim(), args: QUIET });
+  const name = isFirefox ? "${FIREFOX:-firefox-esr}" : "${CHROMIUM:-chromium}";
+  const executablePath = execFileSync("sh", ["-c", `command -v "${name}"`], { encoding: "utf8" }).trim();
+  return isFirefox
+    ? firefox.launch({ executablePath, channel: "moz-firefox" })
+    : chromium.launch({ executablePath, args: QUIET });
 }
 
 export async function open(browser, file, fragment = "", options = {}) {
-  const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, offline: true, ...options });
+  const page = await browser.newPage({
+    viewport: { width: 1280, height: 900 },
+    offline: !isFirefox,
+    ...options,
+  });
   const [url, complaints] = [pathToFileURL(file).href, []];
   page.on("console", (message) => complaints.push(message.text()));
   page.on("pageerror", (error) => complaints.push(error.stack));
@@ -58,6 +68,13 @@ export async function check(checks) {
   }
   await browser.close();
 }
+
+/** Goes to another fragment of the page. Over BiDi, `goto` would wait for a load that never comes. */
+export const jump = (page, fragment) =>
+  page.evaluate(
+    (hash) => new Promise((done) => (addEventListener("hashchange", () => done()), (location.hash = hash))),
+    fragment,
+  );
 
 export const json = (file) => JSON.parse(readFileSync(file, "utf8"));
 

@@ -1,7 +1,19 @@
 // The page of programs/pictures/story.c, whose header gives its figures.
 
 import assert from "node:assert/strict";
-import { assertTotals, box, check, json, press, ready, row, value, values } from "./browser.js";
+import {
+  assertTotals,
+  box,
+  check,
+  isFirefox,
+  json,
+  jump,
+  press,
+  ready,
+  row,
+  value,
+  values,
+} from "./browser.js";
 
 const report = json("report.json");
 const [{ memory, rss, threads, timeline }] = report.processes;
@@ -80,7 +92,7 @@ await check({
   },
 
   async "a range has its highest moment, and the timeline can be stacked by owner"(page) {
-    await page.goto(`${page.url()}#from=${spike * 0.7}&at=${afterSpike(0.7)}`);
+    await jump(page, `from=${spike * 0.7}&at=${afterSpike(0.7)}`);
     assert.ok((await value(page, "#highest")) >= 90e6);
     await press(page, "Range", "Highest moment");
     assert.equal((await row(page, "sites", "site_spike"))[0], 90e6);
@@ -130,7 +142,7 @@ await check({
     assert.deepEqual((await owners(page)).slice(0, 2), ["site_scrap", "site_leak"]);
     await page.locator("#sites th").getByText("Allocations").click();
     assert.deepEqual((await owners(page)).slice(-2), ["site_leak", "site_scrap"]);
-    await page.goto(page.url().replace("-Allocations", "Allocations"));
+    await jump(page, "sort=Allocations");
     assert.equal((await owners(page))[0], "site_scrap");
   },
 
@@ -217,9 +229,7 @@ await check({
   },
 
   async "a URL with nonsense in it opens the usual view"(page) {
-    await page.goto(
-      `${page.url()}#kind=<b>&cost=constructor&zoom=zz.%&site=1e9&process=7&at=x&sort=-&figure=__proto__`,
-    );
+    await jump(page, "kind=<b>&cost=constructor&zoom=zz.%&site=1e9&process=7&at=x&sort=-&figure=__proto__");
     await page.reload();
     await ready(page);
     assert.equal(await value(page, "#total"), memory.heap.peak_bytes);
@@ -229,14 +239,16 @@ await check({
     const isDark = () =>
       page.evaluate(() => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)[0]) < 128);
     assert.equal(await isDark(), false);
-    await page.emulateMedia({ colorScheme: "dark" });
+    // BiDi cannot change the system's scheme.
+    await (isFirefox ? press(page, "Theme", "Dark") : page.emulateMedia({ colorScheme: "dark" }));
     assert.equal(await isDark(), true);
     await press(page, "Theme", "Light");
     assert.equal(await isDark(), false);
     await page.setViewportSize({ width: 360, height: 700 });
     await page.waitForFunction(() => document.documentElement.scrollWidth <= innerWidth);
     const isClipped = (element) =>
-      element.getBoundingClientRect().right > innerWidth || element.scrollWidth > element.clientWidth + 1;
+      element.getBoundingClientRect().right > innerWidth ||
+      (element.clientWidth > 0 && element.scrollWidth > element.clientWidth + 1);
     for (const figure of await page.locator("td[data-value], b[data-value]").all())
       assert.equal(await figure.evaluate(isClipped), false);
   },

@@ -137,7 +137,8 @@ fn owners(
     for site in processes.iter().flat_map(|process| &process.sites) {
         let amount = cost.of(&site.totals);
         // Beside the heap, mappings stand for RSS, in which reserved addresses have no part.
-        let is_idle = kinds.len() > 1 && site.backing == Some(Backing::Reserved);
+        let is_idle = kinds.len() > 1 && site.backing == Some(Backing::Reserved)
+            || kinds.len() == 1 && subject.is_of_backtrace(site);
         if amount != 0 && !is_idle && kinds.iter().any(|kind| kind.includes(site.kind)) && filter.passes(site)
         {
             let (sum, lost, largest) =

@@ -103,7 +103,7 @@ fn of_process<'a>(
     let holder = Holder::Process(process);
     let is_whole = filter.is_whole();
     let reading = match is_whole && !aspect.is_leak() {
-        true => Reading::exact(holder.clone(), aspect.cost().of(&process.totals(kind))),
+        true => whole(subject, process, kind, aspect),
         false => filter.sum(subject, process, kind, aspect),
     };
     let parts = process.memory.keys().filter(|&&part| part != kind && kind.includes(part));
@@ -120,6 +120,26 @@ fn of_process<'a>(
             reading.with_error(Some(process.memory.get(&kind).map_or(0, |memory| memory.peak_error_bytes)))
         }
         _ => reading,
+    }
+}
+
+/// The figure of all sites of `process`, but for those that print a panic's backtrace.
+fn whole<'a>(subject: &Subject, process: &'a Process, kind: Kind, aspect: Aspect) -> Reading<'a> {
+    let (holder, all) = (Holder::Process(process), aspect.cost().of(&process.totals(kind)));
+    let sites = process.sites.iter().filter(|site| kind.includes(site.kind) && subject.is_of_backtrace(site));
+    let part = sites.map(|site| aspect.cost().of(&site.totals)).fold(0, u64::saturating_add).min(all);
+    if part == 0 || matches!(aspect, Aspect::Allocations | Aspect::Allocated) {
+        return Reading::exact(holder, all - part);
+    }
+    // Without the backtrace, the peak may have been at another moment.
+    let message = format!(
+        "printing a panic's backtrace took {part} bytes of the peak of {}; run with RUST_BACKTRACE=0",
+        title(process)
+    );
+    Reading {
+        least: all - part,
+        doubt: Some(Doubt::new(Reason::Backtrace, message)),
+        ..Reading::exact(holder, all)
     }
 }
 

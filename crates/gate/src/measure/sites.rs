@@ -103,7 +103,8 @@ impl<'s> SiteFilter<'s> {
         let sites = sites.iter().filter(|site| kind.includes(site.kind)).map(|&site| (site, None));
         for (ref site, lost) in sites.chain(lost.iter().map(|lost| (lost.site(), Some(lost)))) {
             let amount = aspect.cost().of(&site.totals);
-            if amount == 0 || !self.is_in_region(site) {
+            if amount == 0 || !self.is_in_region(site) || (!aspect.is_leak() && subject.is_of_backtrace(site))
+            {
                 continue;
             }
             match self.presence(site) {

@@ -8,7 +8,7 @@ use super::entries::{
     FIGURE_COLUMNS, write_culprit, write_group, write_label, write_owner, write_regions, write_remark,
     write_site,
 };
-use super::overview::live_label;
+use super::overview::{live_label, naming};
 use super::page::{ALERT, FAINT, Page, styled};
 use super::{devices, leaks};
 use crate::units::{bytes, count, counted, percent, time};
@@ -27,11 +27,14 @@ pub(super) struct Listing {
     pub(super) group_by: GroupBy,
 }
 
-/// The `cost` of all sites of `kind`, whatever the filters.
+/// The `cost` of all sites of `kind`, whatever the filters on stacks. After a snapshot, only the later sites count.
 pub(super) fn whole(analysis: &Analysis, kind: Kind, cost: Cost) -> u64 {
     let users = || analysis.processes.iter().filter_map(|process| process.memory.get(&kind));
     let moments = || analysis.processes.iter().filter_map(|process| process.moment);
     match cost {
+        _ if analysis.query.since.is_some() => {
+            cost.of(&analysis.holders(kind, cost).map(|site| site.totals).sum())
+        }
         Cost::AtMoment => moments().map(|level| level.live_bytes[kind as usize]).fold(0, u64::saturating_add),
         Cost::Grown => net_growth(analysis, kind).1.max(cost.of(&users().map(|memory| memory.totals).sum())),
         _ => cost.of(&users().map(|memory| memory.totals).sum()),
@@ -139,15 +142,20 @@ fn write_spike(page: &mut Page, analysis: &Analysis, kind: Kind) {
         let inside =
             process.timeline.iter().filter(|point| (first.at_ns + 1..=last.at_ns).contains(&point.at_ns));
         let (most, at_ns) = inside.map(|point| (point.bytes[kind as usize], point.at_ns)).max()?;
-        (most / 11 * 10 > moment.live_bytes[kind as usize])
-            .then(|| (most, at_ns, most >= process.totals(kind).at_peak_bytes))
+        (most / 11 * 10 > moment.live_bytes[kind as usize]).then(|| {
+            (most, at_ns, most >= process.totals(kind).at_peak_bytes, naming(analysis, "in", process))
+        })
     });
-    if let Some((most, at_ns, is_peak)) = spikes.max() {
+    if let Some((most, at_ns, is_peak, whose)) = spikes.max() {
         let remedy = if is_peak { "; that is the peak, whose owners --at peak shows" } else { "" };
         page.paragraph(
             "note:",
             FAINT,
-            &format!("between two moments it reached {}, at about {}{remedy}", bytes(most), time(at_ns)),
+            &format!(
+                "between two moments it reached {}{whose}, at about {}{remedy}",
+                bytes(most),
+                time(at_ns)
+            ),
         );
     }
 }

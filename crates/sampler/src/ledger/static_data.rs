@@ -2,35 +2,53 @@
 
 use std::cmp::Reverse;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use memline_profile::StaticData;
+use object::NativeEndian;
+use object::elf::{FileHeader64, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::areas::Area;
-use crate::process::{Process, page_bytes};
+use crate::process::{Process, page_bytes, read_at};
 
 /// A stretch with less than this resident is left out.
 const MIN_RESIDENT_BYTES: u64 = 256 << 10;
 /// A stretch ends where this much is not resident.
 const MAX_GAP_BYTES: u64 = 64 << 10;
 const MAX_STRETCHES: usize = 32;
-/// Where an ELF header has the file's type, and the type of an executable that is linked for fixed addresses.
-const TYPE_OFFSET: u64 = 16;
-const ET_EXEC: u16 = 2;
+
+/// How far the addresses of the ELF file whose header is at `first_page` of `memory` are shifted, and where its last segment ends.
+fn extent(memory: &File, first_page: u64) -> Option<(u64, u64)> {
+    let page = read_at(memory, first_page, page_bytes())?;
+    let header = FileHeader64::<NativeEndian>::parse(&page[..]).ok()?;
+    let segments = header
+        .program_headers(NativeEndian, &page[..])
+        .ok()?
+        .iter()
+        .filter(|it| it.p_type(NativeEndian) == PT_LOAD);
+    let start = segments.clone().map(|it| it.p_vaddr(NativeEndian)).min()?;
+    let end = segments.map(|it| it.p_vaddr(NativeEndian).saturating_add(it.p_memsz(NativeEndian))).max()?;
+    let bias = first_page.checked_sub(start - start % page_bytes())?;
+    Some((bias, bias.saturating_add(end)))
+}
 
 /// The largest stretches in the `areas` of `process`, whose `memory` this is.
 pub(super) fn find(process: &Process, memory: &File, areas: &[Area]) -> Vec<StaticData> {
     let mut stretches = Vec::<StaticData>::new();
     for area in areas.iter().filter(|area| area.rss_bytes >= MIN_RESIDENT_BYTES && !super::is_sparse(area)) {
-        let (Some((file_name, first_page)), mut kind) = (&area.data_of, [0; 2]) else { continue };
-        let Ok(()) = memory.read_exact_at(&mut kind, first_page + TYPE_OFFSET) else { continue };
-        let (bias, first) =
-            (if u16::from_ne_bytes(kind) == ET_EXEC { 0 } else { *first_page }, stretches.len());
+        let Some((file_name, first_page)) = &area.data_of else { continue };
+        // The kernel joins a file's zeroed data with any anonymous mapping that follows it.
+        let Some((bias, end)) =
+            extent(memory, *first_page).filter(|&(bias, end)| (bias..end).contains(&area.range.start))
+        else {
+            continue;
+        };
+        let (range, first) = (area.range.start..area.range.end.min(end), stretches.len());
         // The zero page is neither the process's alone nor a file's.
         let is_resident = |page: memline_process::pagemap::PagemapEntry| {
             page.is_present() && (page.is_exclusive() || page.is_backed())
         };
-        for (address, _) in process.pages(area.range.clone()).filter(|&(_, page)| is_resident(page)) {
+        for (address, _) in process.pages(range).filter(|&(_, page)| is_resident(page)) {
             let svma = address - bias;
             if stretches[first..]
                 .last()

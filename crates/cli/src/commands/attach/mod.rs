@@ -185,9 +185,9 @@ fn describe(target: &Target, no_symbols: bool) -> (Launch, Run) {
 fn announce(arguments: &Arguments, entered: &anyhow::Result<Duration>) {
     let (pid, until) = (
         arguments.pid,
-        arguments
-            .duration
-            .map_or("until Ctrl-C".into(), |time| format!("for {}", humantime::format_duration(time))),
+        arguments.duration.map_or("until SIGINT (Ctrl-C) or SIGTERM".into(), |time| {
+            format!("for {}", humantime::format_duration(time))
+        }),
     );
     console::print(&match entered {
         Ok(held) => format!(

@@ -1,11 +1,11 @@
-//! Makes pages of real runs for the scripts of `tests/page`, which drive them in Chromium.
+//! Makes pages of real runs for the scripts of `tests/page`, which drive them in a browser.
 
 use super::story;
 use crate::accelerators::lab::{Lab, StandIn};
 use crate::gate::builds;
 use crate::jobs::{OPEN_MPI, launch};
 use crate::lost::keepers;
-use crate::support::{Scratch, source};
+use crate::support::{Scratch, run, source};
 
 /// Runs a script of `tests/page` on `page.html`.
 #[track_caller]
@@ -22,11 +22,32 @@ fn drive_report(scratch: &Scratch, options: &str, script: &str) {
     drive(scratch, script);
 }
 
+/// A folder with the pages and the JSON report that `report.js` needs.
+fn story_pages() -> Scratch {
+    let scratch = story();
+    let script = "set -e
+        memline report profile --format html --function '=*' -o filtered.html
+        memline report profile --format html --source -o page.html
+        memline report profile --format json -o report.json";
+    scratch.sh(script).succeeded();
+    scratch
+}
+
 #[test]
 fn the_page_of_a_program_answers_clicks_and_keys_with_the_figures_of_the_json() {
-    let scratch = story();
-    scratch.sh("memline report profile --format html --function '=*' -o filtered.html").succeeded();
-    drive_report(&scratch, "--source", "report.js");
+    drive(&story_pages(), "report.js");
+}
+
+#[test]
+fn the_page_does_the_same_in_firefox() {
+    let scratch = story_pages();
+    let ran = run(scratch
+        .command("timeout")
+        .args(["400", "node"])
+        .arg(source("page/report.js"))
+        .env("BROWSER", "firefox")
+        .env("HOME", scratch.path("")));
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memline_unwind::python::Layout;
 
-use super::{DEBIAN, conda, program, python_lines};
+use super::{DEBIAN, program, python_lines};
 use crate::accelerators::lab::TOOLS;
 use crate::gate::write;
 use crate::support::{Report, Scratch, number};
@@ -68,44 +68,9 @@ fn assert_reads(python: &str, minor: u8, is_free_threaded: bool) {
 }
 
 #[test]
-fn the_stacks_of_3_9_are_its_tracebacks() {
-    assert_reads(&conda("3.9"), 9, false);
-}
-
-#[test]
-fn the_stacks_of_3_10_are_its_tracebacks() {
-    assert_reads(&conda("3.10"), 10, false);
-}
-
-#[test]
 fn the_stacks_of_debians_interpreter_are_its_tracebacks() {
     let minor = Scratch::new().sh(&format!("{DEBIAN} -c 'import sys; print(sys.version_info.minor)'")).stdout;
     assert_reads(DEBIAN, minor.trim().parse().unwrap(), false);
-}
-
-#[test]
-fn the_stacks_of_3_12_are_its_tracebacks() {
-    assert_reads(&conda("3.12"), 12, false);
-}
-
-#[test]
-fn the_stacks_of_3_13_are_its_tracebacks() {
-    assert_reads(&conda("3.13"), 13, false);
-}
-
-#[test]
-fn the_stacks_of_free_threaded_3_13_are_its_tracebacks() {
-    assert_reads(&conda("3.13t"), 13, true);
-}
-
-#[test]
-fn the_stacks_of_3_14_are_its_tracebacks() {
-    assert_reads(&conda("3.14"), 14, false);
-}
-
-#[test]
-fn the_stacks_of_free_threaded_3_14_are_its_tracebacks() {
-    assert_reads(&conda("3.14t"), 14, true);
 }
 
 /// The Python stack of the site that held the most at the peak.
@@ -122,16 +87,6 @@ fn names_survive_a_kill() {
     write(&scratch, "job.py", &format!("{HOARD}import os\nos.kill(os.getpid(), 9)"));
     assert_eq!(scratch.profile(&format!("{DEBIAN} job.py")).status, 137);
     assert_eq!(largest(&scratch.report_with("--top 1")), ["Store.fill:3", "<module>:5"]);
-}
-
-#[test]
-fn an_unknown_version_has_native_stacks_and_a_note() {
-    let scratch = Scratch::new();
-    write(&scratch, "job.py", HOARD);
-    scratch.profile(&format!("{} job.py", conda("3.8"))).succeeded();
-    let report = scratch.report_with("--top 1");
-    assert!(report.warns("unknown_python") && largest(&report).is_empty());
-    assert!(number(&report.sites("heap")[0]["at_peak_bytes"]) > 30 << 20);
 }
 
 #[test]
@@ -164,24 +119,75 @@ fn each_greenlet_has_its_own_stack() {
     assert_eq!(largest(&scratch.report_with("--top 1")), ["work:5"]);
 }
 
-#[test]
-fn threads_that_allocate_while_the_interpreter_shuts_down_do_no_harm() {
-    let scratch = Scratch::new();
-    let churn = "#include <stdlib.h>\nvoid churn(void) { for (;;) { void *volatile block = malloc(64); free(block); } }";
-    write(&scratch, "churn.c", churn);
-    let job = "import ctypes, threading, time\nchurn = ctypes.CDLL('./churn.so').churn\n\
+/// `scripts/test` leaves these out if it cannot fetch their interpreters.
+mod from_conda {
+    use super::super::conda;
+    use super::*;
+
+    #[test]
+    fn the_stacks_of_3_9_are_its_tracebacks() {
+        assert_reads(&conda("3.9"), 9, false);
+    }
+
+    #[test]
+    fn the_stacks_of_3_10_are_its_tracebacks() {
+        assert_reads(&conda("3.10"), 10, false);
+    }
+
+    #[test]
+    fn the_stacks_of_3_12_are_its_tracebacks() {
+        assert_reads(&conda("3.12"), 12, false);
+    }
+
+    #[test]
+    fn the_stacks_of_3_13_are_its_tracebacks() {
+        assert_reads(&conda("3.13"), 13, false);
+    }
+
+    #[test]
+    fn the_stacks_of_free_threaded_3_13_are_its_tracebacks() {
+        assert_reads(&conda("3.13t"), 13, true);
+    }
+
+    #[test]
+    fn the_stacks_of_3_14_are_its_tracebacks() {
+        assert_reads(&conda("3.14"), 14, false);
+    }
+
+    #[test]
+    fn the_stacks_of_free_threaded_3_14_are_its_tracebacks() {
+        assert_reads(&conda("3.14t"), 14, true);
+    }
+
+    #[test]
+    fn an_unknown_version_has_native_stacks_and_a_note() {
+        let scratch = Scratch::new();
+        write(&scratch, "job.py", HOARD);
+        scratch.profile(&format!("{} job.py", conda("3.8"))).succeeded();
+        let report = scratch.report_with("--top 1");
+        assert!(report.warns("unknown_python") && largest(&report).is_empty());
+        assert!(number(&report.sites("heap")[0]["at_peak_bytes"]) > 30 << 20);
+    }
+
+    #[test]
+    fn threads_that_allocate_while_the_interpreter_shuts_down_do_no_harm() {
+        let scratch = Scratch::new();
+        let churn = "#include <stdlib.h>\nvoid churn(void) { for (;;) { void *volatile block = malloc(64); free(block); } }";
+        write(&scratch, "churn.c", churn);
+        let job = "import ctypes, threading, time\nchurn = ctypes.CDLL('./churn.so').churn\n\
         threading.Thread(target=lambda: churn(), daemon=True).start()\ntime.sleep(0.05)";
-    write(&scratch, "job.py", job);
-    scratch.sh("gcc -shared -fPIC churn.c -o churn.so").succeeded();
-    for python in [conda("3.9"), DEBIAN.into(), conda("3.14"), conda("3.14t")] {
-        // The debug hooks fill what is freed, so that a stale frame would lead nowhere.
-        scratch.sh(&format!("memline run --overwrite -o profile -- {python} -X dev job.py")).succeeded();
-        let report = scratch.report_with("--sort allocations --function churn --top 3");
-        assert!(
-            report
-                .sites("heap")
-                .iter()
-                .any(|site| python_lines(site).first().is_some_and(|it| it == "<lambda>:3"))
-        );
+        write(&scratch, "job.py", job);
+        scratch.sh("gcc -shared -fPIC churn.c -o churn.so").succeeded();
+        for python in [conda("3.9"), DEBIAN.into(), conda("3.14"), conda("3.14t")] {
+            // The debug hooks fill what is freed, so that a stale frame would lead nowhere.
+            scratch.sh(&format!("memline run --overwrite -o profile -- {python} -X dev job.py")).succeeded();
+            let report = scratch.report_with("--sort allocations --function churn --top 3");
+            assert!(
+                report
+                    .sites("heap")
+                    .iter()
+                    .any(|site| python_lines(site).first().is_some_and(|it| it == "<lambda>:3"))
+            );
+        }
     }
 }

@@ -229,3 +229,17 @@ fn the_end_of_the_process_ends_the_attach_and_a_missing_process_is_an_error() {
     assert_eq!(scratch.report().sum("site_request", "live_bytes"), 1000);
     scratch.sh(&format!("memline attach {pid}")).said(2, "there is no process");
 }
+
+#[test]
+fn a_leak_scan_of_an_attached_process_is_refused_and_the_snapshot_is_made() {
+    let scratch = served(&[]);
+    let mut server = Server::start(&scratch, "./program");
+    let attachment = Attachment::to(&scratch, server.child.id(), "profile");
+    server.ask("a");
+    scratch
+        .sh("memline snapshot profile -o frozen --leak-scan")
+        .said(2, "was not scanned: it was attached to");
+    attachment.leave("INT");
+    server.finish();
+    assert_eq!(report_of(&scratch, "frozen").sum("site_request", "live_bytes"), 1000);
+}
