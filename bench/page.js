@@ -16,7 +16,7 @@ const MEMLINE = resolve(process.argv[2] ?? join(HERE, "../target/release/memline
 /** What is clicked in turn: a selector, and the text of the element if it is not the first. */
 const CLICKS = [
   ["#calls button", "Allocations"],
-  [".box", "Py_CompileStringObject"],
+  [".box", "python_ast.py"],
   ["#sites th button", "Allocated"],
   ["#calls button", "Inverted"],
   [".box:nth-child(2)"],
@@ -26,7 +26,8 @@ const CLICKS = [
   ["#sites button", "By call stack"],
   ["#sites th button", "Temporaries"],
   ["#calls button", "Temporaries"],
-  ["#calls button", "Show deeper calls"],
+  ["#calls button", "Python frames"],
+  ["#timeline button", "By owner"],
   ["#sites .link"],
 ];
 

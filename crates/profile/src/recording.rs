@@ -199,7 +199,7 @@ impl<'a> Recording<'a> {
                 Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && !self.is_owner => continue,
                 Err(cause) => self.fail(Error::io("read", &path)(cause)),
             }
-            if !unfolded.is_empty() {
+            if !unfolded.0.is_empty() {
                 let folded = followed.reader.fold(unfolded);
                 self.observations.of_image(name, |observed| observed.take_folded(&folded));
             }

@@ -44,7 +44,7 @@ use crate::watch::{Context, Watch};
 const LEDGER_REST: u32 = 7;
 const LIGHT_LEDGER_REST: u32 = 99;
 /// A ledger that only renews an older one rests this many times as long.
-const RENEWAL_REST_FACTOR: u32 = 20;
+const RENEWAL_REST_FACTOR: u32 = 60;
 /// More images than this make a crowd, in which the sleep of each is noted less often.
 const CROWD_IMAGES: usize = 16;
 /// How often the live files are listed while nothing else changes. A process that is no descendant may make one.

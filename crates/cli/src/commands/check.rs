@@ -17,7 +17,7 @@ Exit status: 0 within budget, 1 over budget, 2 could not tell or an error.
 
 Metrics: KIND.peak, KIND.leaked, KIND.allocations and KIND.allocated, for heap, mapped, gpu, device, pinned, \
 managed, registered, tensor and arena; heap.lost, rss.peak, stack.peak, stack.frame and stack.worst_case. A budget \
-file can also limit KIND.growth in a region.
+file can also limit KIND.growth in a region, and KIND.at_peak in a function or a module.
 
 Examples:
   memline check memline.solver.412

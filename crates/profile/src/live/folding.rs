@@ -4,12 +4,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::log::Replay;
 use super::sites::ClassId;
-use crate::{Branch, Holdings, Kind, PathId, Paths, SiteId, StackPair};
+use crate::{Branch, Holdings, IdVec, Kind, Node, NodeId, PathId, Paths, SiteId, StackPair, Stacks};
 
 /// Holdings with no more sites than this are kept whole.
 const MAX_WHOLE_SITES: usize = 128;
@@ -21,6 +23,16 @@ const MAX_BRANCHES: usize = 384;
 const LARGEST_SITES: usize = 48;
 const RISING_SITES: usize = 24;
 const MIN_RISE_BYTES: u64 = 1 << 10;
+/// With more sites than this that have no interpreted stack, paths that are surely light are cut off first, which takes a pass over all nodes and little room.
+const MAX_PLAIN_SITES: usize = 32 << 10;
+const HASHED_SUMS: usize = 1 << 18;
+/// Such a moment is left out once those folds have taken this part of the image's life, and a ledger's owners at the second.
+const MOMENT_TIME_DIVISOR: u32 = 10;
+const LEDGER_TIME_DIVISOR: u32 = 5;
+/// About how long such a fold takes for each site.
+const TIME_PER_SITE: Duration = Duration::from_nanos(400);
+/// Paths are kept from one fold to the next until there are this many.
+const MAX_KEPT_PATHS: usize = 1 << 18;
 
 /// Folds the holdings of one image, in the order in which they were measured.
 #[derive(Clone, Default)]
@@ -28,16 +40,19 @@ pub(super) struct Folder {
     /// Every site's live bytes at two earlier times. The later is replaced when the image's age has doubled.
     references: [Holdings; 2],
     paths: Paths,
+    /// The time that large folds have taken.
+    spent: Duration,
 }
 
 /// A site that holds something.
+#[derive(Clone, Copy)]
 struct Holder {
     id: SiteId,
     class: ClassId,
     kind: Kind,
     stacks: StackPair,
-    /// The path along which it is folded.
-    path: PathId,
+    /// The stack along which it is folded.
+    node: NodeId,
     bytes: u64,
 }
 
@@ -61,42 +76,90 @@ struct Load {
 
 impl Folder {
     /// The folded form of `measured`. If they `are_live_bytes`, a site that is growing stays listed however light it is.
-    pub(super) fn fold(&mut self, measured: &Holdings, are_live_bytes: bool, replay: &Replay) -> Holdings {
+    ///
+    /// Folding a large call tree takes long, so that is refused if it would take more than its share of the image's life
+    /// up to `at_ns`, the last time at which it was sampled.
+    pub(super) fn fold(
+        &mut self,
+        measured: &Holdings,
+        are_live_bytes: bool,
+        at_ns: u64,
+        replay: &Replay,
+    ) -> Option<Holdings> {
+        let is_native = |&(id, _): &(SiteId, u64)| {
+            replay.sites.stacks(id).is_some_and(|stacks| stacks.interpreted.is_none())
+        };
+        let native_sites = measured.sites().filter(is_native).count();
+        let (is_large, expected) = (native_sites > MAX_PLAIN_SITES, TIME_PER_SITE * native_sites as u32);
+        let age = Duration::from_nanos(at_ns.saturating_sub(replay.image.started_ns));
+        if is_large
+            && self.spent + expected
+                > age / if are_live_bytes { MOMENT_TIME_DIVISOR } else { LEDGER_TIME_DIVISOR }
+        {
+            return None;
+        }
+        let began = Instant::now();
+        let folded = self.fold_now(measured, are_live_bytes, is_large, replay);
+        self.spent += if is_large { began.elapsed() } else { Duration::ZERO };
+        Some(folded)
+    }
+
+    fn fold_now(
+        &mut self,
+        measured: &Holdings,
+        are_live_bytes: bool,
+        is_large: bool,
+        replay: &Replay,
+    ) -> Holdings {
         let rising = if are_live_bytes { self.rising(measured, replay.image.started_ns) } else { Vec::new() };
         if measured.sites().nth(MAX_WHOLE_SITES).is_none() {
             let mut whole = measured.clone();
             whole.unfolded_ns = 0;
             return whole;
         }
+        let tree = &replay.image.stacks;
         let holder = |(id, bytes)| {
-            let class = replay.sites.class(id)?;
+            let (class, stacks) = (replay.sites.class(id)?, replay.sites.stacks(id)?);
             let kind = replay.allocators[replay.sites.classes[class].allocator].kind;
-            let (stacks, tree) = (replay.sites.stacks(id)?, &replay.image.stacks);
             let node =
                 Some(stacks.interpreted.unwrap_or(stacks.native)).filter(|&node| node < tree.next_node())?;
-            Some(Holder { id, class, kind, stacks, path: self.paths.of(tree, node), bytes })
+            Some(Holder { id, class, kind, stacks, node, bytes })
         };
-        let holders = Vec::from_iter(measured.sites().filter_map(holder));
-        let mut bars = [0u64; Kind::ALL.len()];
-        holders
-            .iter()
-            .for_each(|it| bars[it.kind as usize] = bars[it.kind as usize].saturating_add(it.bytes));
+        // There may be millions, so they are looked up anew for each pass.
+        let holders = || measured.sites().filter_map(holder);
+        let (mut bars, mut class_bytes) = ([0u64; Kind::ALL.len()], FxHashMap::<_, u64>::default());
+        for Holder { class, kind, bytes, .. } in holders() {
+            bars[kind as usize] = bars[kind as usize].saturating_add(bytes);
+            class_bytes.entry(class).and_modify(|sum| *sum = sum.saturating_add(bytes)).or_insert(bytes);
+        }
         bars = bars.map(|bytes| bytes.div_ceil(HEAVY_DIVISOR));
-        let largest = most(holders.iter().map(|holder| (holder.bytes, holder.id)), LARGEST_SITES);
+        let weights = holders().map(|it| (it.node, it.bytes as f64 / bars[it.kind as usize].max(1) as f64));
+        let outer_parts = is_large.then(|| possibly_heavy_parts(tree, weights));
+        let largest = most(measured.sites().map(|(id, bytes)| (bytes, id)), LARGEST_SITES);
         let wanted: FxHashSet<_> = largest.into_iter().chain(rising).collect();
+        if self.paths.count() > MAX_KEPT_PATHS {
+            self.paths = Paths::default();
+        }
         loop {
             // A stack has a site for each epoch, and a report adds those up.
             let is_heavy =
-                |holder: &&Holder| holder.bytes >= bars[holder.kind as usize] || wanted.contains(&holder.id);
+                |holder: &Holder| holder.bytes >= bars[holder.kind as usize] || wanted.contains(&holder.id);
             let key = |holder: &Holder| (holder.class, holder.stacks.native, holder.stacks.interpreted);
-            let listed_keys: FxHashSet<_> = holders.iter().filter(is_heavy).map(key).collect();
-            let is_listed = |holder: &Holder| listed_keys.contains(&key(holder));
-            let branches = branches(&holders, is_listed, &bars, &self.paths);
+            let listed_keys: FxHashSet<_> = holders().filter(is_heavy).map(|holder| key(&holder)).collect();
+            let (mut listed, mut loads) = (Vec::new(), Loads::default());
+            for holder @ Holder { id, class, kind, stacks, node, bytes } in holders() {
+                let is_listed = listed_keys.contains(&key(&holder));
+                listed.extend(is_listed.then_some((id, bytes)));
+                let path = self.paths.of(tree, outer_parts.as_ref().map_or(node, |parts| parts[node]));
+                let class = (class_bytes[&class] >= bars[kind as usize]).then_some(class);
+                let load =
+                    Load { all_bytes: bytes, loose_bytes: if is_listed { 0 } else { bytes }, example: id };
+                loads.add(Place { path, kind, class, is_interpreted: stacks.interpreted.is_some() }, load);
+            }
+            let branches = loads.branches(&bars, &self.paths);
             if branches.len() <= MAX_BRANCHES {
                 let is_folded = |kind| branches.iter().any(|&(of, _)| of == kind);
                 let fold_bytes = Kind::ALL.map(|kind| if is_folded(kind) { bars[kind as usize] } else { 0 });
-                let listed =
-                    holders.iter().filter(|holder| is_listed(holder)).map(|holder| (holder.id, holder.bytes));
                 let branches = branches.iter().map(|&(_, branch)| branch);
                 return Holdings::new(listed, branches, fold_bytes.into(), SiteId(measured.site_end));
             }
@@ -148,49 +211,87 @@ fn most(figures: impl Iterator<Item = (u64, SiteId)>, count: usize) -> Vec<SiteI
     kept.into_iter().map(|(_, id)| id).collect()
 }
 
-/// The branches, with their kinds, that have the `holders` which are not listed. Each is at a call that reaches its kind's bar.
-fn branches(
-    holders: &[Holder],
-    is_listed: impl Fn(&Holder) -> bool,
-    bars: &[u64],
-    paths: &Paths,
-) -> Vec<(Kind, Branch)> {
-    let mut class_bytes = FxHashMap::<ClassId, u64>::default();
-    holders.iter().for_each(|holder| *class_bytes.entry(holder.class).or_default() += holder.bytes);
-    let (mut loads, mut pending) = (FxHashMap::<Place, Load>::default(), BinaryHeap::new());
-    let add = |loads: &mut FxHashMap<Place, Load>, pending: &mut BinaryHeap<Place>, place, new: Load| {
-        let load = loads.entry(place).or_insert_with(|| {
-            pending.push(place);
+/// For each node of `tree`, its longest outer part that may be heavy. A heavy path has `weights` of at least 1 under it.
+///
+/// Equal paths may have several nodes. Their sums meet in a table by hash, where a collision only makes a light path seem heavy.
+fn possibly_heavy_parts(
+    tree: &Stacks,
+    weights: impl Iterator<Item = (NodeId, f64)>,
+) -> IdVec<NodeId, NodeId> {
+    // Each entry is the hash of the node's path until it becomes the node's part.
+    let (mut parts, mut sums) =
+        (IdVec::from_iter((0..tree.next_node().0).map(NodeId)), vec![0f64; HASHED_SUMS]);
+    for (node, frame, caller) in tree.calls() {
+        parts[node] = NodeId(FxBuildHasher.hash_one((parts[caller], frame)) as u32);
+    }
+    for (mut node, weight) in weights {
+        while let Node::Call { caller, .. } = tree.node(node) {
+            sums[parts[node].index() % HASHED_SUMS] += weight;
+            node = caller;
+        }
+    }
+    for (node, _, caller) in tree.calls() {
+        // The sums are rounded.
+        let may_be_heavy = parts[caller] == caller && sums[parts[node].index() % HASHED_SUMS] >= 0.99;
+        parts[node] = if may_be_heavy { node } else { parts[caller] };
+    }
+    parts
+}
+
+/// What lies at each place, before any has been folded into its caller.
+#[derive(Default)]
+struct Loads {
+    loads: FxHashMap<Place, Load>,
+    pending: BinaryHeap<Place>,
+}
+
+impl Loads {
+    fn add(&mut self, place: Place, new: Load) {
+        let load = self.loads.entry(place).or_insert_with(|| {
+            self.pending.push(place);
             Load { all_bytes: 0, loose_bytes: 0, example: SiteId(u32::MAX) }
         });
         load.all_bytes = load.all_bytes.saturating_add(new.all_bytes);
         load.loose_bytes = load.loose_bytes.saturating_add(new.loose_bytes);
         load.example = if new.loose_bytes == 0 { load.example } else { load.example.min(new.example) };
-    };
-    for holder @ &Holder { id, class, kind, stacks, path, bytes } in holders {
-        let class = (class_bytes[&class] >= bars[kind as usize]).then_some(class);
-        let is_interpreted = stacks.interpreted.is_some();
-        let load =
-            Load { all_bytes: bytes, loose_bytes: if is_listed(holder) { 0 } else { bytes }, example: id };
-        add(&mut loads, &mut pending, Place { path, kind, class, is_interpreted }, load);
     }
-    let mut branches = Vec::new();
-    // A callee has a higher id than its caller, so all that lies under a place has been added when its turn comes.
-    while let Some((place, mut load)) = pending.pop().and_then(|place| loads.remove_entry(&place)) {
-        let caller = paths.caller(place.path);
-        if load.loose_bytes != 0 && (caller.is_none() || load.all_bytes >= bars[place.kind as usize]) {
-            let bytes = std::mem::take(&mut load.loose_bytes);
-            branches.push((
-                place.kind,
-                Branch {
-                    example: load.example,
-                    node: paths.node(place.path),
-                    is_mixed: place.class.is_none(),
-                    bytes,
-                },
-            ));
+
+    /// The branches, with their kinds, that have the loose bytes. Each is at a call that reaches its kind's bar.
+    fn branches(mut self, bars: &[u64], paths: &Paths) -> Vec<(Kind, Branch)> {
+        let mut branches = Vec::new();
+        // A callee has a higher id than its caller, so all that lies under a place has been added when its turn comes.
+        while let Some((place, mut load)) =
+            self.pending.pop().and_then(|place| self.loads.remove_entry(&place))
+        {
+            let caller = paths.caller(place.path);
+            if load.loose_bytes != 0 && (caller.is_none() || load.all_bytes >= bars[place.kind as usize]) {
+                let (node, bytes) = (paths.node(place.path), std::mem::take(&mut load.loose_bytes));
+                branches.push((
+                    place.kind,
+                    Branch { example: load.example, node, is_mixed: place.class.is_none(), bytes },
+                ));
+            }
+            caller.into_iter().for_each(|path| self.add(Place { path, ..place }, load));
         }
-        caller.into_iter().for_each(|path| add(&mut loads, &mut pending, Place { path, ..place }, load));
+        branches
     }
-    branches
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Frame, Module};
+
+    #[test]
+    fn a_path_may_be_heavy_although_each_of_its_nodes_is_light() {
+        let mut tree = Stacks::default();
+        let module = tree.add_module(Module::default());
+        let [main, often, seldom] = [1, 2, 3].map(|svma| tree.add_frame(Frame::Native { module, svma }));
+        let outer = tree.push(main, Stacks::EMPTY);
+        let (copies, light) =
+            (Vec::from_iter((0..10).map(|_| tree.push(often, outer))), tree.push(seldom, outer));
+        let parts = possibly_heavy_parts(&tree, copies.iter().chain([&light]).map(|&node| (node, 0.1)));
+        assert!(copies.iter().all(|&node| parts[node] == node));
+        assert_eq!([parts[light], parts[outer]], [outer; 2]);
+    }
 }

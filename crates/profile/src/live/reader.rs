@@ -45,7 +45,7 @@ pub(crate) struct LiveReader {
     replay: Replay,
     folder: Folder,
     /// The last moment that was folded, by when it was measured. A process that sleeps repeats it.
-    last_folded: (u64, Holdings),
+    last_folded: (u64, Option<Holdings>),
 }
 
 impl LiveReader {
@@ -129,14 +129,14 @@ impl LiveReader {
 
     /// The folded form of each of the holdings that were `measured`, with whether they are of live bytes. Their sites must
     /// have been logged by the last [`LiveReader::advance`].
-    pub(crate) fn fold(&mut self, measured: Vec<(Holdings, bool)>) -> FoldedHoldings {
+    pub(crate) fn fold(&mut self, (measured, sampled_ns): (Vec<(Holdings, bool)>, u64)) -> FoldedHoldings {
         let fold = |(holdings, are_live_bytes): (Holdings, bool)| {
             let at_ns = holdings.unfolded_ns;
             if !are_live_bytes {
-                return (at_ns, self.folder.fold(&holdings, false, &self.replay));
+                return (at_ns, self.folder.fold(&holdings, false, sampled_ns, &self.replay));
             }
-            if self.last_folded.0 != at_ns {
-                self.last_folded = (at_ns, self.folder.fold(&holdings, true, &self.replay));
+            if self.last_folded.0 != at_ns || self.last_folded.1.is_none() {
+                self.last_folded = (at_ns, self.folder.fold(&holdings, true, sampled_ns, &self.replay));
             }
             self.last_folded.clone()
         };

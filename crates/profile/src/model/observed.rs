@@ -8,8 +8,8 @@ use super::{DriverUse, Holdings, Kind, Ledger, OwnedLedger, PeakReport, Resident
 
 const MAX_LEDGERS: usize = 16;
 
-/// Folded holdings, by when they were measured.
-pub(crate) type FoldedHoldings = BTreeMap<u64, Holdings>;
+/// Folded holdings, by when they were measured. Those that there was no time to fold are `None`.
+pub(crate) type FoldedHoldings = BTreeMap<u64, Option<Holdings>>;
 
 /// Everything sampled of one image.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -83,17 +83,31 @@ impl Observed {
         }
     }
 
-    /// The holdings that are yet to be folded, each with whether it is of live bytes.
-    pub(crate) fn unfolded(&mut self) -> Vec<(Holdings, bool)> {
+    /// The holdings that are yet to be folded, each with whether it is of live bytes; and the last sample's time on the monotonic clock.
+    pub(crate) fn unfolded(&mut self) -> (Vec<(Holdings, bool)>, u64) {
+        let sampled_ns =
+            self.timeline.origin_ns.saturating_add(self.timeline.steps.last().map_or(0, |step| step.at_ns));
         let unfolded = self.holdings_mut().filter(|(holdings, _)| holdings.unfolded_ns != 0);
-        unfolded.map(|(holdings, are_live_bytes)| (holdings.clone(), are_live_bytes)).collect()
+        (unfolded.map(|(holdings, are_live_bytes)| (holdings.clone(), are_live_bytes)).collect(), sampled_ns)
     }
 
-    /// Puts the `folded` holdings in the places of those that they were made of.
+    /// Puts the `folded` holdings in the places of those that they were made of, and drops those that were not folded.
     pub(crate) fn take_folded(&mut self, folded: &FoldedHoldings) {
         if !folded.is_empty() {
             for (holdings, _) in self.holdings_mut() {
-                folded.get(&holdings.unfolded_ns).inspect(|&new| *holdings = new.clone());
+                folded
+                    .get(&holdings.unfolded_ns)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|new| *holdings = new.clone());
+            }
+            let is_dropped = |holdings: &Holdings| folded.contains_key(&holdings.unfolded_ns);
+            self.timeline
+                .steps
+                .iter_mut()
+                .for_each(|step| _ = step.moment.take_if(|moment| is_dropped(&moment.held)));
+            for owners in self.ledgers.iter_mut().flat_map(|it| [&mut it.resident, &mut it.pinned]) {
+                owners.take_if(|holdings| is_dropped(holdings));
             }
             self.timeline.thin_moments();
         }

@@ -15,8 +15,7 @@ pub struct Paths {
     /// For each path: one of its nodes, and its caller's path, which for a root is its own.
     paths: IdVec<PathId, (NodeId, PathId)>,
     callees: FxHashMap<(PathId, FrameId), PathId>,
-    /// For each node, the id of its path plus one, or 0.
-    by_node: IdVec<NodeId, u32>,
+    by_node: FxHashMap<NodeId, PathId>,
 }
 
 impl Paths {
@@ -24,23 +23,28 @@ impl Paths {
     pub fn of(&mut self, stacks: &Stacks, mut node: NodeId) -> PathId {
         let mut missing = Vec::new();
         let mut path = loop {
-            match (self.by_node.entry(node).checked_sub(1), stacks.node(node)) {
-                (Some(known), _) => break PathId(known),
+            match (self.by_node.get(&node), stacks.node(node)) {
+                (Some(&known), _) => break known,
                 (None, Node::Call { frame, caller }) => {
                     missing.push((std::mem::replace(&mut node, caller), frame))
                 }
                 (None, Node::Root(_)) => {
                     let root = self.paths.push((node, PathId(self.paths.len() as u32)));
-                    self.by_node[node] = root.0 + 1;
+                    self.by_node.insert(node, root);
                     break root;
                 }
             }
         };
         for (node, frame) in missing.into_iter().rev() {
             path = *self.callees.entry((path, frame)).or_insert_with(|| self.paths.push((node, path)));
-            self.by_node[node] = path.0 + 1;
+            self.by_node.insert(node, path);
         }
         path
+    }
+
+    /// How many nodes have been given a path.
+    pub fn count(&self) -> usize {
+        self.by_node.len()
     }
 
     /// A node that has `path`.
