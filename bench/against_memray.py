@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compares memline with memray: the five largest lines of real programs, and the time for many small objects.
 
-A line's figure is the heap that it and its callees held at the peak. Each time is the best of the runs, interleaved.
+A line's figure is the heap that it and its callees held at the peak.
+Each time is the best of the runs, interleaved.
 Needs `cargo build --release`, micromamba, and a way to conda-forge, PyPI and Hugging Face.
 Exits with 1 if memline misses a target.
 """
@@ -41,12 +42,13 @@ def install() -> str:
     subprocess.check_call([HERE.parent / "scripts/need-conda", PREFIX, *packages])
     wheels = ["memray", "onnxruntime", "huggingface_hub"]
     subprocess.check_call([PYTHON, "-m", "pip", "install", "--quiet", "--root-user-action=ignore", *wheels])
-    fetch = "import huggingface_hub as hub; print(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'))"
+    model = "'Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'"
+    fetch = f"import huggingface_hub as hub; print(hub.hf_hub_download({model}))"
     return subprocess.check_output([PYTHON, "-c", fetch], text=True).strip()
 
 
 def compare_lines(memline: str, script: Path, arguments: list[str], folder: Path) -> bool:
-    """Prints memray's five largest lines of `script` beside memline's figures, and says whether they agree."""
+    """Prints memray's five largest lines of `script` beside memline's, and says whether they agree."""
     capture, profile = str(folder / "capture"), str(folder / "profile")
     subprocess.check_output([*MEMRAY, "--aggregate", "-o", capture, script, *arguments])
     theirs: Counter[int] = Counter()
@@ -55,8 +57,12 @@ def compare_lines(memline: str, script: Path, arguments: list[str], folder: Path
     run = [memline, "run", "--overwrite", "-o", profile, "--", PYTHON, str(script), *arguments]
     subprocess.check_output(run, stderr=subprocess.DEVNULL)
     ours: Counter[int] = Counter()
-    report = subprocess.check_output([memline, "report", profile, "--kind=heap", "--at=peak", "--top=50"], text=True)
-    for number, unit, line in re.findall(rf"^ *([\d.]+) (\w+) +<?\d+%  \S+  {script.name}:(\d+)", report, re.MULTILINE):
+    report = subprocess.check_output(
+        [memline, "report", profile, "--kind=heap", "--at=peak", "--top=50"], text=True
+    )
+    for number, unit, line in re.findall(
+        rf"^ *([\d.]+) (\w+) +<?\d+%  \S+  {script.name}:(\d+)", report, re.MULTILINE
+    ):
         ours[int(line)] += round(float(number) * 1024 ** UNITS.index(unit))
     agrees = {line for line, _ in theirs.most_common(5)} == {line for line, _ in ours.most_common(5)}
     for line, size in theirs.most_common(5):
@@ -83,7 +89,9 @@ def compare_times(memline: str, runs: int, folder: Path) -> bool:
             best[name] = min(best[name], time.perf_counter() - started)
     print(", ".join(f"{name} {seconds:.2f} s" for name, seconds in best.items()))
     for tool, base, target in TIME_TARGETS:
-        print(f"{tool} takes {best[tool] / best[base]:.2f} times the time of {base}; the target is {target:.2f}")
+        print(
+            f"{tool} takes {best[tool] / best[base]:.2f} times the time of {base}; the target is {target:.2f}"
+        )
     return all(best[tool] <= target * best[base] for tool, base, target in TIME_TARGETS)
 
 

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Attaches to loaded servers and leaves them again, at random moments, and checks every reply meanwhile.
 
-It prints the longest time that an attach held each server, and the server's rate before and after, which is the best of
-three. One attach in ten is killed at a random moment. The servers listen on loopback or on a socket file.
+It prints the longest time that an attach held each server, and the server's rate before and after,
+which is the best of three. One attach in ten is killed at a random moment.
+The servers listen on loopback or on a socket file.
 Needs the Debian packages redis-server, nginx-light and postgresql, and `cargo build --release`.
 Exits with 1 after a crash, a hang or a wrong reply, or if an attach held a server for 50 ms.
 """
@@ -69,7 +70,9 @@ def fetch_page(port: int) -> None:
 @contextmanager
 def running(command: list[str], user: str | None = None) -> Iterator[subprocess.Popen[bytes]]:
     pipes = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipes, stdout=pipes, stderr=subprocess.DEVNULL, user=user, cwd="/") as server:
+    with subprocess.Popen(
+        command, stdin=pipes, stdout=pipes, stderr=subprocess.DEVNULL, user=user, cwd="/"
+    ) as server:
         try:
             time.sleep(1)
             yield server
@@ -106,7 +109,9 @@ def postgresql(folder: Path) -> Iterator[tuple[list[int], Ask]]:
     programs, user = max(Path("/usr/lib/postgresql").glob("*/bin")), "postgres" if os.geteuid() == 0 else None
     folder.chmod(0o777)
     data = str(folder / "data")
-    subprocess.check_output([programs / "initdb", "--auth=trust", "--no-sync", "-U", "me", data], user=user, cwd="/")
+    subprocess.check_output(
+        [programs / "initdb", "--auth=trust", "--no-sync", "-U", "me", data], user=user, cwd="/"
+    )
     client = [str(programs / "psql"), "-qtAX", "-h", str(folder), "-U", "me", "postgres"]
     command = [str(programs / "postgres"), "-D", data, "-k", str(folder), "-c", "listen_addresses="]
     with running(command, user) as server, running(client) as session:
@@ -137,12 +142,19 @@ def python(folder: Path) -> Iterator[tuple[list[int], Ask]]:
 @contextmanager
 def forker(folder: Path) -> Iterator[tuple[list[int], Ask]]:
     program = str(folder / "forker")
-    subprocess.check_call(["cc", "-O2", "-pthread", HERE.parent / "crates/cli/tests/programs/busy_forker.c", "-o", program])
+    subprocess.check_call(
+        ["cc", "-O2", "-pthread", HERE.parent / "crates/cli/tests/programs/busy_forker.c", "-o", program]
+    )
     with running([program, "2"]) as server:
-        yield [server.pid], lambda _: require(server.stdout is not None and server.stdout.read(1) == b"\n", "the end")
+        yield (
+            [server.pid],
+            lambda _: require(server.stdout is not None and server.stdout.read(1) == b"\n", "the end"),
+        )
 
 
-SERVERS: dict[str, Server] = {server.__name__: server for server in (redis, nginx, postgresql, python, forker)}
+SERVERS: dict[str, Server] = {
+    server.__name__: server for server in (redis, nginx, postgresql, python, forker)
+}
 
 
 class Load(threading.Thread):
@@ -163,13 +175,15 @@ class Load(threading.Thread):
         for _ in range(3):
             time.sleep(1)
             counts.append(self.count)
-        return max(later - earlier for earlier, later in zip(counts, counts[1:]))
+        return max(later - earlier for earlier, later in zip(counts, counts[1:], strict=False))
 
 
 def attach_once(memline: str, pid: int, folder: Path, is_killed: bool) -> float | None:
     """Attaches and leaves, and returns how long the attach held the server, in milliseconds."""
     command = [memline, "attach", str(pid), "--overwrite", "-o", str(folder / "profile"), "--no-symbols"]
-    with subprocess.Popen([*command, f"--duration={random.randint(1, 60)}ms"], stderr=subprocess.PIPE, text=True) as tool:
+    with subprocess.Popen(
+        [*command, f"--duration={random.randint(1, 60)}ms"], stderr=subprocess.PIPE, text=True
+    ) as tool:
         if is_killed:
             time.sleep(random.uniform(0, 0.08))
             tool.send_signal(signal.SIGKILL)
@@ -206,9 +220,11 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=500, help="attaches for each server")
     parser.add_argument("--servers", default=",".join(SERVERS))
     arguments = parser.parse_args()
-    print("| Server | Held, median | Held, longest | Rate after, against before | Replies |\n|---|---|---|---|---|")
+    print("| Server | Held, median | Held, longest | Rate after / before | Replies |\n|---|---|---|---|---|")
     memline = str(arguments.memline.resolve())
-    sys.exit(0 if all([try_server(memline, name, arguments.count) for name in arguments.servers.split(",")]) else 1)
+    sys.exit(
+        0 if all([try_server(memline, name, arguments.count) for name in arguments.servers.split(",")]) else 1
+    )
 
 
 if __name__ == "__main__":

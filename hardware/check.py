@@ -101,7 +101,9 @@ def framework(name: str, environment: dict[str, str], machine: Machine) -> str:
     require(0 < held <= seen <= held + LIBRARY_BYTES, figures)
     require(not blind_spots(report), f"the warnings are {blind_spots(report)}")
     peak = jobs.tensor_peak(report)
-    require(own_peak == peak or not is_exact, f"its tensors peaked at {own_peak} bytes, and memline saw {peak}")
+    require(
+        own_peak == peak or not is_exact, f"its tensors peaked at {own_peak} bytes, and memline saw {peak}"
+    )
     require(peak or not own_peak, "memline saw no tensors")
     return f"{figures}; tensors peaked at {peak}"
 

@@ -1,4 +1,4 @@
-"""Runs a small workload in one framework, and prints its figures for the device memory it holds and its tensors' peak."""
+"""Runs a small workload in one framework, and prints the device memory it holds and its tensors' peak."""
 
 import os
 import sys

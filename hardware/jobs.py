@@ -46,7 +46,9 @@ def train(machine: Machine) -> str:
     leaked = sum(site["allocated_bytes"] for site in report["sites"] if is_in(site, "remember_metrics"))
     # The cache does not split off a rest of 1 MiB or less.
     require(4 * MIB <= leaked / STEPS < 4.25 * MIB, f"remember_metrics took {leaked} bytes in {STEPS} steps")
-    require(any(is_in(site, "remember_metrics") for site in report["growing_sites"]), "it is not named as growing")
+    require(
+        any(is_in(site, "remember_metrics") for site in report["growing_sites"]), "it is not named as growing"
+    )
     return f"remember_metrics grows by {leaked / STEPS / MIB:.2f} MiB a step"
 
 
@@ -62,7 +64,8 @@ def step_time(script: str, field: str, packages: list[str], machine: Machine) ->
             require(ran.returncode == 0, f"it exited with {ran.returncode}: {ran.stderr}")
             best[index] = min(best[index], last_line(ran.stdout)[field])
     plain, profiled, history = best
-    figures = f"{plain} ms plainly, {profiled / plain:.2f} times that under memline, {history / plain:.2f} with its history"
+    figures = f"{plain} ms plainly, {profiled / plain:.2f} times that under memline"
+    figures += f", {history / plain:.2f} with its history"
     require(profiled <= MOST_SLOWDOWN * plain and profiled < history, figures)
     return figures
 

@@ -65,11 +65,13 @@ def excesses(budget: Mapping[str, int], test: Callable[[], object]) -> list[str]
         # The heap's owners are the likeliest cause.
         limits.append(_recorder.Limit(*_METRICS["heap_peak"], True, 0))
     verdicts = _recorder.measure(limits, test, looks_at_end)
-    found = [f"{name}: {verdict.message}" for name, verdict in zip(names, verdicts) if not verdict.is_within]
+    found = [f"{name}: {verdicts[n].message}" for n, name in enumerate(names) if not verdicts[n].is_within]
     if _RSS in budget and (peak := _rss_peak()) > budget[_RSS]:
         _, newline, owners = verdicts[-1].message.partition("\n")
         heading = "; the heap's peak was held by" if owners else ""
-        found.append(f"{_RSS}: RSS peaked at {peak} bytes, over the limit of {budget[_RSS]}{heading}{newline}{owners}")
+        found.append(
+            f"{_RSS}: RSS peaked at {peak} bytes, over the limit of {budget[_RSS]}{heading}{newline}{owners}"
+        )
     return found
 
 

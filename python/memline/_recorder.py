@@ -49,7 +49,7 @@ def end_region(label: bytes) -> None:
 
 
 def measure(limits: Sequence[Limit], code: Callable[[], object], collects_garbage: bool) -> list[Verdict]:
-    """Runs `code` under `limits`. A collection before and after it also empties the interpreter's free lists."""
+    """Runs `code` under `limits`. A collection before and after also empties Python's free lists."""
     handles = (ctypes.c_void_p * len(limits))()
     # With their arguments made beforehand, the calls themselves allocate nothing.
     begin, end = _library.memline_assertions_begin, _library.memline_assertions_end

@@ -25,7 +25,9 @@ def _is_recorded() -> bool:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("memline")
-    group.addoption("--memline", action="store_true", help="Run under memline, and hold each test to its budget")
+    group.addoption(
+        "--memline", action="store_true", help="Run under memline, and hold each test to its budget"
+    )
     group.addoption(
         "--memline-output",
         metavar="PROFILE",
@@ -44,23 +46,32 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Iterator[None]
 
 
 def _start_again(profile: str) -> None:
-    """Replaces this process by `memline run` on the same command, since the recorder must be there from the start."""
+    """Replaces this process by `memline run` on the same command: the recorder must start with it."""
     if _LIVE_VARIABLE in os.environ:
-        raise pytest.UsageError("--memline: the recorder could not be loaded into this Python; memline's summary says why")
+        raise pytest.UsageError(
+            "--memline: the recorder could not be loaded into this Python; memline's summary says why"
+        )
     script = Path(sys.argv[0])
     if not {"pytest", "py.test"} & {script.name, script.parent.name}:
         raise pytest.UsageError(f"--memline cannot restart {script.name}; start that with `memline run --`")
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user"), *os.get_exec_path()]
+    folders = [
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", "posix_user"),
+        *os.get_exec_path(),
+    ]
     memline = shutil.which("memline", path=os.pathsep.join(folders))
     if memline is None:
         raise pytest.UsageError("--memline: the command `memline` is not in PATH")
     arguments = map(os.fsdecode, Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1])
-    os.execv(memline, [memline, "run", "--overwrite", f"--output={profile}", "--", sys.executable, *arguments])
+    os.execv(
+        memline, [memline, "run", "--overwrite", f"--output={profile}", "--", sys.executable, *arguments]
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", 'memline(**limits): fail the test if it uses more memory, as in heap_peak="20 MB", heap_growth=0'
+        "markers",
+        'memline(**limits): fail the test if it uses more memory, as in heap_peak="20 MB", heap_growth=0',
     )
 
 
@@ -110,4 +121,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     if not _is_recorded():
         passed = terminalreporter.stats.get("passed", [])
         if count := sum(getattr(report, "has_memline_budget", False) for report in passed):
-            terminalreporter.write_line(f"memline: {count} of these tests have a budget that was not checked; add --memline", yellow=True)
+            terminalreporter.write_line(
+                f"memline: {count} of these tests have a budget that was not checked; add --memline",
+                yellow=True,
+            )

@@ -36,8 +36,10 @@ pub(super) enum Origin {
 impl Origin {
     /// Whether such a frame is worth showing among an owner's callers. Beside Python's lines, a package's machine code says little.
     pub(super) fn is_telling(self, has_python: bool) -> bool {
-        !matches!(self, Self::Runtime | Self::Executor | Self::Interpreter)
-            && !(has_python && self < Self::StandardLibrary)
+        match has_python {
+            true => self >= Self::StandardLibrary,
+            false => !matches!(self, Self::Runtime | Self::Executor | Self::Interpreter),
+        }
     }
 
     pub(super) fn of(frame: &NamedFrame) -> Self {

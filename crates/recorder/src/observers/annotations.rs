@@ -28,7 +28,7 @@ impl Range {
             Self::Pushed(annotation, domain) => (2 * annotation as u64 + 1, domain),
             Self::Numbered(annotation, number) => (2 * annotation as u64 + 2, number),
         };
-        Opener(tag << 60 | number % (1 << 60))
+        Opener((tag << 60) | (number % (1 << 60)))
     }
 
     /// Begins a pass through the region with this `name`.

@@ -73,7 +73,9 @@ pub(super) unsafe extern "C" fn initialize(
             let (mut table, mut count) = (core::ptr::null(), 0);
             (callbacks.function_table)(module, &mut table, &mut count);
             for &(id, function) in functions.iter().filter(|(id, _)| *id < count) {
-                table.add(id as usize).read().as_mut().map(|variable| *variable = function as usize);
+                if let Some(variable) = table.add(id as usize).read().as_mut() {
+                    *variable = function as usize;
+                }
             }
         }
     }

@@ -111,8 +111,10 @@ fn keep_own_extension(frames: &mut Frames) {
         |pc: u64| exported_name(pc - 1).is_some_and(|name| name.to_bytes() == EVALUATION_LOOP.as_bytes());
     let is_own = |&pc: &u64| {
         let path = Object::containing(pc).and_then(|object| object.name().to_str().ok()).unwrap_or_default();
-        !(is_in_interpreter(pc) || Installed::at(path).is_some() || memline_runtimes::is_installed(path))
-            && !elf::runtime().recorder.contains(pc)
+        !(is_in_interpreter(pc)
+            || Installed::at(path).is_some()
+            || memline_runtimes::is_installed(path)
+            || elf::runtime().recorder.contains(pc))
     };
     let all = core::mem::replace(frames, [0; MAX_FRAMES]);
     let inside = all.into_iter().take_while(|&pc| pc != 0 && !is_evaluating(pc));

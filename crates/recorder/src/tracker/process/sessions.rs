@@ -102,9 +102,9 @@ pub fn end(process: &Process, unhook: impl FnOnce()) {
         process.memory.withhold_from_children([Some(elf::runtime().recorder), control_page]);
         process.file.disown();
         process.file.withhold_from_children();
-        // SAFETY: whoever reads the control block checks that it is still mapped.
-        control_page.inspect(|page| {
-            _ = unsafe { rustix::mm::munmap(page.start as _, (page.end - page.start) as usize) }
-        });
+        if let Some(page) = control_page {
+            // SAFETY: whoever reads the control block checks that it is still mapped.
+            let _ = unsafe { rustix::mm::munmap(page.start as _, (page.end - page.start) as usize) };
+        }
     }
 }

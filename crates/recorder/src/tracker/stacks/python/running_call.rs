@@ -15,12 +15,12 @@ pub struct RunningCall {
 /// # Safety
 /// The bytes must stay as they are while the slice is used.
 pub(super) unsafe fn bytes_of<'a>(Span { start, length }: Span) -> &'a [u8] {
-    // SAFETY: passed on to the caller. A string that has not been made ready has no length.
+    // A string that has not been made ready has no length.
     if length == 0 {
-        &[]
-    } else {
-        unsafe { core::slice::from_raw_parts(start as *const u8, length as usize) }
+        return &[];
     }
+    // SAFETY: passed on to the caller.
+    unsafe { core::slice::from_raw_parts(start as *const u8, length as usize) }
 }
 
 /// The line of `call`, found with `cursor`. An instruction that has none gets the function's first.
