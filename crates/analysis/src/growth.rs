@@ -18,7 +18,7 @@ const SURGE_DIVISOR: u64 = 10;
 pub struct Growth {
     /// The site. Of several, it is the one that rose or held most.
     pub site: Site,
-    /// How many sites of one owner grew together, although none did alone. Otherwise 1.
+    /// How many sites of its owner it stands for.
     pub site_count: usize,
     /// The place of the process in [`Analysis::processes`](crate::Analysis::processes).
     pub process: usize,
@@ -65,7 +65,7 @@ impl Trend {
             site,
             site_count: 1,
             process: 0,
-            bytes: bytes[last] - bytes[first],
+            bytes: bytes[last] - bytes[first..=last].iter().min()?,
             duration_ns,
             is_steady,
         };
@@ -148,6 +148,24 @@ pub(crate) fn name_owners(
     growth.extend(named.into_values());
 }
 
+/// Makes one entry of all the steady `growth` that one owner has in one process and region, and drops any that has no frames.
+pub(crate) fn sum_by_owner(growth: &mut Vec<Growth>, owner_of: impl Fn(StackId) -> Option<u32>) {
+    let mut sums = BTreeMap::<_, Growth>::new();
+    growth.sort_by_key(|growth| std::cmp::Reverse(growth.bytes));
+    for part in std::mem::take(growth) {
+        let (Site { kind, backing, regions, stack, is_branch, .. }, owner) =
+            (part.site, owner_of(part.site.stack));
+        if owner.is_some() || !is_branch {
+            let key = (part.process, kind, backing, regions, owner, (!part.is_steady).then_some(stack));
+            let sum = sums.entry(key).or_insert(Growth { bytes: 0, site_count: 0, ..part });
+            (sum.bytes, sum.site_count) =
+                (sum.bytes.saturating_add(part.bytes), sum.site_count + part.site_count);
+            sum.duration_ns = sum.duration_ns.max(part.duration_ns);
+        }
+    }
+    growth.extend(sums.into_values());
+}
+
 impl Growth {
     /// How fast it grew.
     pub fn bytes_per_second(&self) -> u64 {
@@ -157,18 +175,27 @@ impl Growth {
 
 /// Where a steady rise begins and ends.
 ///
-/// It must last half the run and into its last third, which may be the program tidying up. It must rise in
-/// each of its quarters, and never fall back by more than a tenth of the whole rise.
+/// It is judged by its floor, the least that is held from each moment to its end, so that spikes and batches do not count.
+/// The floor must rise in each quarter. The rise must last half the run and into its last third, after which the program may
+/// tidy up, or a third of the run and to its end. One that has stayed at its top for a fifth of the run is over.
 fn steady_rise(bytes: &[u64]) -> Option<(usize, usize)> {
-    let highest = *bytes.iter().max()?;
-    let (first, last) =
-        (bytes.iter().position(|&bytes| bytes != 0)?, bytes.iter().position(|&bytes| bytes == highest)?);
-    let (span, rise) = (&bytes[first..=last], highest - bytes[first]);
-    let is_long = span.len() >= MIN_MOMENTS.max(bytes.len() / 2) && (last + 1) * 3 >= bytes.len() * 2;
+    let (count, late) = (bytes.len(), bytes.len() * 2 / 3);
+    let highest = *bytes[late..].iter().max()?;
+    let last = bytes.iter().rposition(|&bytes| bytes == highest)?;
+    let mut floor = Vec::from_iter(bytes[..=last].iter().rev().scan(u64::MAX, |least, &bytes| {
+        *least = bytes.min(*least);
+        Some(*least)
+    }));
+    floor.reverse();
+    let (first, top) =
+        (floor.iter().position(|&bytes| bytes != 0)?, floor.iter().position(|&bytes| bytes == highest)?);
+    let (span, rise) = (&floor[first..=top], highest - floor[first]);
+    let is_long =
+        span.len() >= MIN_MOMENTS.max(if last >= count - count / 10 { count / 3 } else { count / 2 });
     let quarter = |index: usize| span[(span.len() - 1) * index / 4];
-    let always_rises = (0..4).all(|index| quarter(index + 1).saturating_sub(quarter(index)) >= rise / 20);
-    let never_falls = span.windows(2).all(|pair| pair[0].saturating_sub(pair[1]) <= rise / 10);
-    (is_long && rise >= MIN_RISE_BYTES && always_rises && never_falls).then_some((first, last))
+    let always_rises =
+        (0..4).all(|index| quarter(index + 1) - quarter(index) >= (rise / 100).max(MIN_RISE_BYTES / 16));
+    (is_long && last - top < count / 5 && rise >= MIN_RISE_BYTES && always_rises).then_some((first, top))
 }
 
 /// Where a surge begins and ends: a rise in the last quarter of the run, far above all that came before.
@@ -218,6 +245,16 @@ mod tests {
         assert_eq!(rise(|_| 5), None);
         assert_eq!(rise(|moment| if moment < 35 { 1 } else { 100 }), None);
         assert_eq!(rise(|moment| moment.min(15) + 1), None);
-        assert_eq!(rise(|moment| moment % 13 * 10 + moment + 1), None);
+        assert_eq!(rise(|moment| moment % 13 * 10 + 1), None);
+        assert_eq!(rise(|moment| moment.min(27) + 1), None);
+    }
+
+    #[test]
+    fn a_leak_is_found_after_a_preload_beside_a_burst_or_a_spike_and_under_batches() {
+        assert_eq!(rise(|moment| 200 + moment), Some((0, 39)));
+        assert_eq!(rise(|moment| 1 + moment + if moment < 20 { 0 } else { 200 }), Some((0, 39)));
+        assert_eq!(rise(|moment| 1 + moment + if moment == 10 { 200 } else { 0 }), Some((0, 39)));
+        assert_eq!(rise(|moment| 1 + moment / 4 * 2 + moment % 4 * 2), Some((0, 39)));
+        assert_eq!(rise(|moment| moment.saturating_sub(22)), Some((23, 39)));
     }
 }

@@ -82,11 +82,25 @@ impl Analysis {
         self.main_ledger().filter(|_| self.has_measured(kind, Cost::Resident)).is_some_and(
             |(process, ledger)| {
                 let (totals, live_bytes) = (process.totals(kind), ledger.live_bytes[kind as usize]);
+                // The ledger may have been taken while the pages were being filled.
+                let later_bytes = process
+                    .rss
+                    .map_or(0, |rss| rss.series.peak_bytes)
+                    .saturating_sub(ledger.rows.program_bytes());
                 live_bytes >= totals.at_peak_bytes / 2
-                    && live_bytes.saturating_sub(totals.resident_bytes)
+                    && live_bytes.saturating_sub(totals.resident_bytes).saturating_sub(later_bytes)
                         >= NOTABLE_UNTOUCHED_BYTES.max(live_bytes / 2)
             },
         )
+    }
+
+    /// Whether much of the RSS is slack, and live blocks lie among enough of that slack to be named as its cause.
+    pub fn is_fragmented(&self) -> bool {
+        self.main_ledger().is_some_and(|(process, ledger)| {
+            ledger.is_wasteful()
+                && process.totals(Kind::Heap).pinned_bytes
+                    >= (ledger.rows.allocator_slack_bytes / 100).max(1 << 20)
+        })
     }
 
     /// The kind whose owners explain the devices' memory. A cache's own sites only say where the cache grew.

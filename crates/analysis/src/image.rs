@@ -54,6 +54,13 @@ pub(crate) fn points(timeline: &Timeline) -> Vec<Point> {
     timeline.steps.iter().map(point).collect()
 }
 
+fn command_of(image: &Image) -> Vec<String> {
+    // A title that a server has given itself is padded with zeros, which read as many empty arguments.
+    let padding = image.command.iter().rev().take_while(|word| word.is_empty()).count();
+    let count = image.command.len() - if padding > 3 { padding } else { 0 };
+    image.command[..count].iter().map(|word| text(word)).collect()
+}
+
 /// The process of `image`, with all that has no call stack.
 pub(crate) fn process_of(image: &Image) -> Process {
     let (pool, timeline) = (image.observed.pool, &image.observed.timeline);
@@ -67,7 +74,7 @@ pub(crate) fn process_of(image: &Image) -> Process {
         pid: image.pid,
         parent_pid: image.parent_pid,
         started_ns: image.started_ns,
-        command: image.command.iter().map(|word| text(word)).collect(),
+        command: command_of(image),
         executable: (!image.executable.is_empty()).then(|| text(&image.executable)),
         allocators: image.memory.iter().fold(0, |set, table| set | table.allocators()),
         hooked_allocators: image.hooked_allocators,

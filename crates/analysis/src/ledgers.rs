@@ -140,13 +140,8 @@ impl ShownLedger {
             let (end, mut unnamed_bytes) =
                 (stretch.svma.saturating_add(stretch.size_bytes), stretch.resident_bytes);
             for (&start, variable) in known.iter().flat_map(|names| names.variables.range(..end)) {
-                let overlap = start
-                    .saturating_add(variable.size_bytes)
-                    .min(end)
-                    .saturating_sub(start.max(stretch.svma));
-                // A stretch has only small gaps, which are taken to be spread evenly.
-                let resident_bytes = (u128::from(overlap) * u128::from(stretch.resident_bytes)
-                    / u128::from(stretch.size_bytes.max(1))) as u64;
+                let resident_bytes =
+                    stretch.resident_between(start, start.saturating_add(variable.size_bytes));
                 unnamed_bytes = unnamed_bytes.saturating_sub(resident_bytes);
                 let (name, size_bytes) = (Some(variable.name.clone()), Some(variable.size_bytes));
                 self.add(StaticVariable {

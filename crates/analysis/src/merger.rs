@@ -316,6 +316,10 @@ impl Merger {
             failures.retain(|failure| passes(failure.stack, failure.regions));
             growth.retain(|growth| passes(growth.site.stack, growth.site.regions));
         }
+        if !growth.is_empty() {
+            let owners = OwnerFinder::new(&stacks);
+            growth::sum_by_owner(&mut growth, |stack| owners.line(stack));
+        }
         growth.sort_by_key(|growth| std::cmp::Reverse(growth.bytes_per_second()));
 
         let mut warnings =

@@ -41,6 +41,11 @@ pub enum Error {
     /// The paths do not fit the stub's frame.
     #[error("the paths of the library and the live directory are too long; choose a shorter --live-dir")]
     PathsTooLong,
+    /// The process could not open the recorder or the answer's pipe.
+    #[error(
+        "the process has used up its file descriptors; raise its limit with `prlimit --pid PID --nofile=N`"
+    )]
+    NoDescriptors,
     /// The thread gave no answer.
     #[error("the process did not answer; it may be unable to open files or to map memory")]
     NoAnswer,

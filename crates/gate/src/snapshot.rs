@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use memline_analysis::{Cost, Kind, Ledger, Process, Site, Totals};
+use memline_analysis::{Cost, Kind, Ledger, Process, Rss, Site, Totals};
 use rustc_hash::FxHashMap;
 
 use crate::location::stable_name;
@@ -276,7 +276,10 @@ fn parts(processes: &[&Process]) -> BTreeMap<Part, u64> {
             }
         }
     }
-    let ledgers = processes.iter().filter_map(|process| process.rss?.ledger);
+    // A ledger from well below the peak would be compared with another state of the program.
+    let near_peak =
+        |rss: Rss| rss.ledger.filter(|ledger| ledger.program_bytes() >= rss.series.peak_bytes / 10 * 9);
+    let ledgers = processes.iter().filter_map(|process| near_peak(process.rss?));
     let largest = ledgers.max_by_key(|ledger| ledger.total_bytes);
     largest.iter().flat_map(Ledger::rows).for_each(|(row, bytes)| raise(Part::Ledger(row), bytes));
     parts

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use memline_analysis::{Analysis, Ending, IdVec, OwnerFinder, Process, Sampling, Site, StackId, Warning};
+use memline_analysis::{
+    Analysis, Cost, Ending, IdVec, Kind, OwnerFinder, Process, Sampling, Site, StackId, Warning,
+};
 
 use crate::leaks::AppliedSuppressions;
 use crate::processes::{command_of, program_name};
 use crate::stack_hashes::StackHashes;
-use crate::{Doubt, Location, Metric, Suppressions};
+use crate::{Doubt, Location, Metric, Reason, Suppressions};
 
 /// How many callers are kept with an owner.
 const MAX_CALLERS: usize = 8;
@@ -62,7 +64,28 @@ impl<'a> Subject<'a> {
     /// Why this is not a typical run, from which a budget or a baseline could be made.
     pub(crate) fn why_atypical(&self) -> Option<Doubt> {
         let notice = self.analysis.blind_spots().find(|notice| !notice.warning.is_inherent());
-        notice.map(Doubt::from).or_else(|| self.analysis.processes.iter().find_map(Doubt::about_ending))
+        let processes = || self.analysis.processes.iter();
+        let is_inflated = |process: &Process| {
+            self.backtrace_share(process, Kind::Heap, Cost::AtPeak)
+                > process.totals(Kind::Heap).at_peak_bytes / 20
+        };
+        let inflated = || {
+            Doubt::new(
+                Reason::Backtrace,
+                "printing a panic's backtrace raised the peak; run with RUST_BACKTRACE=0".into(),
+            )
+        };
+        notice
+            .map(Doubt::from)
+            .or_else(|| processes().find_map(Doubt::about_ending))
+            .or_else(|| processes().any(is_inflated).then(inflated))
+    }
+
+    /// The `cost` of the sites of `kind` in `process` that print a panic's backtrace.
+    pub(crate) fn backtrace_share(&self, process: &Process, kind: Kind, cost: Cost) -> u64 {
+        let sites =
+            process.sites.iter().filter(|site| kind.includes(site.kind) && self.is_of_backtrace(site));
+        sites.map(|site| cost.of(&site.totals)).fold(0, u64::saturating_add)
     }
 
     /// Whether the frames have yet to be given names.

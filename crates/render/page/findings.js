@@ -181,6 +181,17 @@ function trends({ report, growth, isFiltered, onlyKind }, processes) {
       finding("warn", "Filtered", "only the sites that pass the report's filters are on this page"),
     onlyKind && finding("warn", "Filtered", `only the sites of ${onlyKind} memory are on this page`),
     ...growing,
+    ...processes
+      .flatMap(({ rss }) => rss?.ledger ?? [])
+      .filter((ledger) => ledger.allocator_slack_bytes > Math.max(ledger.rss_bytes / 3, 2 ** 24))
+      .slice(0, 1)
+      .map((ledger) =>
+        finding(
+          "warn",
+          "Slack",
+          `the allocator kept ${bytes(ledger.allocator_slack_bytes)} of freed memory in ${bytes(ledger.rss_bytes)} of RSS`,
+        ),
+      ),
     ...scanDoubts(processes).map((doubt) => finding("warn", "Leaks", doubt)),
     own.length === 0 &&
       report.growing_sites.length === growth.length &&
@@ -223,14 +234,18 @@ export function findings(run) {
       "Findings",
       html("ul", {}, troubles(run, processes), trends(run, processes)),
     );
+    // A trifle that is lost does not push the owners off the first screen.
+    const leadsWithLost =
+      lost &&
+      scannedTotal(processes, "lost_bytes") >= sum(processes.map((each) => peakOf(each, "heap") ?? 0)) / 1000;
     const isUrgent = Boolean(found.querySelector("li:first-child.bad"));
     fill(
       element,
       isUrgent && found,
       html("div", { class: "tiles" }, tiles(run, processes)),
-      lost && html("div", { class: "pair" }, lost, reachable),
+      leadsWithLost && html("div", { class: "pair" }, lost, reachable),
       html("div", { class: "pair" }, owners(run, processes, state.process), !isUrgent && found),
-      !lost && reachable,
+      !leadsWithLost && html("div", { class: "pair" }, lost, reachable),
     );
   });
   return element;

@@ -32,9 +32,11 @@ function processPicker({ report: { processes }, processes: extras }) {
     "select",
     { "aria-label": "Process", onchange: () => pickProcess(picker.value) },
     html("option", { value: "" }, "All processes"),
-    processes.map((process, value) =>
-      html("option", { value }, `${processLabel(process)}, ${extras[value].ending}`),
-    ),
+    [...processes.entries()]
+      .sort(([, a], [, b]) => (a.rank ?? Infinity) - (b.rank ?? Infinity) || 0)
+      .map(([value, process]) =>
+        html("option", { value }, `${processLabel(process)}, ${extras[value].ending}`),
+      ),
   );
   watch(["process"], () => (picker.value = state.process));
   return processes.length > 1 && picker;

@@ -69,11 +69,7 @@ export function owners(run, processes, process) {
       ...ownerList(kind, "peak", process, peak, whole),
     ];
   });
-  const rss = sum(processes.map((each) => each.rss?.ledger?.rss_bytes ?? 0));
-  if (
-    data.costs.includes("pinned") &&
-    select({ kind: "heap", cost: "pinned", process }).total > Math.max(rss / 4, 2 ** 24)
-  )
+  if (run.isFragmented && data.costs.includes("pinned"))
     lists.unshift(...ownerList("heap", "pinned", process, "Whose blocks keep freed memory in RSS"));
   return lists.length > 0 && html("section", { id: "owners" }, lists);
 }

@@ -56,6 +56,7 @@ interface Run {
   opening: [from: number | null, at: number | null];
   kill: { headline: string; process: number; holders: [leaf: number, bytes: number][] } | null;
   untouched: string[];
+  isFragmented: boolean;
   processes: ProcessExtra[];
   growth: [leaf: number, process: number][];
   failures: { leaf: number; holders: [leaf: number, bytes: number][] }[];

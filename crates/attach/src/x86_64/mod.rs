@@ -25,14 +25,29 @@ const PAUSE: Duration = Duration::from_micros(500);
 const MODULES_LIFE: Duration = Duration::from_millis(200);
 /// How long an answer may take. A scan takes as long as the heap needs.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+/// The recorder has at most so many files open at once.
+const NEEDED_DESCRIPTORS: usize = 2;
 
 pub(crate) fn serve(target: &Target, request: Request) -> Result<Duration, Error> {
+    // Leaving is worth a try even so, since only its answer needs a descriptor.
+    if request.verb != Verb::Leave && free_descriptors(target).is_some_and(|count| count < NEEDED_DESCRIPTORS)
+    {
+        return Err(Error::NoDescriptors);
+    }
     let pipe = AnswerPipe::new(request.live)?;
     let (modules, diverted) = divert_a_thread(target, request, &pipe)?;
     let limit = if request.verb == Verb::Scan { Duration::MAX } else { ANSWER_LIMIT };
     let writes = pipe.wait(target, &modules.memory, limit)?;
     let held = diverted.elapsed();
     Ok(held + code::write(target, modules, &writes, request.patience)?)
+}
+
+/// How many more files `target` may open, if that is known.
+fn free_descriptors(target: &Target) -> Option<usize> {
+    let limits = target.read("limits").ok()?;
+    let limits = String::from_utf8_lossy(&limits);
+    let most: usize = limits.split_once("Max open files")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(most.saturating_sub(std::fs::read_dir(target.path("fd")).ok()?.count()))
 }
 
 /// Sends a thread into the stub, and returns when it was stopped for that.

@@ -35,9 +35,17 @@ const START_FRAMES: usize = 2;
 
 /// Whether a thread may be at a safe point, given the text of its `syscall` in `/proc`. A stop could cut another call short.
 pub(super) fn is_worth_stopping(doing: &[u8]) -> bool {
-    let number =
-        String::from_utf8_lossy(doing).split(' ').next().and_then(|word| word.parse::<c_long>().ok());
-    number.is_none_or(|number| number < 0 || WAITS.contains(&number))
+    let text = String::from_utf8_lossy(doing);
+    let Some(number) = text.split(' ').next().and_then(|word| word.parse::<c_long>().ok()) else {
+        return true;
+    };
+    let flags = match number {
+        libc::SYS_recvmsg => text.split(' ').nth(3),
+        libc::SYS_recvfrom | libc::SYS_recvmmsg => text.split(' ').nth(4),
+        _ => None,
+    };
+    let flags = flags.and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).unwrap_or(0);
+    (number < 0 || WAITS.contains(&number)) && flags & libc::MSG_WAITALL as u64 == 0
 }
 
 /// Whether a thread with `stack`, which was blocked in `wait` if any, is sure to hold no lock of the allocator or the loader.
@@ -111,6 +119,17 @@ pub(super) fn check_seccomp(tracee: &Tracee, status: &[u8]) -> Result<(), Error>
 mod tests {
     use super::*;
     use crate::x86_64::stack::Frame;
+
+    #[test]
+    fn a_receive_that_waits_for_all_its_bytes_is_not_stopped() {
+        let calls: [&[u8]; 4] = [
+            b"45 0x3 0x7f00 0x8 0x0 0x0",
+            b"45 0x3 0x7f00 0x8 0x100 0x0",
+            b"47 0x3 0x7f00 0x140 0x0",
+            b"running",
+        ];
+        assert_eq!(calls.map(is_worth_stopping), [true, false, false, true]);
+    }
 
     /// Whether a thread is safe whose frames are the letters of `inner`, and then those that start a program.
     fn safe(inner: &str, wait: Option<(c_long, i32, u64)>) -> bool {

@@ -212,6 +212,7 @@ fn a_panics_backtrace_fails_no_limit() {
     check("--max heap.allocations=3000 --max heap.allocated=1MiB --max heap.leaked=0 --max heap.lost=0")
         .succeeded();
     assert!(check("--max heap.peak=1MiB").stdout.contains("could not tell"));
+    scratch.sh("memline baseline profile").said(2, "RUST_BACKTRACE=0");
     let failure = check("--max heap.peak=50KiB");
     assert_eq!(failure.status, 1);
     assert!(

@@ -166,16 +166,16 @@ impl<'c> Comparison<'c> {
     pub(crate) fn grown(&self, kinds: &[Kind], cost: Cost) -> Vec<&Pair<'c>> {
         let is_wanted =
             |pair: &&Pair| kinds.iter().any(|kind| kind.includes(pair.kind)) && pair.rise(cost) > 0;
-        let mut grown: Vec<_> = self.pairs.iter().filter(is_wanted).collect();
+        let mut grown: Vec<_> = self.answerable().into_iter().filter(is_wanted).collect();
         grown.sort_by_cached_key(|pair| Reverse((pair.own_rise(cost), pair.rise(cost))));
         grown
     }
 
-    /// The `top` weightiest changes, and how many more there are.
+    /// The pairs that changed by their own doing.
     ///
     /// A function that only holds more or less at the peak counts if the peak changed that way, by more than the other functions
     /// explain: its blocks then live longer or shorter than they did. Otherwise the peak has only moved to another moment.
-    pub(crate) fn changes(&self, top: usize) -> (Vec<OwnerChange>, usize) {
+    fn answerable(&self) -> Vec<&Pair<'c>> {
         let mut unexplained = [0; Kind::ALL.len()];
         let mut rises = [0; Kind::ALL.len()];
         for pair in &self.pairs {
@@ -186,7 +186,12 @@ impl<'c> Comparison<'c> {
             let signs = [rises, unexplained].map(|by_kind| by_kind[pair.kind as usize].signum());
             !pair.only_differs_at_peak() || signs == [pair.rise(Cost::AtPeak).signum(); 2]
         };
-        let mut pairs: Vec<_> = self.pairs.iter().filter(counts).collect();
+        self.pairs.iter().filter(counts).collect()
+    }
+
+    /// The `top` weightiest changes, and how many more there are.
+    pub(crate) fn changes(&self, top: usize) -> (Vec<OwnerChange>, usize) {
+        let mut pairs = self.answerable();
         pairs.sort_by_cached_key(|pair| Reverse((pair.weight().1.map(i128::abs), pair.is_rising())));
         let omitted = pairs.split_off(top.min(pairs.len())).len();
         let change = |pair: &Pair| OwnerChange {

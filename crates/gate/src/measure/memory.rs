@@ -126,8 +126,7 @@ fn of_process<'a>(
 /// The figure of all sites of `process`, but for those that print a panic's backtrace.
 fn whole<'a>(subject: &Subject, process: &'a Process, kind: Kind, aspect: Aspect) -> Reading<'a> {
     let (holder, all) = (Holder::Process(process), aspect.cost().of(&process.totals(kind)));
-    let sites = process.sites.iter().filter(|site| kind.includes(site.kind) && subject.is_of_backtrace(site));
-    let part = sites.map(|site| aspect.cost().of(&site.totals)).fold(0, u64::saturating_add).min(all);
+    let part = subject.backtrace_share(process, kind, aspect.cost()).min(all);
     if part == 0 || matches!(aspect, Aspect::Allocations | Aspect::Allocated) {
         return Reading::exact(holder, all - part);
     }

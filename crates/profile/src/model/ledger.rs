@@ -129,4 +129,23 @@ pub struct StaticData {
     /// How much of it was resident.
     #[prost(uint64, tag = "5")]
     pub resident_bytes: u64,
+    /// The length of each of `resident_slices`.
+    #[prost(uint64, tag = "6")]
+    pub slice_bytes: u64,
+    /// How much was resident of each slice from its start on.
+    #[prost(uint64, repeated, tag = "7")]
+    pub resident_slices: Vec<u64>,
+}
+
+impl StaticData {
+    /// How much of it was resident from `start` to `end`. Within one slice, the resident pages are taken to be spread evenly.
+    pub fn resident_between(&self, start: u64, end: u64) -> u64 {
+        let part = |(place, &bytes): (u64, &u64)| {
+            let first = self.svma.saturating_add(place.saturating_mul(self.slice_bytes));
+            let last = first.saturating_add(self.slice_bytes).min(self.svma.saturating_add(self.size_bytes));
+            let overlap = last.min(end).saturating_sub(first.max(start));
+            (u128::from(bytes) * u128::from(overlap) / u128::from(last.saturating_sub(first).max(1))) as u64
+        };
+        (0..).zip(&self.resident_slices).map(part).fold(0, u64::saturating_add)
+    }
 }

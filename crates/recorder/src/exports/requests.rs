@@ -80,8 +80,10 @@ unsafe fn serve(request: &'static [u8], stack_pointer: u64) -> Result<&'static C
         if verb == Verb::Scan {
             (*JOB.0.get()).outcome = scan(stack_pointer);
         } else if let Some(own) = elf::own_map() {
-            Real::Dlsym.get::<unsafe extern "C" fn(&elf::LinkMap, *const c_char) -> usize>()(
-                own,
+            // Only an object that was opened has a scope of its own. A preloaded one is in the default scope.
+            let scope = elf::runtime().is_injected.then_some(own);
+            Real::Dlsym.get::<unsafe extern "C" fn(Option<&elf::LinkMap>, *const c_char) -> usize>()(
+                scope,
                 c"memline_under_lock".as_ptr(),
             );
         }

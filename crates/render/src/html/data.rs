@@ -88,6 +88,7 @@ struct Run {
     kill: Option<Killing>,
     /// The kinds of which most was never touched.
     untouched: Vec<&'static str>,
+    is_fragmented: bool,
     processes: Vec<ProcessExtra>,
     /// The leaves of the report's first growing sites, with their processes.
     growth: Vec<(LeafId, usize)>,
@@ -237,6 +238,7 @@ impl Run {
                 None => (None, None),
             },
             kill,
+            is_fragmented: analysis.is_fragmented(),
             untouched: Kind::ALL
                 .into_iter()
                 .filter(|&kind| analysis.is_mostly_untouched(kind))

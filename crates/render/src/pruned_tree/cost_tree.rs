@@ -91,8 +91,11 @@ impl CostTree {
         let mut pruned = PrunedCallTree::new();
         Builder::new(analysis, &mut pruned).add_all_sites(&[cost], budget);
         let mut firsts = FxHashMap::default();
-        let same: IdVec<CallId, _> =
-            pruned.calls.enumerated().map(|(id, call)| *firsts.entry(&call.function).or_insert(id)).collect();
+        let same: IdVec<CallId, _> = pruned
+            .calls
+            .enumerated()
+            .map(|(id, call)| *firsts.entry(call.identity()).or_insert(id))
+            .collect();
         let tree = Self::new(pruned.leaves.iter().filter(|leaf| kind.includes(leaf.kind)).map(|leaf| {
             let path: Vec<_> = pruned.path(leaf.node).map(|call| same[call]).collect();
             (path.into_iter().rev(), cost.of(&leaf.totals))
@@ -105,7 +108,7 @@ impl CostTree {
         let (stacks, mut tree) = (&analysis.stacks, Paths::new());
         let (mut calls, mut by_function) = (IdVec::from(vec![Call::mark("all")]), FxHashMap::default());
         let mut call_id =
-            |call: Call| *by_function.entry(call.function.clone()).or_insert_with(|| calls.push(call));
+            |call: Call| *by_function.entry(call.identity()).or_insert_with(|| calls.push(call));
         let cut = call_id(Call::mark(OUTER_FRAMES_MISSING));
         let mut frame_calls = stacks.map_frames(|_| Vec::new());
         // A stack that has frames never ends in the root, so that stands for one which has no branch yet.

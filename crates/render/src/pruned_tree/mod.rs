@@ -78,6 +78,11 @@ impl Call {
         }
     }
 
+    /// What is equal for the lines of one function, and differs for functions of one name in several files.
+    fn identity(&self) -> (String, String) {
+        (self.function.clone(), self.file.as_ref().unwrap_or(&self.module).clone())
+    }
+
     fn mark(text: &str) -> Self {
         let (function, name) = (text.to_owned(), text.to_owned());
         Self {

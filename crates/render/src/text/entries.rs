@@ -77,12 +77,17 @@ pub(super) fn write_owner(
     let wrapper = owner.callee.filter(is_shown);
     let callee =
         owner.via_text().filter(|_| wrapper.is_none()).map(|callee| format!("  via {}", escape(&callee)));
+    let below = callee.clone().filter(|callee| used + width(callee) > room && callers > 0);
     let callee = callee.filter(|callee| used + width(callee) <= room).map(|callee| styled(FAINT, callee));
     page.line(format_args!(
         "{figure}{}{place}{}{backing}",
         styled(STRONG, function),
         callee.unwrap_or_default()
     ));
+    if let Some(callee) = below.as_deref().and_then(|text| text.strip_prefix("  via ")) {
+        let callee = cut_start(callee, page.columns() - FIGURE_COLUMNS - 7);
+        page.optional(Need::SecondCaller, |page| write_remark(page, &format!(" via {callee}")));
+    }
     if let Some(wrapper) = &wrapper {
         write_neighbour(page, " via", wrapper, "");
     }

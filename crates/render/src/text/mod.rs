@@ -148,7 +148,7 @@ pub fn report(analysis: &Analysis, options: Options, screen: Screen) -> String {
         }
         if analysis.query.kind.is_none() {
             footprint::write_ledger(&mut page, analysis);
-            if is_fragmented(analysis) {
+            if analysis.is_fragmented() {
                 list(&mut page, Kind::Heap, Cost::Pinned, 2, 1);
             }
             footprint::write_variables(&mut page, analysis, top(3), options.top.is_some());
@@ -186,11 +186,18 @@ pub fn summary(analysis: &Analysis, screen: Screen) -> String {
     for kind in listed_kinds().filter(|kind| shown.contains(kind)) {
         let cost = if analysis.is_mostly_untouched(kind) { Cost::Resident } else { Cost::AtPeak };
         sites::write(&mut page, analysis, Listing { kind, cost, count: 3, callers: 3, ..lost });
+        if cost == Cost::Resident {
+            sites::write(
+                &mut page,
+                analysis,
+                Listing { kind, cost: Cost::AtPeak, count: 1, callers: 0, ..lost },
+            );
+        }
     }
     if analysis.main_ledger().is_some_and(|(_, ledger)| ledger.is_wasteful()) {
         footprint::write_ledger(&mut page, analysis);
     }
-    if is_fragmented(analysis) {
+    if analysis.is_fragmented() {
         sites::write(&mut page, analysis, Listing { cost: Cost::Pinned, callers: 1, ..lost });
     }
     footprint::write_variables(&mut page, analysis, 3, false);
@@ -204,13 +211,6 @@ pub fn summary(analysis: &Analysis, screen: Screen) -> String {
         page.fit(SUMMARY_ROWS + region_rows + lost_rows + tensor_rows);
     }
     page.finish()
-}
-
-/// Whether much of the RSS is slack, and live blocks keep a fair part of that slack resident.
-fn is_fragmented(analysis: &Analysis) -> bool {
-    analysis.main_ledger().is_some_and(|(process, ledger)| {
-        ledger.is_wasteful() && process.totals(Kind::Heap).pinned_bytes >= ledger.rows.program_bytes() / 10
-    })
 }
 
 /// Says so if the kind that was asked for is not there.

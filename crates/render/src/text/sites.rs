@@ -62,7 +62,9 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
     };
     let finder = LazyCell::new(|| OwnerFinder::new(&analysis.stacks));
     let write_chain = |page: &mut Page, site: &Site| {
-        if matches!(cost, Cost::Live | Cost::Reachable) && site.chain.is_some() {
+        let is_kept = cost == Cost::Reachable
+            || (cost == Cost::Live && site.totals.reachable_bytes >= site.totals.lost_bytes);
+        if is_kept && site.chain.is_some() {
             leaks::write_chain(page, analysis, &finder, site, listing.full);
         }
     };
@@ -123,6 +125,9 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
     } else if shown == 0 && !(cost.is_folded() && fold_bytes != 0) {
         page.line("  no site matches");
     }
+    if cost == Cost::Pinned {
+        write_free_pages(page, analysis);
+    }
     if cost == Cost::AtMoment {
         write_spike(page, analysis, kind);
     }
@@ -132,6 +137,21 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, listing: Listing) {
             bytes(fold_bytes)
         );
         page.paragraph("note:", FAINT, &text);
+    }
+}
+
+/// Says how much slack no block pins, if that is the greater part.
+fn write_free_pages(page: &mut Page, analysis: &Analysis) {
+    let Some((process, ledger)) = analysis.main_ledger() else { return };
+    let (slack_bytes, pinned_bytes) =
+        (ledger.rows.allocator_slack_bytes, process.totals(Kind::Heap).pinned_bytes);
+    if slack_bytes / 2 > pinned_bytes {
+        let text = "is on wholly free pages that the allocator keeps. glibc keeps all that lie below a live block, until malloc_trim(0)";
+        page.paragraph(
+            "note:",
+            FAINT,
+            &format!("another {} of slack {text}", bytes(slack_bytes - pinned_bytes)),
+        );
     }
 }
 
@@ -188,6 +208,7 @@ pub(super) fn heading(analysis: &Analysis, kind: Kind, cost: Cost) -> String {
         }
         Cost::Live => format!("Owners of the {memory} {}", live_label(analysis)),
         Cost::Lost => format!("Owners of the lost {memory}"),
+        Cost::Reachable if live_label(analysis) == "still live" => "Still reachable, and who keeps it".into(),
         Cost::Reachable => "Still reachable at exit, and who keeps it".into(),
         Cost::AtMoment => match (analysis.query.when, moments.next(), moments.next()) {
             (Some(When::At(_)), Some(at_ns), None) => {

@@ -27,6 +27,13 @@ struct Entry<'a> {
     branches: Vec<&'a Branch>,
 }
 
+/// One line of the tree.
+enum Line<'a> {
+    Call(Entry<'a>),
+    /// What is said of the rest of a call's figure, and that rest.
+    Rest(String, u64),
+}
+
 impl Tree {
     /// The callees of `entry`, the largest first. Its calls of itself and the runtimes' frames are passed over.
     fn callees<'a>(&'a self, entry: &Entry<'a>) -> Vec<Entry<'a>> {
@@ -72,15 +79,12 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, kind: Kind, cost: Cost
     // What is yet to be written: the lead of its line, that of the lines under it, and a call or the rest of some callees.
     let root =
         Entry { call: all.tree.root().call, total: all.tree.root().total, branches: vec![all.tree.root()] };
-    let mut pending = vec![(String::new(), String::new(), Ok(root))];
+    let mut pending = vec![(String::new(), String::new(), Line::Call(root))];
     while let Some((lead, indent, entry)) = pending.pop() {
         let branch = match entry {
-            Ok(branch) => branch,
-            Err((count, sum)) => {
-                page.line(styled(
-                    FAINT,
-                    format_args!("{}{lead}{}", figure(sum), counted(count, "smaller call")),
-                ));
+            Line::Call(branch) => branch,
+            Line::Rest(words, sum) => {
+                page.line(styled(FAINT, format_args!("{}{lead}{}", figure(sum), words)));
                 continue;
             }
         };
@@ -102,9 +106,15 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, kind: Kind, cost: Cost
         let (large, small): (Vec<_>, Vec<_>) =
             all.callees(&branch).into_iter().partition(|callee| callee.total >= least);
         let rest = small.iter().map(|callee| callee.total).fold(0, u64::saturating_add);
-        let rest = (rest >= least).then_some(Err((small.len() as u64, rest)));
-        let entries = Vec::from_iter(large.into_iter().map(Ok).chain(rest));
-        let is_straight = is_root || matches!(&entries[..], [Ok(only)] if branch.total - only.total < least);
+        let own = large
+            .iter()
+            .fold(branch.total.saturating_sub(rest), |own, callee| own.saturating_sub(callee.total));
+        let own = (own >= least && own != branch.total && !is_root)
+            .then(|| Line::Rest("its own lines".into(), own));
+        let rest = (rest >= least).then(|| Line::Rest(counted(small.len() as u64, "smaller call"), rest));
+        let entries = Vec::from_iter(large.into_iter().map(Line::Call).chain(own).chain(rest));
+        let is_straight =
+            is_root || matches!(&entries[..], [Line::Call(only)] if branch.total - only.total < least);
         for (place, entry) in entries.into_iter().rev().enumerate() {
             let (fork, below) = match place {
                 _ if is_straight => ("", ""),

@@ -191,6 +191,7 @@ fn divide(
 ) -> Option<(Ledger, Owners, Vec<StaticData>)> {
     let (memory, mut spans) = (process.memory()?, view.spans(head));
     spans.sort_unstable_by_key(|(span, _)| span.start);
+    let areas = static_data::split_off_neighbours(process, &memory, areas);
     let (static_data, mut owners) =
         (static_data::find(process, &memory, &areas), Owners::new(head, page_bytes()));
     let mut ledger =

@@ -243,3 +243,38 @@ fn a_leak_scan_of_an_attached_process_is_refused_and_the_snapshot_is_made() {
     server.finish();
     assert_eq!(report_of(&scratch, "frozen").sum("site_request", "live_bytes"), 1000);
 }
+
+#[test]
+fn a_program_that_began_during_the_attach_goes_on_after_it() {
+    let scratch = served(&[]);
+    let mut server = Server::start(&scratch, "./program");
+    let attachment = Attachment::to(&scratch, server.child.id(), "profile");
+    server.ask("eaa");
+    attachment.leave("INT");
+    server.ask("ac");
+    server.finish();
+    let report = scratch.report();
+    assert_eq!(
+        (report.sum("site_request", "live_bytes"), report.endings()),
+        (2000, vec!["exec".into(), "detached".into()])
+    );
+}
+
+#[test]
+fn memory_from_before_the_attach_is_not_taken_for_static_data() {
+    let scratch = Scratch::new();
+    let program = "import ctypes, mmap, sys\nblock = mmap.mmap(-1, 100 << 20, mmap.MAP_PRIVATE)\nblock.write(bytes([1]) * (100 << 20))\n\
+                   import decimal, sqlite3, ssl\nctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)\n\
+                   while sys.stdin.read(1): print('ok', flush=True)";
+    std::fs::write(scratch.path("holder.py"), program).unwrap();
+    let server = Server::start(&scratch, "/usr/bin/python3 holder.py");
+    let attachment = Attachment::to(&scratch, server.child.id(), "profile");
+    scratch.sh("memline snapshot profile -o frozen").succeeded();
+    attachment.leave("INT");
+    server.finish();
+    let ledger = &report_of(&scratch, "frozen").0["processes"][0]["rss"]["ledger"];
+    assert!(
+        number(&ledger["before_attach_bytes"]) > 100 * MIB && number(&ledger["code_bytes"]) < 30 * MIB,
+        "{ledger}"
+    );
+}

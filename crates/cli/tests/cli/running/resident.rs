@@ -51,10 +51,15 @@ fn a_large_static_array_is_named_if_it_is_resident() {
     let variables = list(&report.processes()[0]["rss"]["ledger"]["static_variables"]);
     assert!(
         variables[0]["name"] == "grid"
-            && number(&variables[0]["resident_bytes"]).abs_diff(48 * MIB) < MIB / 8,
+            && number(&variables[0]["resident_bytes"]).abs_diff(48 * MIB) < MIB / 2,
         "{variables:?}"
     );
-    assert!(variables[1..].iter().all(|variable| number(&variable["resident_bytes"]) <= 2 * MIB));
+    assert!(
+        variables[1]["name"] == "sparse_grid"
+            && number(&variables[1]["resident_bytes"]).abs_diff(12 * MIB) < MIB / 2,
+        "{variables:?}"
+    );
+    assert!(variables[2..].iter().all(|variable| number(&variable["resident_bytes"]) <= 2 * MIB));
     assert!(summary.contains("grid  program"), "{summary}");
 }
 

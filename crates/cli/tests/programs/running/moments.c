@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,7 +12,7 @@
 #define SITE(name) OWN static void *name(size_t size) { void *volatile block = malloc(size); return block; }
 SITE(site_table) SITE(site_leak) SITE(site_leaf) SITE(site_spike) SITE(site_reserve) SITE(site_fill) SITE(site_pin) SITE(site_large)
 
-double grid[6 * MiB], unused_grid[6 * MiB];
+double grid[6 * MiB], sparse_grid[6 * MiB], unused_grid[6 * MiB];
 static volatile int sink;
 
 // Each of the 2^depth values of `path` has a stack of its own.
@@ -52,6 +53,9 @@ int main(int count, char **words) {
         void *pages = mmap(NULL, 100 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         madvise(memset(pages, 1, 100 * MiB), 100 * MiB, MADV_FREE), usleep(1500000);
     } else if (!strcmp(words[1], "static")) {
+        // Every fourth page of the second array is written.
+        prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+        for (size_t index = 0; index < 6 * MiB; index += sysconf(_SC_PAGESIZE) / 2) sparse_grid[index] = 1;
         memset(grid, 1, sizeof grid), sink = unused_grid[sink], sleep(1);
     } else if (!strcmp(words[1], "forked")) {
         char *block = memset(site_fill(60 * MiB), 1, 60 * MiB);

@@ -1,6 +1,6 @@
 // Waits in epoll_wait for one letter at a time on standard input, and answers each with a line. It aborts at any EINTR.
 // a keeps a block and renews its cache, l loses a block, o frees a block from its start, c has a child allocate,
-// x has a child become this program and do so, and h says whether its calls lead where they did at its start.
+// x has a child become this program and do so, e starts it again, and h says whether its calls lead where they did at its start.
 // With the argument "seccomp", any call of flock kills it. With "hidden", nobody of its user may trace it.
 #define _GNU_SOURCE
 #include <linux/filter.h>
@@ -54,6 +54,7 @@ int main(int count, char **words) {
     int poller = epoll_create1(0);
     struct epoll_event event = {.events = EPOLLIN};
     epoll_ctl(poller, EPOLL_CTL_ADD, 0, &event);
+    if (!strcmp(mode, "again") && write(1, "ok\n", 3) != 3) abort();
     for (char order;;) {
         if (epoll_wait(poller, &event, 1, -1) != 1) abort();
         if (read(0, &order, 1) != 1) return 0;
@@ -62,6 +63,7 @@ int main(int count, char **words) {
             *request = requests, requests = request;
             free(cache), cache = site_cache();
         }
+        if (order == 'e') execl(words[0], words[0], "again", NULL);
         if (order == 'l') lose();
         if (order == 'o') free(old), old = NULL;
         if ((order == 'c' || order == 'x') && !fork()) {
