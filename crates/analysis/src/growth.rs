@@ -57,7 +57,7 @@ impl Trend {
     ///
     /// Its process has no place yet. A surge that fills no memory is none.
     pub(crate) fn growth(&self, bytes: &[u64], kind: Kind, site: impl FnOnce() -> Site) -> Option<Growth> {
-        let steady = steady_rise(bytes);
+        let steady = steady_rise(bytes).or_else(|| doubling(bytes));
         let (first, last) = steady.or_else(|| surge(bytes, self.last_live_bytes?[kind as usize]))?;
         let (site, is_steady) = (site(), steady.is_some());
         let duration_ns = self.times_ns[last].saturating_sub(self.times_ns[first]);
@@ -173,20 +173,22 @@ impl Growth {
     }
 }
 
+/// For each moment, the least that is held from then on. Spikes and batches do not raise it.
+fn floor_of(bytes: &[u64]) -> Vec<u64> {
+    let mut floor = bytes.to_vec();
+    (1..floor.len()).rev().for_each(|index| floor[index - 1] = floor[index - 1].min(floor[index]));
+    floor
+}
+
 /// Where a steady rise begins and ends.
 ///
-/// It is judged by its floor, the least that is held from each moment to its end, so that spikes and batches do not count.
-/// The floor must rise in each quarter. The rise must last half the run and into its last third, after which the program may
+/// Its floor must rise in each quarter. The rise must last half the run and into its last third, after which the program may
 /// tidy up, or a third of the run and to its end. One that has stayed at its top for a fifth of the run is over.
 fn steady_rise(bytes: &[u64]) -> Option<(usize, usize)> {
     let (count, late) = (bytes.len(), bytes.len() * 2 / 3);
     let highest = *bytes[late..].iter().max()?;
     let last = bytes.iter().rposition(|&bytes| bytes == highest)?;
-    let mut floor = Vec::from_iter(bytes[..=last].iter().rev().scan(u64::MAX, |least, &bytes| {
-        *least = bytes.min(*least);
-        Some(*least)
-    }));
-    floor.reverse();
+    let floor = floor_of(&bytes[..=last]);
     let (first, top) =
         (floor.iter().position(|&bytes| bytes != 0)?, floor.iter().position(|&bytes| bytes == highest)?);
     let (span, rise) = (&floor[first..=top], highest - floor[first]);
@@ -196,6 +198,25 @@ fn steady_rise(bytes: &[u64]) -> Option<(usize, usize)> {
     let always_rises =
         (0..4).all(|index| quarter(index + 1) - quarter(index) >= (rise / 100).max(MIN_RISE_BYTES / 16));
     (is_long && last - top < count / 5 && rise >= MIN_RISE_BYTES && always_rises).then_some((first, top))
+}
+
+/// Where the rise of a buffer begins and ends that is filled steadily, and so is enlarged by a factor ever more rarely.
+///
+/// Its last three steps each multiply it by about 1.5 to 2, and lie ever further apart. The last is in the second half of the
+/// run and leads to a new high, and the next is not overdue. The program may free the buffer in the last tenth of the run.
+fn doubling(bytes: &[u64]) -> Option<(usize, usize)> {
+    let count = bytes.len();
+    let last = bytes.iter().rposition(|&bytes| bytes != 0).filter(|&last| last + 1 >= count - count / 10)?;
+    let floor = floor_of(&bytes[..=last]);
+    let mut steps = (1..=last).rev().filter(|&index| floor[index] - floor[index - 1] > floor[index] / 100);
+    let steps @ [third, second, first] = [steps.next()?, steps.next()?, steps.next()?];
+    let is_by_a_factor =
+        |&index: &usize| (1.4..=2.2).contains(&(floor[index] as f64 / floor[index - 1] as f64));
+    let (gap, start) = (third - second, floor.iter().position(|&bytes| bytes != 0)?);
+    let is_on_time = gap > second - first && third >= count / 2 && last - third <= gap * 5 / 2;
+    let is_large = count >= MIN_MOMENTS && floor[third] - floor[start] >= MIN_RISE_BYTES;
+    let is_new_high = bytes[..first].iter().all(|&earlier| earlier < floor[third]);
+    (is_on_time && is_large && is_new_high && steps.iter().all(is_by_a_factor)).then_some((start, last))
 }
 
 /// Where a surge begins and ends: a rise in the last quarter of the run, far above all that came before.
@@ -212,7 +233,22 @@ fn surge(bytes: &[u64], held_bytes: u64) -> Option<(usize, usize)> {
 
 #[cfg(test)]
 mod tests {
-    use super::{steady_rise, surge};
+    use super::{doubling, steady_rise, surge};
+
+    #[test]
+    fn a_vector_that_is_always_appended_to_grows_and_one_that_was_filled_early_does_not() {
+        let capacity = |length: fn(u64) -> u64| {
+            doubling(&Vec::from_iter((0..100).map(|moment| length(moment).next_power_of_two() << 10)))
+        };
+        // The last step comes at the moments 52, 51 and 85.
+        assert_eq!(capacity(|moment| 100 + moment * 8), Some((0, 99)));
+        assert_eq!(capacity(|moment| 10 + moment * 10), Some((0, 99)));
+        assert_eq!(capacity(|moment| 10 + moment * 12), Some((0, 99)));
+        assert_eq!(capacity(|moment| 10 + moment.min(45) * 12), None);
+        assert_eq!(capacity(|moment| 10 + moment.clamp(60, 70).saturating_sub(60) * 100), None);
+        assert_eq!(capacity(|moment| 10 + moment % 60 * 100), None);
+        assert_eq!(capacity(|_| 500), None);
+    }
 
     #[test]
     fn a_surge_is_late_new_and_a_fair_part_of_the_process() {

@@ -2,10 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use memline_process::status;
-
-use crate::Target;
 
 const CAP_SYS_PTRACE: u32 = 19;
 
@@ -22,9 +21,10 @@ struct Facts {
     is_under_seccomp: bool,
 }
 
-/// Why `target` may not be traced, and the remedy.
-pub(crate) fn obstacle(target: &Target) -> String {
-    let (own, its) = (fs::read("/proc/self/status").unwrap_or_default(), target.status(target.pid()));
+/// Why the process with the `/proc` directory `target` may not be traced, and the remedy.
+pub(crate) fn obstacle(target: &Path) -> String {
+    let [own, its] =
+        [Path::new("/proc/self"), target].map(|process| fs::read(process.join("status")).unwrap_or_default());
     let set = |status: &[u8], label| {
         status::field(status, label)
             .and_then(|mut words| u64::from_str_radix(words.next()?, 16).ok())
@@ -36,12 +36,14 @@ pub(crate) fn obstacle(target: &Target) -> String {
     let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
     let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     describe(Facts {
-        tracer_pid: target.status_number(target.pid(), "TracerPid:").unwrap_or(0),
+        tracer_pid: status::field(&its, "TracerPid:")
+            .and_then(|mut words| words.next()?.parse().ok())
+            .unwrap_or(0),
         yama_scope: scope.trim().parse().unwrap_or(0),
         has_capability: set(&own, "CapEff:") >> CAP_SYS_PTRACE & 1 != 0,
         is_same_user: all_are("Uid:", user) && all_are("Gid:", group),
         // The kernel gives an undumpable process's files to root.
-        is_dumpable: fs::metadata(target.path("mem")).is_ok_and(|status| status.uid() == user),
+        is_dumpable: fs::metadata(target.join("mem")).is_ok_and(|status| status.uid() == user),
         has_more_capabilities: set(&its, "CapPrm:") & !set(&own, "CapPrm:") != 0,
         is_under_seccomp: status::seccomp_filters(&own) != 0,
     })

@@ -94,7 +94,7 @@ impl Target {
     pub(crate) fn explain(&self, action: &'static str, cause: io::Error) -> Error {
         match cause.kind() {
             _ if !self.is_alive() => Error::Gone,
-            io::ErrorKind::PermissionDenied => Error::Forbidden(permission::obstacle(self)),
+            io::ErrorKind::PermissionDenied => Error::Forbidden(permission::obstacle(&self.path(""))),
             _ => Error::Io(action, cause),
         }
     }

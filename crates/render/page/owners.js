@@ -4,11 +4,19 @@ import { calls, data, kinds, leaves, tagsOf } from "#page/data";
 import { bar, faint, html } from "#page/dom";
 import { chain } from "#page/leaks";
 import { scope, select } from "#page/selection";
-import { group, ownerLink } from "#page/sites";
+import { group, haveOneOwner, ownerLink } from "#page/sites";
 import { update } from "#page/state";
 import { bytes, percent, sum } from "#page/units";
 
 const MAX_OWNERS = 4;
+
+/** The library or function that the owner of `leaf` called, where it held most at the peak. @param {number} leaf */
+function via(leaf) {
+  const found = data.run?.vias.find(
+    ([main]) => leaves.kind[main] === leaves.kind[leaf] && haveOneOwner(leaf, main),
+  );
+  return found && html("p", { class: "beneath" }, faint("via "), html("code", {}, found[1]));
+}
 
 /**
  * The largest owners of `cost` under a heading. They are functions where those explain much more than lines do.
@@ -46,6 +54,7 @@ export function ownerList(kind, cost, process, heading, whole) {
       faint(percent(value, total)),
       link(leaf),
       cost === "reachable" && chain(leaf),
+      cost === "peak" && !isByFunction && !process && via(leaf),
     );
   const rows = (isByFunction ? functions : lines).map(row);
   return rows.length

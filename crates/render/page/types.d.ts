@@ -59,6 +59,7 @@ interface Run {
   isFragmented: boolean;
   processes: ProcessExtra[];
   growth: [leaf: number, process: number][];
+  vias: [leaf: number, text: string][];
   failures: { leaf: number; holders: [leaf: number, bytes: number][] }[];
   leaks: Leaks | null;
 }

@@ -7,7 +7,7 @@ use memline_runtimes::frameworks::Operator;
 use memline_runtimes::python::Installed;
 use rustc_hash::FxHashMap;
 
-use super::{FrameClasses, Owner};
+use super::{Owner, OwnerFinder};
 use crate::{Analysis, Cost, Kind, NamedFrame, Site, Totals};
 
 /// A grouping is judged by the share of so many of its groups.
@@ -79,6 +79,39 @@ impl Sum {
     }
 }
 
+/// Sums the `parts` whose main sites have one `key`, and puts the costliest first.
+fn ranked<K: Eq + Hash>(parts: &[Sum], cost: Cost, key: impl Fn(&Site) -> K) -> Vec<Sum> {
+    let mut sums = FxHashMap::default();
+    for part in parts {
+        Sum { main_cost: cost.of(&part.totals), ..*part }.add_to(&mut sums, key(&part.main_site));
+    }
+    let mut sums = Vec::from_iter(sums.into_values());
+    sums.sort_unstable_by_key(|sum| (Reverse(cost.rank(&sum.totals)), sum.main_site.stack));
+    sums
+}
+
+/// The ranked `lines`, or what `regroup` makes of them where a list of `count` coarser groups explains much more.
+fn most_telling(
+    lines: Vec<Sum>,
+    cost: Cost,
+    count: usize,
+    regroup: impl Fn(&[Sum], GroupBy) -> Vec<Sum>,
+) -> (GroupBy, Vec<Sum>) {
+    let sum_of = |sums: &[Sum]| sums.iter().map(|sum| cost.of(&sum.totals) as f64).sum::<f64>();
+    let explained = |sums: &[Sum]| sum_of(&sums[..count.min(JUDGED_GROUPS).min(sums.len())]) / sum_of(&lines);
+    let (mut best, mut share) = (None, explained(&lines));
+    for (coarser, enough, gain) in COARSER {
+        if share < enough {
+            let groups = regroup(&lines, coarser);
+            // The only file of a program explains nothing.
+            if explained(&groups) >= share + gain && (coarser == GroupBy::Function || groups.len() > count) {
+                (share, best) = (explained(&groups), Some((coarser, groups)));
+            }
+        }
+    }
+    best.unwrap_or((GroupBy::Line, lines))
+}
+
 impl Analysis {
     /// The `count` groups of `kind` that rank highest by `cost`. Paths to an owner are told apart by so many `callers`.
     pub fn groups(
@@ -88,55 +121,31 @@ impl Analysis {
         by: GroupBy,
         (count, callers): (usize, usize),
     ) -> Groups<'_> {
-        let classes = FrameClasses::new(&self.stacks);
+        let finder = OwnerFinder::new(&self.stacks);
         let is_by_line = matches!(by, GroupBy::Auto | GroupBy::Line);
         let details =
             |site: &Site| is_by_line.then(|| (site.backing, site.label, self.stacks.driver_of(site)));
         let mut paths = FxHashMap::default();
         for site in self.holders(kind, cost) {
-            let group = (!is_by_line).then(|| self.key_of(&site, by, &classes));
-            let key = (classes.path(site.stack, if is_by_line { callers } else { 0 }), group, details(&site));
+            let group = (!is_by_line).then(|| self.key_of(&site, by, &finder));
+            let key = (finder.path(site.stack, if is_by_line { callers } else { 0 }), group, details(&site));
             Sum { main_site: site, main_cost: cost.of(&site.totals), totals: site.totals, site_count: 1 }
                 .add_to(&mut paths, key);
         }
-        let ranked = |parts: &[Sum], by| {
-            let mut sums = FxHashMap::default();
-            for part in parts {
-                let key = (
-                    self.key_of(&part.main_site, by, &classes),
-                    details(&part.main_site).filter(|_| by == GroupBy::Line),
-                );
-                Sum { main_cost: cost.of(&part.totals), ..*part }.add_to(&mut sums, key);
-            }
-            let mut sums = Vec::from_iter(sums.into_values());
-            sums.sort_unstable_by_key(|sum| (Reverse(cost.rank(&sum.totals)), sum.main_site.stack));
-            sums
+        let regroup = |parts: &[Sum], by| {
+            let key =
+                |site: &Site| (self.key_of(site, by, &finder), details(site).filter(|_| by == GroupBy::Line));
+            ranked(parts, cost, key)
         };
-        let mut shown = if is_by_line { GroupBy::Line } else { by };
-        let mut sums = ranked(&Vec::from_iter(paths.into_values()), shown);
-        if by == GroupBy::Auto {
-            let (lines, sum_of) = (sums.clone(), |sums: &[Sum]| {
-                sums.iter().map(|sum| cost.of(&sum.totals) as f64).sum::<f64>()
-            });
-            let explained =
-                |sums: &[Sum]| sum_of(&sums[..count.min(JUDGED_GROUPS).min(sums.len())]) / sum_of(&lines);
-            for (coarser, enough, gain) in COARSER {
-                let groups = (explained(&sums) < enough).then(|| ranked(&lines, coarser));
-                // The only file of a program explains nothing.
-                let is_better = |groups: &Vec<Sum>| {
-                    explained(groups) >= explained(&sums) + gain
-                        && (coarser == GroupBy::Function || groups.len() > count)
-                };
-                if let Some(groups) = groups.filter(is_better) {
-                    (shown, sums) = (coarser, groups);
-                }
-            }
-        }
+        let first = if is_by_line { GroupBy::Line } else { by };
+        let sums = regroup(&Vec::from_iter(paths.into_values()), first);
+        let (shown, mut sums) =
+            if by == GroupBy::Auto { most_telling(sums, cost, count, regroup) } else { (first, sums) };
         let rest = sums.split_off(count.min(sums.len()));
         let owners = sums.into_iter().map(|Sum { main_site, main_cost, totals, site_count }| {
             let main_cost = Some(main_cost).filter(|&part| part != cost.of(&totals));
-            let owner = Owner { main_cost, ..classes.describe(main_site, totals, site_count) };
-            match self.key_of(&main_site, shown, &classes) {
+            let owner = Owner { totals, site_count, main_cost, ..finder.describe(main_site) };
+            match self.key_of(&main_site, shown, &finder) {
                 Key::Line(_) | Key::Function { .. } => owner,
                 Key::Named(name) => Owner { title: Some(name.to_owned()), ..owner },
                 Key::Operator(operator) => Owner { title: Some(operator.to_string()), ..owner },
@@ -150,9 +159,9 @@ impl Analysis {
         }
     }
 
-    fn key_of<'a>(&'a self, site: &Site, by: GroupBy, classes: &FrameClasses<'a>) -> Key<'a> {
-        let line = || classes.owner(site.stack).map(|(_, line)| line);
-        let frame = || line().map(|line| classes.lines[line as usize].0);
+    fn key_of<'a>(&'a self, site: &Site, by: GroupBy, finder: &OwnerFinder<'a>) -> Key<'a> {
+        let line = || finder.line(site.stack);
+        let frame = || line().map(|line| finder.lines[line as usize].0);
         let module = |frame: NamedFrame<'a>| {
             Installed::at(frame.module_path).map_or(frame.module(), Installed::library)
         };
@@ -171,7 +180,7 @@ impl Analysis {
             GroupBy::Allocator => Key::Named(site.allocator_name().unwrap_or("(no named allocator)")),
             GroupBy::Label => Key::Named(self.labels.text(site.label).unwrap_or("(no label)")),
             GroupBy::Operator => {
-                classes.operator(site.stack).map_or(Key::Named("(no operator)"), Key::Operator)
+                finder.operator(site.stack).map_or(Key::Named("(no operator)"), Key::Operator)
             }
         }
     }

@@ -64,8 +64,8 @@ struct FrameClass {
     line: u32,
 }
 
-/// The classes of all frames in a tree.
-struct FrameClasses<'a> {
+/// Finds the owners of the stacks of one tree.
+pub struct OwnerFinder<'a> {
     stacks: &'a CallTree,
     by_frame: IdVec<FrameId, Vec<FrameClass>>,
     /// A frame on each [line](FrameClass::line), with the operator that it dispatches.
@@ -74,8 +74,9 @@ struct FrameClasses<'a> {
     best: Origin,
 }
 
-impl<'a> FrameClasses<'a> {
-    fn new(stacks: &'a CallTree) -> Self {
+impl<'a> OwnerFinder<'a> {
+    /// For the sites whose stacks are in `stacks`.
+    pub fn new(stacks: &'a CallTree) -> Self {
         let (mut lines, mut numbers) = (Vec::new(), FxHashMap::default());
         let mut class_of = |frame: NamedFrame<'a>| {
             let offset = if frame.function.is_none() { frame.offset } else { 0 };
@@ -96,8 +97,8 @@ impl<'a> FrameClasses<'a> {
         self.stacks.frame_ids(stack).flat_map(|frame| &self.by_frame[frame])
     }
 
-    /// The outermost operator of `stack` that has no Python frame inside it.
-    fn operator(&self, stack: StackId) -> Option<Operator<'a>> {
+    /// The operator of a framework that asked for the memory of `stack`: the outermost that has no Python frame inside it.
+    pub fn operator(&self, stack: StackId) -> Option<Operator<'a>> {
         let native = self.classes(stack).take_while(|frame| !frame.is_interpreted);
         self.lines[native.filter(|frame| frame.origin == Origin::Operator).last()?.line as usize].1
     }
@@ -136,8 +137,18 @@ impl<'a> FrameClasses<'a> {
         outside.or_else(|| innermost_best(0)).map(|(index, frame)| (index, frame.line))
     }
 
+    /// A number that is equal for stacks with the same owner.
+    pub fn line(&self, stack: StackId) -> Option<u32> {
+        self.owner(stack).map(|(_, line)| line)
+    }
+
+    /// The owner's place among the frames of `stack`, from the innermost.
+    pub fn place(&self, stack: StackId) -> Option<usize> {
+        self.owner(stack).map(|(place, _)| place)
+    }
+
     /// The line of the owner of `stack`, and a hash of the first `callers` distinct lines above it that a report shows.
-    fn path(&self, stack: StackId, callers: usize) -> (Option<u32>, u64) {
+    pub fn path(&self, stack: StackId, callers: usize) -> (Option<u32>, u64) {
         let Some((place, line)) = self.owner(stack) else { return (None, 0) };
         let (mut lines, mut count) = ([line; MAX_PATH_CALLERS + 1], 1);
         let has_python = callers != 0 && self.classes(stack).any(|frame| frame.is_interpreted);
@@ -152,9 +163,10 @@ impl<'a> FrameClasses<'a> {
         (Some(line), FxBuildHasher.hash_one(lines))
     }
 
-    fn describe(&self, main_site: Site, totals: Totals, site_count: usize) -> Owner<'a> {
+    /// The owner of `main_site`, taken as its only site.
+    pub fn describe(&self, main_site: Site) -> Owner<'a> {
         let mut frames = self.stacks.frames(main_site.stack);
-        let index = self.owner(main_site.stack).map_or(0, |(index, _)| index);
+        let index = self.place(main_site.stack).unwrap_or(0);
         let inside: Vec<_> = frames.by_ref().take(index).collect();
         let frame = frames.next();
         let is_python = frame.is_some_and(|frame| frame.language == Language::Python);
@@ -167,8 +179,8 @@ impl<'a> FrameClasses<'a> {
         Owner {
             frame,
             title: None,
-            totals,
-            site_count,
+            totals: main_site.totals,
+            site_count: 1,
             main_site,
             main_cost: None,
             driver: self.stacks.driver_of(&main_site),
@@ -184,41 +196,6 @@ impl<'a> FrameClasses<'a> {
     }
 }
 
-/// Finds the owners of sites one at a time.
-pub struct OwnerFinder<'a>(FrameClasses<'a>);
-
-impl<'a> OwnerFinder<'a> {
-    /// For the sites whose stacks are in `stacks`.
-    pub fn new(stacks: &'a CallTree) -> Self {
-        Self(FrameClasses::new(stacks))
-    }
-
-    /// A number that is equal for stacks with the same owner.
-    pub fn line(&self, stack: StackId) -> Option<u32> {
-        self.0.owner(stack).map(|(_, line)| line)
-    }
-
-    /// A value that is equal for stacks with the same owner and the same first `callers` above it.
-    pub fn path(&self, stack: StackId, callers: usize) -> (Option<u32>, u64) {
-        self.0.path(stack, callers)
-    }
-
-    /// The owner's place among the frames of `stack`, from the innermost.
-    pub fn place(&self, stack: StackId) -> Option<usize> {
-        self.0.owner(stack).map(|(place, _)| place)
-    }
-
-    /// The operator of a framework that asked for the memory of `stack`, if one did.
-    pub fn operator(&self, stack: StackId) -> Option<Operator<'a>> {
-        self.0.operator(stack)
-    }
-
-    /// The owner of `site`.
-    pub fn describe(&self, site: Site) -> Owner<'a> {
-        self.0.describe(site, site.totals, 1)
-    }
-}
-
 impl Analysis {
     /// The `count` owners of `kind` that rank highest by `cost`; then how many more have some of that
     /// cost, and their sum.
@@ -229,13 +206,14 @@ impl Analysis {
 
     /// The owners of the sites among `holders`, the largest first, with what they held as their live bytes.
     pub fn holding_owners(&self, holders: &Holders) -> Vec<Owner<'_>> {
-        let (classes, mut owners) = (FrameClasses::new(&self.stacks), Vec::<(_, Owner)>::new());
+        let (finder, mut owners) = (OwnerFinder::new(&self.stacks), Vec::<(_, Owner)>::new());
         for (stack, live_bytes) in holders.largest() {
-            let (line, totals) =
-                (classes.owner(stack).map(|(_, line)| line), Totals { live_bytes, ..Totals::default() });
+            let (line, totals) = (finder.line(stack), Totals { live_bytes, ..Totals::default() });
             match owners.iter_mut().find(|(known, _)| *known == line) {
                 Some((_, owner)) => owner.totals += totals,
-                None => owners.push((line, classes.describe(Site::bare(Kind::Heap, stack), totals, 1))),
+                None => {
+                    owners.push((line, Owner { totals, ..finder.describe(Site::bare(Kind::Heap, stack)) }))
+                }
             }
         }
         owners.sort_by_key(|(_, owner)| std::cmp::Reverse(owner.totals.live_bytes));
@@ -244,8 +222,7 @@ impl Analysis {
 
     /// The owner of each of `stacks`, taken as a site with no figures.
     pub fn owners_of(&self, stacks: impl IntoIterator<Item = StackId>) -> Vec<Owner<'_>> {
-        let classes = FrameClasses::new(&self.stacks);
-        let site = |stack| Site::bare(Kind::Heap, stack);
-        stacks.into_iter().map(|stack| classes.describe(site(stack), Totals::default(), 1)).collect()
+        let finder = OwnerFinder::new(&self.stacks);
+        stacks.into_iter().map(|stack| finder.describe(Site::bare(Kind::Heap, stack))).collect()
     }
 }

@@ -32,7 +32,7 @@ pub(super) const COSTS: [(&str, Cost); 9] = [
     ("bytes", Cost::Bytes),
     ("temporaries", Cost::Temporaries),
 ];
-/// How many growing sites, and how many failures, have their stacks in it.
+/// How many growing sites, failures, and owners of each kind's peak have their whole stacks in it.
 const MAX_FINDINGS: usize = 20;
 
 #[derive(Serialize)]
@@ -92,6 +92,8 @@ struct Run {
     processes: Vec<ProcessExtra>,
     /// The leaves of the report's first growing sites, with their processes.
     growth: Vec<(LeafId, usize)>,
+    /// The main sites of the largest owners of each kind's peak, with what those owners called.
+    vias: Vec<(LeafId, String)>,
     /// The report's first failures.
     failures: Vec<Refusal>,
     leaks: Option<Leaks>,
@@ -227,6 +229,13 @@ impl Run {
             let holders = holders.map(holder).collect();
             Refusal { leaf: builder.add_stack(&site), holders }
         });
+        let failures = failures.collect();
+        let kinds =
+            Kind::ALL.into_iter().filter(|kind| processes.iter().any(|it| it.memory.contains_key(kind)));
+        let vias = kinds
+            .flat_map(|kind| analysis.owners(kind, Cost::AtPeak, MAX_FINDINGS).0)
+            .filter_map(|owner| owner.via_text().map(|text| (builder.add_stack(&owner.main_site), text)))
+            .collect();
         Ok(Self {
             report: serde_json::from_slice(&report)?,
             is_filtered: analysis.query.filters_stacks(),
@@ -245,7 +254,8 @@ impl Run {
                 .map(Kind::name)
                 .collect(),
             processes: extras,
-            failures: failures.collect(),
+            failures,
+            vias,
             growth: growth().map(|growth| (builder.add_stack(&growth.site), growth.process)).collect(),
             leaks: Leaks::new(analysis, builder),
         })

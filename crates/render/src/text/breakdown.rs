@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use memline_analysis::{Analysis, Cost, Kind, Process, SizeRange, ThreadShare, Totals};
 
+use super::costs::{heading, shown, whole};
 use super::page::{FAINT, PLACE, Page, STRONG, styled};
-use super::sites::{heading, shown, whole};
 use crate::terminal::{cut_end, escape};
 use crate::units::{bytes, count, counted, percent};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use memline_analysis::{Analysis, Cost, IdVec, Kind};
 
+use super::costs::{heading, shown, whole};
 use super::entries::FIGURE_COLUMNS;
 use super::page::{FAINT, PLACE, Page, STRONG, styled};
-use super::sites::{heading, shown, whole};
 use crate::pruned_tree::{Branch, Call, CallId, CostTree, Role};
 use crate::terminal::{cut_start, escape, width};
 use crate::units::{counted, percent};

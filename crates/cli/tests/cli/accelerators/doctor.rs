@@ -71,15 +71,16 @@ fn the_hardware_checks_pass_on_the_stand_ins_and_fail_on_a_wrong_figure() {
          --cuda cuda",
         env!("CARGO_MANIFEST_DIR")
     );
+    // The other checks train real models, which the stand-in for PyTorch cannot do.
+    let expected = "doctor cuda-linked cuda-look-up runtime runtime-per-thread graph nvml torch-native torch-expandable torch-async hip level-zero opencl \
+                    kit-cuda kit-hip kit-level-zero kit-opencl";
     let answer = lab.ok(&format!(
         "mkdir -p cuda/lib rocm; ln -s .. rocm/lib; ln -s $CUDA/include cuda; compile legacy.o -c $STAND_INS/cudart.c
         compile per-thread.o -c $STAND_INS/cudart.c -DCUDA_API_PER_THREAD_DEFAULT_STREAM; objcopy --weaken per-thread.o
-        ar r cuda/lib/libcudart_static.a legacy.o per-thread.o; {check}"
+        ar r cuda/lib/libcudart_static.a legacy.o per-thread.o; {check} --only {expected}"
     ));
     let passed: Vec<_> =
         answer.lines().filter_map(|line| line.strip_prefix("passed")?.split_whitespace().next()).collect();
-    let expected = "doctor cuda-linked cuda-look-up runtime runtime-per-thread graph nvml torch-native torch-expandable torch-async hip level-zero opencl \
-                    kit-cuda kit-hip kit-level-zero kit-opencl";
     assert_eq!(passed.join(" "), expected, "{answer}");
 
     let wrong = lab.run(&format!("STAND_IN_EXAGGERATES=1 {check} --only torch-native"));

@@ -6,4 +6,4 @@ mod known_answers;
 pub mod lab;
 mod reports;
 mod sdk;
-mod tensors;
+pub mod tensors;

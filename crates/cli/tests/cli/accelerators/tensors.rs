@@ -11,7 +11,7 @@ use crate::support::{Ran, Report, functions, list, number};
 const MIB: u64 = 1 << 20;
 
 /// A lab with `torch_cache.cpp` as its program. `scripts/test` fetches PyTorch's libraries.
-fn with_torch() -> Lab {
+pub fn with_torch() -> Lab {
     /// The program takes long to compile, so the tests share one build.
     static BUILT: LazyLock<String> = LazyLock::new(|| {
         let (lab, folder) = (Lab::with(&[StandIn::Cuda]), concat!(env!("CARGO_TARGET_TMPDIR"), "/torch"));

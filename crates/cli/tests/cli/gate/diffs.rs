@@ -40,7 +40,7 @@ fn what_grew_came_and_went_is_found_to_the_line_and_the_caller() {
     let peak = json!({"metric": "heap.peak", "scope": {}, "change": "grew", "old": 64_350, "new": 69_300});
     assert_eq!(program["figures"][0], peak);
     let backward = owners(&diff(&scratch, "new.profile old.profile"));
-    assert_eq!(backward, ["came banner 0 50", "shrank fill 27000 24000", "went remember 2000 0"]);
+    assert_eq!(backward, ["shrank fill 27000 24000", "went remember 2000 0", "came banner 0 50"]);
 
     // A saved baseline has none of the figures that vary between runs.
     scratch.sh("memline baseline old.profile").succeeded();

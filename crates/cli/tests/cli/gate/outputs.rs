@@ -17,10 +17,14 @@ fn each_format_has_the_limit_the_figure_the_excess_and_the_owners() {
 }
 
 #[test]
-fn many_failures_still_fit_one_screen() {
+fn many_failures_fit_one_screen_and_a_pipe_gets_them_all() {
     let scratch = figures("");
     write(&scratch, "memline.toml", &"[[budget]]\nheap.peak = 1\nheap.leaked = 9\ngpu.peak = 1\n".repeat(30));
-    let text = scratch.sh("memline check profile").stdout;
+    let piped = scratch.sh("memline check profile").stdout;
+    assert_eq!(piped.lines().filter(|line| *line == "over budget     heap.peak").count(), 30, "{piped}");
+    let on_terminal =
+        "NO_COLOR=1 script -qec 'stty rows 40 cols 100; memline check profile' /dev/null | tr -d '\\r'";
+    let text = scratch.sh(on_terminal).stdout;
     assert!(text.lines().count() <= 40 && text.lines().all(|line| line.chars().count() <= 100), "{text}");
     assert!(
         text.contains("load  figures.c:14") && text.ends_with("30 of 90 limits exceeded, 30 unknown\n"),

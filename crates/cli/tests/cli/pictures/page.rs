@@ -2,6 +2,7 @@
 
 use super::story;
 use crate::accelerators::lab::{Lab, StandIn};
+use crate::accelerators::tensors::with_torch;
 use crate::gate::builds;
 use crate::jobs::{OPEN_MPI, launch};
 use crate::lost::keepers;
@@ -88,6 +89,23 @@ fn the_page_of_an_opencl_program_shows_its_device() {
     lab.ok("memline report profile --format html -o refused.html && rm libcuda.so*");
     lab.ok("build ../../programs/pictures/buffers.c -lOpenCL && profile ./program");
     drive_report(&lab, "", "devices.js");
+}
+
+#[test]
+fn the_page_sets_tensors_against_their_cache() {
+    let lab = with_torch();
+    lab.ok("profile ./program churn");
+    drive_report(&lab, "", "tensors.js");
+}
+
+#[test]
+fn the_page_of_a_python_program_leads_with_its_line() {
+    let scratch = Scratch::new();
+    let program =
+        "import json\ndef parse(text): return json.loads(text)\nrows = parse('[' + '{},' * 200_000 + '1]')\n";
+    std::fs::write(scratch.path("program.py"), program).unwrap();
+    scratch.profile("/usr/bin/python3 program.py").succeeded();
+    drive_report(&scratch, "", "python.js");
 }
 
 #[test]
