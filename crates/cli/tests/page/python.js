@@ -12,11 +12,15 @@ await check({
   },
 
   async "native frames come and go among Python's"(page) {
-    const counts = async (frames) => {
+    // The interpreter's start has no Python frame, so the C library's first frame is drawn in both views.
+    const isBelowLibc = async (frames) => {
       await press(page, "Frames", frames);
-      return [await box(page, "parse").count(), Math.sign(await box(page, "__libc_start_main").count())];
+      const [script, start] = await Promise.all(
+        ["program.py", "__libc_start_main"].map((name) => box(page, name).first().boundingBox()),
+      );
+      return script.y > start.y;
     };
-    assert.deepEqual(await counts("Python frames"), [1, 0]);
-    assert.deepEqual(await counts("All frames"), [1, 1]);
+    assert.equal(await isBelowLibc("Python frames"), false);
+    assert.equal(await isBelowLibc("All frames"), true);
   },
 });
