@@ -35,7 +35,7 @@ pub(super) struct Splicer {
     latest: IdVec<NodeId, (NodeId, NodeId)>,
     /// What each loop has become with each interpreted stack.
     loops: FxHashMap<(NodeId, NodeId), NodeId>,
-    /// The nodes that it has added, by their callers and frames.
+    /// The nodes that it has added, by their callers and frames. Most directly follow their callers, and need no entry.
     callees: FxHashMap<(NodeId, FrameId), NodeId>,
     /// The native nodes that are yet to be spliced, innermost first. Each has the interpreted frames that it and its callers ran.
     path: Vec<(NodeId, FrameId, NodeId)>,
@@ -182,6 +182,13 @@ impl Splicer {
     }
 
     fn push(&mut self, stacks: &mut Stacks, caller: NodeId, frame: FrameId) -> NodeId {
-        *self.callees.entry((caller, frame)).or_insert_with(|| stacks.push(frame, caller))
+        let next = NodeId(caller.0 + 1);
+        if next == stacks.next_node() {
+            return stacks.push(frame, caller);
+        }
+        match stacks.node(next) == (Node::Call { frame, caller }) {
+            true => next,
+            false => *self.callees.entry((caller, frame)).or_insert_with(|| stacks.push(frame, caller)),
+        }
     }
 }

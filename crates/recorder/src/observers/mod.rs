@@ -91,7 +91,7 @@ impl tracker::Observers for Observers {
             return ObserverTags::NONE;
         }
         let trace = state.process.observers.trace.allocated(kind, amount.bytes);
-        ObserverTags([
+        ObserverTags::new([
             trace,
             assertions::allocated(state, kind, amount.bytes, caller),
             ignored::allocated(kind),
@@ -99,12 +99,8 @@ impl tracker::Observers for Observers {
     }
 
     #[inline(never)]
-    fn freed(
-        process: &Process,
-        ObserverTags([trace, serial, _]): ObserverTags,
-        kind: MemoryKind,
-        amount: Amount,
-    ) {
+    fn freed(process: &Process, tags: ObserverTags, kind: MemoryKind, amount: Amount) {
+        let [trace, serial, _] = tags.numbers();
         if trace != 0 {
             process.observers.trace.freed(trace, kind, amount.bytes, amount.blocks != 0);
         }

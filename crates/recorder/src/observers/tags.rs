@@ -48,7 +48,7 @@ fn indices(process: &Process) -> [Option<&'static BlockIndex>; 3] {
 /// Keeps the `tags` of the heap block at `address`.
 #[inline(never)]
 pub fn keep(process: &Process, address: u64, tags: ObserverTags) {
-    for (index, number) in indices(process).into_iter().zip(tags.0) {
+    for (index, number) in indices(process).into_iter().zip(tags.numbers()) {
         if let Some(index) = index.filter(|_| number != 0)
             && let Err(cause) = index.insert(address, number.into())
         {
@@ -60,7 +60,7 @@ pub fn keep(process: &Process, address: u64, tags: ObserverTags) {
 /// Takes the tags of the heap block at `address`. This must precede the real free.
 #[inline(never)]
 pub fn take(process: &Process, address: u64) -> ObserverTags {
-    ObserverTags(
+    ObserverTags::new(
         indices(process).map(|index| index.and_then(|index| index.remove(address)).unwrap_or(0) as u32),
     )
 }

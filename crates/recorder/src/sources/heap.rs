@@ -232,8 +232,12 @@ pub fn note_resize(address: u64, kept_bytes: u64) {
     let is_known = |state: &ThreadGuard| state.process.sample_bytes == 0 && state.latest_address == address;
     if let Some(mut state) =
         (address != 0 && kept_bytes != 0).then(thread_state::enter).flatten().filter(is_known)
-        && let Some(row) =
-            state.process.blocks.get(address).and_then(|value| RowId::new(HeapValue(value).row()))
+        && let Some(value) = state
+            .hot_spans
+            .slot(address)
+            .and_then(DirectSlot::get)
+            .or_else(|| state.process.blocks.get(address))
+        && let Some(row) = RowId::new(HeapValue(value).row())
     {
         state.rows.count_resize(row, kept_bytes);
     }

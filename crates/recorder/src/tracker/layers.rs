@@ -41,12 +41,26 @@ pub trait Sources: Sized + Sync {
 }
 
 /// What observers want to be given back when a block ends. The tracker gives the numbers no meaning.
+///
+/// Two integers travel in registers. An array would be copied through memory, which stalls the processor at every free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ObserverTags(pub [u32; 3]);
+pub struct ObserverTags(u64, u32);
 
 impl ObserverTags {
     /// The tags of a block that no observer wants to hear of again.
-    pub const NONE: Self = Self([0; 3]);
+    pub const NONE: Self = Self(0, 0);
+
+    /// The tags with these numbers.
+    #[inline(always)]
+    pub fn new([first, second, third]: [u32; 3]) -> Self {
+        Self(u64::from(first) | u64::from(second) << 32, third)
+    }
+
+    /// The numbers that the tags were made from.
+    #[inline(always)]
+    pub fn numbers(self) -> [u32; 3] {
+        [self.0 as u32, (self.0 >> 32) as u32, self.1]
+    }
 }
 
 /// A new block, as observers are told of it.

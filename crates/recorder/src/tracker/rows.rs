@@ -11,6 +11,7 @@ use super::tables::Table;
 
 /// The size of the cache that spares a thread from reading other threads' rows, which are being written on other cores.
 const REMOTE_CACHE_ENTRIES: usize = 64;
+const RESIZE_CACHE_ENTRIES: usize = 8;
 const FIRST_GUEST_CAPACITY: usize = 64;
 /// One writer names so many of the threads that use it, and only counts the rest.
 const MAX_NAMED_THREADS: u32 = 8;
@@ -38,6 +39,8 @@ pub struct Rows {
     remote_cache: [Option<(RowId, RowId)>; REMOTE_CACHE_ENTRIES],
     /// The [`Tally::Size`] of each class that has been met.
     sizes: [Option<&'static SharedRow>; SIZE_CLASSES],
+    /// Our rows that have lately counted a `realloc`, each with its [`Tally::Resize`].
+    resizes: [Option<(RowId, &'static SharedRow)>; RESIZE_CACHE_ENTRIES],
     /// The [`Tally::Foreign`] that was needed last, and its writer.
     foreign: Option<(u32, &'static SharedRow)>,
     /// The last [`Tally::Thread`], and how many there are.
@@ -58,6 +61,7 @@ impl Rows {
             guest_count: 0,
             remote_cache: [None; _],
             sizes: [None; _],
+            resizes: [None; _],
             foreign: None,
             threads: (None, 0),
         }
@@ -92,9 +96,12 @@ impl Rows {
 
     /// Counts a `realloc` whose new block is in our row `id`, and which kept `kept_bytes` of the old block.
     pub fn count_resize(&mut self, id: RowId, kept_bytes: u64) {
-        if let Some((_, row)) =
-            self.own(id).and_then(|row| self.guest(Tally::Resize(site_of(row)).word()).ok())
-        {
+        let cached = id.get() as usize % RESIZE_CACHE_ENTRIES;
+        if self.resizes[cached].is_none_or(|(known, _)| known != id) {
+            let tally = self.own(id).and_then(|row| self.guest(Tally::Resize(site_of(row)).word()).ok());
+            self.resizes[cached] = tally.map(|(_, row)| (id, row));
+        }
+        if let Some((_, row)) = self.resizes[cached] {
             add(&row.allocations, 1);
             add(&row.allocated_bytes, kept_bytes);
         }

@@ -8,7 +8,7 @@ use memline_unwind::{StackEnd, extend_fingerprint};
 
 use super::allocator::Allocator;
 use super::gauge::Peers;
-use super::live::RowId;
+use super::live::{RowId, SharedRow};
 use super::memory::Memory;
 use super::process::Process;
 use super::rows::{OwnRow, site_of};
@@ -20,6 +20,8 @@ use crate::os::arch::{self, Caller};
 use crate::os::lock::Lock;
 
 const FIRST_CAPACITY: usize = 512;
+/// A smaller table stays a quarter full. A program's hot sites come late, so in a fuller table they end the longest searches.
+const DENSE_CAPACITY: usize = 128 << 10;
 const HIGH_HALF: u64 = !0 << 32;
 /// A stack is given to the predictor once its row has counted this many blocks.
 const HOT_ALLOCATIONS: u64 = 8;
@@ -41,8 +43,13 @@ pub struct SiteTable {
 
 /// Taking the top bits keeps entries in order, so that growing writes the new table from end to end.
 #[inline(always)]
+fn first_place(entries: &[AtomicU64], fingerprint: u64) -> usize {
+    (((fingerprint >> 32) * entries.len() as u64) >> 32) as usize
+}
+
+#[inline(always)]
 fn probe(entries: &[AtomicU64], fingerprint: u64) -> impl Iterator<Item = &AtomicU64> {
-    let (before, after) = entries.split_at((((fingerprint >> 32) * entries.len() as u64) >> 32) as usize);
+    let (before, after) = entries.split_at(first_place(entries, fingerprint));
     after.iter().chain(before)
 }
 
@@ -59,20 +66,28 @@ impl SiteTable {
     fn find<T>(&self, fingerprint: u64, mut confirm: impl FnMut(RowId) -> Option<T>) -> Option<T> {
         loop {
             let entries = self.entries.get();
-            let used =
-                probe(entries, fingerprint).map(|entry| entry.load(Acquire)).take_while(|&entry| entry != 0);
-            let alike = used.filter(|entry| (entry ^ fingerprint) & HIGH_HALF == 0);
-            let found = alike.filter_map(|entry| RowId::new(entry as u32)).find_map(&mut confirm);
+            let first = first_place(entries, fingerprint);
+            // The compiler makes slow code of `probe` here.
+            for index in first..first + entries.len() {
+                let entry = entries[index & (entries.len() - 1)].load(Acquire);
+                let Some(home) = RowId::new(entry as u32) else { break };
+                if (entry ^ fingerprint) & HIGH_HALF == 0
+                    && let Some(found) = confirm(home)
+                {
+                    return Some(found);
+                }
+            }
             // A table that has been replaced turns to zeros.
-            if found.is_some() || core::ptr::eq(entries, self.entries.get()) {
-                return found;
+            if core::ptr::eq(entries, self.entries.get()) {
+                return None;
             }
         }
     }
 
     #[inline(always)]
     fn has_room(&self) -> bool {
-        (self.count.load(Relaxed) as usize) < self.entries.get().len() / 4 * 3
+        let capacity = self.entries.get().len();
+        (self.count.load(Relaxed) as usize) < capacity / 4 * if capacity < DENSE_CAPACITY { 1 } else { 3 }
     }
 
     /// Makes sure that one more site will fit.
@@ -137,11 +152,22 @@ pub fn row_for(
 ) -> Result<OwnRow, BlindSpot> {
     let context = allocator.hash ^ (outcome as u64) << 62 ^ regions ^ state.process.epoch.load(Relaxed);
     let call = Call { allocator, outcome, regions, label: 0, context };
-    match state.stacks.predict(caller, context) {
-        Some(HotStack::Row(id)) if let Some(row) = state.rows.own(id) => Ok((id, row)),
-        Some(HotStack::InPython(native)) => row_in_python(state, call, caller, native),
-        _ => unwind_to_row(state, call, caller),
+    let predicted = match state.stacks.predict(caller, context) {
+        Some(HotStack::Row(id)) => Some(id),
+        Some(HotStack::InPython(native)) => row_in_python(state, context, native, call.is_for_object()),
+        None => None,
+    };
+    match predicted.and_then(|id| Some((id, state.rows.own(id)?))) {
+        Some(row) => Ok(row),
+        None => unwind_to_row(state, call, caller).and_then(|id| with_row(state, id)),
     }
+}
+
+/// The functions that find a row return only its id, which fits in a register. A result in memory stalls the processor.
+#[inline(always)]
+fn with_row(state: &ThreadState, id: RowId) -> Result<OwnRow, BlindSpot> {
+    // Only a forked child, whose copy of the file has been wiped, can have an id without a row.
+    state.rows.own(id).map(|row| (id, row)).ok_or(BlindSpot::LostChild)
 }
 
 /// As [`row_for`], for blocks that an annotation has given the `label` with this fingerprint.
@@ -153,7 +179,8 @@ pub fn labelled_row_for(
     caller: Caller,
 ) -> Result<OwnRow, BlindSpot> {
     let context = extend_fingerprint(allocator.hash ^ regions ^ state.process.epoch.load(Relaxed), label);
-    unwind_to_row(state, Call { allocator, outcome: Outcome::Allocated, regions, label, context }, caller)
+    let call = Call { allocator, outcome: Outcome::Allocated, regions, label, context };
+    unwind_to_row(state, call, caller).and_then(|id| with_row(state, id))
 }
 
 /// A site's key without its stack.
@@ -174,35 +201,30 @@ impl Call<'_> {
     }
 }
 
-/// The row for a hot `native` stack, and for the Python stack that now goes with it.
+/// The row for a hot `native` stack, and for the Python stack that now goes with it, if their site is known.
 #[inline(never)]
-fn row_in_python(
-    state: &mut ThreadState,
-    call: Call,
-    caller: Caller,
-    native: InPython,
-) -> Result<OwnRow, BlindSpot> {
-    let (stack, _) = state.stacks.capture_python(native, call.is_for_object());
-    find(state, call, stack).unwrap_or_else(|| unwind_to_row(state, call, caller))
+fn row_in_python(state: &mut ThreadState, context: u64, native: InPython, is_object: bool) -> Option<RowId> {
+    let (stack, _) = state.stacks.capture_python(native, is_object);
+    find(state, context, stack)?.ok()
 }
 
 #[inline(never)]
-fn unwind_to_row(state: &mut ThreadState, call: Call, caller: Caller) -> Result<OwnRow, BlindSpot> {
+fn unwind_to_row(state: &mut ThreadState, call: Call, caller: Caller) -> Result<RowId, BlindSpot> {
     let process = state.process;
     let native = if process.file.is_shared { state.stacks.capture(caller) } else { NO_STACK };
     state.stacks.prefetch_nodes();
     let in_python = state.stacks.in_python(native).filter(|_| call.outcome != Outcome::Overflowed);
     let (stack, has_python) =
         in_python.map_or((native, false), |native| state.stacks.capture_python(native, call.is_for_object()));
-    let (id, row) = match find(state, call, stack) {
+    let id = match find(state, call.context, stack) {
         Some(found) => found,
         None if stack != NO_STACK && !give_way::takes_new_stacks(process) => {
             process.file.mark(BlindSpot::FewerStacks);
-            find(state, call, NO_STACK).unwrap_or_else(|| add(state, call, NO_STACK, false))
+            find(state, call.context, NO_STACK).unwrap_or_else(|| add(state, call, NO_STACK, false))
         }
         None => add(state, call, stack, has_python),
     }?;
-    if stack != NO_STACK {
+    if let Some(row) = state.rows.own(id).filter(|_| stack != NO_STACK) {
         // A predicted stack has been seen before, so it is never the deepest.
         threads::note_call(caller.sp(), site_of(row));
         if row.allocations.load(Relaxed) >= HOT_ALLOCATIONS {
@@ -213,25 +235,24 @@ fn unwind_to_row(state: &mut ThreadState, call: Call, caller: Caller) -> Result<
             );
         }
     }
-    Ok((id, row))
+    Ok(id)
 }
 
 /// The thread's row for a site, if the site is known.
 #[inline(always)]
-fn find(state: &mut ThreadState, call: Call, stack: u64) -> Option<Result<OwnRow, BlindSpot>> {
-    let fingerprint = extend_fingerprint(stack, call.context);
-    state.process.sites.find(fingerprint, |home| {
-        let row = state.rows.own(home).map_or_else(|| state.rows.counterpart(home), |row| Ok((home, row)));
-        let is_other_site =
-            row.is_ok_and(|(_, row)| row.site.load(Relaxed) >> 32 != fingerprint & !HIGH_HALF);
-        (!is_other_site).then_some(row)
+fn find(state: &mut ThreadState, context: u64, stack: u64) -> Option<Result<RowId, BlindSpot>> {
+    let fingerprint = extend_fingerprint(stack, context);
+    let is_site = |row: &SharedRow| row.site.load(Relaxed) >> 32 == fingerprint & !HIGH_HALF;
+    state.process.sites.find(fingerprint, |home| match state.rows.own(home) {
+        Some(row) => is_site(row).then_some(Ok(home)),
+        None => state.rows.counterpart(home).map(|(id, row)| is_site(row).then_some(id)).transpose(),
     })
 }
 
 /// Logs a new site, whose `stack` is the one that was captured last or is [`NO_STACK`]. `has_python` says that a Python stack was
 /// captured with it.
 #[inline(never)]
-fn add(state: &mut ThreadState, call: Call, stack: u64, has_python: bool) -> Result<OwnRow, BlindSpot> {
+fn add(state: &mut ThreadState, call: Call, stack: u64, has_python: bool) -> Result<RowId, BlindSpot> {
     let (process, fingerprint) = (state.process, extend_fingerprint(stack, call.context));
     let allocator = call.allocator.id?;
     process.sites.reserve(process)?;
@@ -245,10 +266,10 @@ fn add(state: &mut ThreadState, call: Call, stack: u64, has_python: bool) -> Res
     let Call { outcome, regions, label, .. } = call;
     let key = SiteKey { allocator, outcome, native_stack, interpreted_stack, regions, label };
     state.log.append(&Record::Site { id, key })?;
-    let (home, row) = state.rows.add_home(fingerprint << 32 | u64::from(id.0))?;
+    let (home, _) = state.rows.add_home(fingerprint << 32 | u64::from(id.0))?;
     process.sites.insert(process, fingerprint, home)?;
     if id.0.is_multiple_of(SITES_PER_POLL) {
         give_way::poll(process);
     }
-    Ok((home, row))
+    Ok(home)
 }
