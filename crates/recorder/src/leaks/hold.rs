@@ -186,9 +186,9 @@ impl<'s> Others<'s> {
             for slot in self.in_state(state::AWAITED) {
                 match Task::read(slot.task.get().name, buffer).filter(|task| !task.is_gone) {
                     None => slot.settle(state::GONE),
-                    Some(task) if waited_ns > if task.is_deaf { patience_ns } else { MAX_WAIT_NS } => {
-                        slot.settle(state::UNHELD)
-                    }
+                    // The signal wakes any sleeper that can take it. One that sleeps on has consumed it, or is an emulator's.
+                    Some(task) if task.is_running && !task.is_deaf && waited_ns <= MAX_WAIT_NS => {}
+                    Some(_) if waited_ns > patience_ns => slot.settle(state::UNHELD),
                     Some(_) => {}
                 }
             }

@@ -35,7 +35,7 @@ fn no_page_becomes_resident_and_none_faults() {
 
 #[test]
 fn a_thread_that_cannot_be_held_is_told_of() {
-    assert_eq!([scan("deaf"), scan("cramped")], [(); 2].map(|()| json!(["done", 1, 100])));
+    assert_eq!(["deaf", "consumer", "cramped"].map(scan), [(); 3].map(|()| json!(["done", 1, 100])));
 }
 
 #[test]

@@ -52,6 +52,14 @@ static void *block_everything(void *unused) {
     for (;;) pause();
 }
 
+// Seems able to take any signal, and never runs a handler. The alarm ends a scan that keeps waiting for it.
+static void *consume_everything(void *unused) {
+    long all = ~(1L << (SIGALRM - 1));
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, sizeof all);
+    alarm(20);
+    for (;;) syscall(SYS_rt_sigtimedwait, &all, NULL, NULL, sizeof all);
+}
+
 // Sleeps with too little stack left for a signal's frame.
 static void *sleep_near_the_end(void *unused) {
     pthread_attr_t attributes;
@@ -135,6 +143,7 @@ int main(int count, char **arguments) {
     if (IS("ticker")) pthread_create(&thread, NULL, tick, NULL);
     if (IS("locker")) pthread_create(&thread, NULL, keep_locking, NULL);
     if (IS("deaf")) pthread_create(&thread, NULL, block_everything, NULL);
+    if (IS("consumer")) pthread_create(&thread, NULL, consume_everything, NULL);
     if (IS("filter") || IS("inherited") || IS("wrap")) forbid_queued_signals();
     if (IS("wrap")) execvp(arguments[2], arguments + 2);
     if (IS("inherited")) execl(arguments[0], arguments[0], "threaded", NULL);
