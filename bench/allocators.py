@@ -44,9 +44,10 @@ def prepare(workload: Workload, folder: Path) -> list[str]:
     """Installs or builds what the workload needs, and returns its command."""
     if workload.script is None:
         manifest = PROGRAMS / "rust_maps/Cargo.toml"
-        build = ["cargo", "build", "--quiet", "--release", "--locked", "--features", workload.argument]
+        build = ["cargo", "build", "--quiet", "--release", "--locked", "--example=maps"]
+        build += ["--features", workload.argument]
         subprocess.check_call([*build, "--manifest-path", str(manifest), "--target-dir", str(folder)])
-        return [str(folder / "release/maps")]
+        return [str(folder / "release/examples/maps")]
     if not (folder / "venv").exists():
         subprocess.check_call([sys.executable, "-m", "venv", str(folder / "venv")])
     install = [str(folder / "venv/bin/pip"), "install", "--quiet", "--disable-pip-version-check"]
