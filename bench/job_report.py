@@ -24,14 +24,14 @@ LINEARITY = 1.25
 def function(name: str, fan_out: tuple[int, ...]) -> str:
     """C for a tree of functions, each leaf of which keeps a block."""
     if not fan_out:
-        return f"void {name}(void) {{ kept = malloc(1000 + __LINE__); usleep(100); }}\n"
+        return f"void {name}(void) {{ *next++ = malloc(1000 + __LINE__); usleep(100); }}\n"
     children = [f"{name}_{index}" for index in range(fan_out[0])]
     calls = "".join(f"  {child}();\n" for child in children)
     return "".join(function(child, fan_out[1:]) for child in children) + f"void {name}(void) {{\n{calls}}}\n"
 
 
 def profile_model(memline: Path, folder: Path) -> Path:
-    head = "#include <stdlib.h>\n#include <unistd.h>\nvoid *volatile kept;\n"
+    head = f"#include <stdlib.h>\n#include <unistd.h>\nvoid *kept[{SITES}], **next = kept;\n"
     source = head + function("assemble_the_operator", FAN_OUT) + "int main(void) { assemble_the_operator(); }"
     (folder / "solver.c").write_text(source)
     subprocess.run(["cc", "-g", "solver.c", "-o", "solver"], cwd=folder, check=True)

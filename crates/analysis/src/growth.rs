@@ -57,6 +57,7 @@ impl Trend {
     ///
     /// Its process has no place yet. A surge that fills no memory is none.
     pub(crate) fn growth(&self, bytes: &[u64], kind: Kind, site: impl FnOnce() -> Site) -> Option<Growth> {
+        bytes.iter().any(|&bytes| bytes >= MIN_RISE_BYTES).then_some(())?;
         let steady = steady_rise(bytes).or_else(|| doubling(bytes));
         let (first, last) = steady.or_else(|| surge(bytes, self.last_live_bytes?[kind as usize]))?;
         let (site, is_steady) = (site(), steady.is_some());

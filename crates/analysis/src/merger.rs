@@ -190,7 +190,8 @@ impl Merger {
         for (kind, totals) in figures.all().chain(findings.branches.iter().map(|it| (it.kind, it.totals))) {
             process.memory.entry(kind).and_modify(|memory| memory.totals += totals);
         }
-        (findings.growth, findings.rises) = trends::find(&listed, &mut describer, may_be_killed);
+        (findings.growth, findings.rises) =
+            trends::find(&listed, &mut describer, may_be_killed, self.members.len());
         if query.history {
             process.history = listed.history(&mut describer, paths, process.is_detailed);
         }

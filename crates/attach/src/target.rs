@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use memline_process::status;
+use rustix::io::Errno;
 
 use crate::{Error, permission};
 
@@ -85,8 +86,13 @@ impl Target {
     /// Opens its memory, which takes the same right as tracing it.
     pub(crate) fn memory(&self) -> Result<Memory, Error> {
         // The first thread's file is empty once that thread has exited.
-        let tid = self.threads().into_iter().find(|&tid| self.is_thread_alive(tid)).ok_or(Error::Gone)?;
-        let opened = File::options().read(true).write(true).open(self.path(&format!("task/{tid}/mem")));
+        let alive = self.threads().into_iter().filter(|&tid| self.is_thread_alive(tid));
+        let open = |tid| File::options().read(true).write(true).open(self.path(&format!("task/{tid}/mem")));
+        // A thread that is exiting loses its memory while it still seems alive.
+        let is_exiting =
+            |cause: &io::Error| matches!(Errno::from_io_error(cause), Some(Errno::SRCH | Errno::NOENT));
+        let opened =
+            alive.map(open).find(|opened| !opened.as_ref().is_err_and(is_exiting)).ok_or(Error::Gone)?;
         opened.map(Memory).map_err(|cause| self.explain("open the process's memory", cause))
     }
 

@@ -15,6 +15,9 @@ use crate::{Growth, Kind};
 const MAX_MOMENTS: usize = 48;
 /// So many of the sites that rose, but not steadily, are kept until their owners are known.
 const MAX_RISES: usize = 128;
+/// From this image of a profile on, so many are kept instead. That bounds the memory that a large job's report takes.
+const LATE_IMAGE: usize = 256;
+const MAX_LATE_RISES: usize = 16;
 
 /// A call is named as growing only if it has this part of all that rose in its kind, so that few are.
 const CALL_DIVISOR: u64 = 8;
@@ -23,7 +26,13 @@ const CALL_DIVISOR: u64 = 8;
 type Place = (PathId, Kind, bool);
 
 /// The sites and the branches that grew, and the other sites that rose. A surge counts if the image `may_be_killed`.
-pub(super) fn find(listed: &Listed, describer: &mut Describer, may_be_killed: bool) -> (Vec<Growth>, Rises) {
+/// It is number `image_number` of its profile.
+pub(super) fn find(
+    listed: &Listed,
+    describer: &mut Describer,
+    may_be_killed: bool,
+    image_number: usize,
+) -> (Vec<Growth>, Rises) {
     let all = Vec::from_iter(listed.image.observed.timeline.moments());
     let count = all.len().min(MAX_MOMENTS);
     if count < MIN_MOMENTS {
@@ -40,29 +49,40 @@ pub(super) fn find(listed: &Listed, describer: &mut Describer, may_be_killed: bo
         times_ns: moments.iter().map(|moment| moment.at_ns).collect(),
         last_live_bytes: may_be_killed.then(|| moments[count - 1].live_bytes_by_kind()),
     };
-    let columns = Vec::from_iter(moments.iter().map(|moment| listed.by_track(&moment.held)));
+    // Most sites are listed at few moments, and one that is only a branch's example is listed at none.
+    let mut listings = Vec::new();
+    for (index, moment) in moments.iter().enumerate() {
+        listings.extend(listed.held(&moment.held).map(|(track, bytes)| (track, index, bytes)));
+    }
+    listings.sort_unstable_by_key(|&(track, ..)| track);
     let (mut growth, mut rises, mut callers) = (Vec::new(), Vec::new(), Callers::new(listed, &moments));
-    for (track, (key, _)) in listed.tracks.iter().enumerate() {
+    for listings in listings.chunk_by(|one, other| one.0 == other.0) {
+        let (track, mut all_bytes, mut is_listed) =
+            (listings[0].0, [0u64; MAX_MOMENTS], [false; MAX_MOMENTS]);
+        let (key, _) = &listed.tracks[track];
+        for &(_, index, bytes) in listings {
+            (all_bytes[index], is_listed[index]) = (all_bytes[index].saturating_add(bytes), true);
+        }
         // A site that was folded is taken to have changed as little as it can have.
-        let bytes = Vec::from_iter((0..count).scan(0u64, |last, index| {
-            *last = columns[index][track]
-                .unwrap_or_else(|| listed.most_unlisted_bytes(&moments[index].held, track).min(*last));
-            Some(*last)
-        }));
-        match trend.growth(&bytes, key.allocator.kind, || describer.site(key)) {
+        for index in (1..count).filter(|&index| !is_listed[index]) {
+            all_bytes[index] =
+                listed.most_unlisted_bytes(&moments[index].held, track).min(all_bytes[index - 1]);
+        }
+        let bytes = &all_bytes[..count];
+        match trend.growth(bytes, key.allocator.kind, || describer.site(key)) {
             Some(found) => growth.push(found),
             None => {
-                callers.add(key, None, columns.iter().map(|column| column[track].unwrap_or(0)).enumerate());
+                callers.add(key, None, listings.iter().map(|&(_, index, bytes)| (index, bytes)));
                 let rise =
                     bytes[count * 2 / 3..].iter().max().map_or(0, |late| late.saturating_sub(bytes[0]));
-                rises.extend((rise != 0).then_some((rise, key, bytes)));
+                rises.extend((rise != 0).then(|| (rise, key, bytes.to_vec())));
             }
         }
     }
     growth.extend(callers.growth(&moments, &trend, describer));
     rises.sort_by_key(|&(rise, ..)| Reverse(rise));
-    let rises =
-        rises.into_iter().take(MAX_RISES).map(|(_, key, bytes)| Rise { site: describer.site(key), bytes });
+    let most = if image_number < LATE_IMAGE { MAX_RISES } else { MAX_LATE_RISES };
+    let rises = rises.into_iter().take(most).map(|(_, key, bytes)| Rise { site: describer.site(key), bytes });
     (growth, Rises { sites: rises.collect(), trend })
 }
 

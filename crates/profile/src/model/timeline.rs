@@ -14,6 +14,13 @@ const FIRST_STEP_NS: u64 = 1_000_000;
 /// Moments are thinned out once their holdings take this much room together, but never to fewer than so many.
 const MAX_HOLDINGS_BYTES: usize = 128 << 10;
 const MIN_MOMENTS: usize = 48;
+/// A moment is costly to fold in an image with more sites than this.
+const MAX_CHEAP_SITES: u32 = 2048;
+/// A costly moment stands for later samples while each kind stays within this part of its bytes,
+const ALIKE_DIVISOR: u64 = 32;
+/// for up to this part of the image's age, and no longer than this.
+const ALIKE_AGE_DIVISOR: u64 = 8;
+const MAX_ALIKE_NS: u64 = 1_000_000_000;
 /// Version 0.1.0 kept this many sites of a moment, the largest.
 const RELEASED_SITES: usize = 24;
 
@@ -182,6 +189,20 @@ impl Timeline {
             .last()
             .and_then(|step| step.moment.as_ref())
             .is_none_or(|kept| total_bytes > kept.total_bytes())
+            && !self.has_moment_like(gauges)
+    }
+
+    /// Whether the latest moment is costly, and stands for the last sample, which had these `gauges`.
+    fn has_moment_like(&self, gauges: &[Gauge]) -> bool {
+        let latest = self.steps.iter().rev().find_map(|step| step.moment.as_ref());
+        self.steps.last().zip(latest).is_some_and(|(now, moment)| {
+            let valid_ns = (moment.at_ns.saturating_sub(self.start_ns) / ALIKE_AGE_DIVISOR).min(MAX_ALIKE_NS);
+            let is_alike =
+                |(gauge, &bytes): (&Gauge, &u64)| gauge.level_bytes.abs_diff(bytes) <= bytes / ALIKE_DIVISOR;
+            moment.held.site_end > MAX_CHEAP_SITES
+                && now.at_ns < moment.at_ns + valid_ns
+                && gauges.iter().zip(&moment.live_bytes).all(is_alike)
+        })
     }
 
     /// Adds who held memory at the last sample.
@@ -285,6 +306,28 @@ mod tests {
             spikes.iter().map(|step| (step.highest(Kind::Heap), step.highest_rss_bytes)).collect();
         assert_eq!(highest, [(900, Some(901)), (700, Some(701))]);
         assert!((300_001 * minute..300_001 * minute + longest_ns).contains(&spikes[1].at_ns));
+    }
+
+    #[test]
+    fn a_costly_moment_is_repeated_only_after_a_change_or_a_pause() {
+        let wants = |sites, milliseconds: u64, level| {
+            let mut timeline = Timeline::new(0, 0);
+            timeline.add(800_000_000, &gauge(3200, 3200), None);
+            timeline.add_moment(Moment::new(
+                vec![3200],
+                Holdings::measured([].into_iter(), SiteId(sites), 1),
+                0,
+            ));
+            timeline.add(milliseconds * 1_000_000, &gauge(level, 4000), None);
+            timeline.wants_moment(&gauge(level, 4000))
+        };
+        assert!(!wants(5000, 899, 3300) && !wants(5000, 899, 3100));
+        assert!(
+            wants(5000, 900, 3200)
+                && wants(5000, 810, 3301)
+                && wants(5000, 810, 3099)
+                && wants(50, 810, 3200)
+        );
     }
 
     #[test]
