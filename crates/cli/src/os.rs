@@ -47,11 +47,17 @@ pub fn set_variable(name: &str, value: &std::ffi::OsStr) {
 
 /// Has the allocator give every large block a mapping of its own. Otherwise glibc raises its threshold as such blocks
 /// are freed, and each table that doubles leaves its old copy resident in the heap.
-pub fn map_large_blocks() {
+///
+/// Under `ulimit -v`, threads also share one arena, because each further arena reserves 64 MiB of address space.
+pub fn tune_allocator() {
+    let is_limited = rustix::process::getrlimit(rustix::process::Resource::As).current.is_some();
     // SAFETY: these only change settings of the allocator. The second keeps read buffers from being trimmed at each poll.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        if is_limited {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
     }
 }
 

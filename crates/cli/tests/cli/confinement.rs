@@ -278,3 +278,16 @@ fn a_profile_holds_nothing_of_the_environment_or_of_the_programs_memory() {
     let all = String::from_utf8_lossy(&all);
     assert!(all.contains("import os") && !all.contains("swordfish") && !all.contains("PATH="));
 }
+
+#[test]
+fn under_a_limit_on_address_space_memlines_threads_reserve_no_arenas() {
+    // glibc reserves an arena as 64 MiB without access, and opens only what the thread uses.
+    let script = "ulimit -v 4000000; memline run -o profile -- sh -c 'sleep 0.5; cat /proc/$PPID/maps'";
+    let maps = Scratch::new().sh(script).succeeded().stdout;
+    let bytes = |line: &str| {
+        let (start, end) = line.split_once(' ').unwrap().0.split_once('-').unwrap();
+        u64::from_str_radix(end, 16).unwrap() - u64::from_str_radix(start, 16).unwrap()
+    };
+    assert!(maps.contains("/memline\n"), "{maps}");
+    assert!(maps.lines().filter(|line| line.contains(" ---p ")).all(|line| bytes(line) < 32 << 20), "{maps}");
+}

@@ -61,7 +61,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
 }
 
 fn attach(arguments: Arguments) -> anyhow::Result<u8> {
-    os::map_large_blocks();
+    os::tune_allocator();
     let (pid, options) = (arguments.pid, &arguments.recording);
     let target = Target::find(pid).with_context(|| format!("there is no process {pid}"))?;
     let began = Instant::now();

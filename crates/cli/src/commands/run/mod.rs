@@ -91,7 +91,7 @@ impl Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<u8> {
-    os::map_large_blocks();
+    os::tune_allocator();
     launch::annotations::require_vacant(arguments.annotations())?;
     let gate = budget::prepare(&arguments)?;
     let own_budget = gate.as_ref().map(|gate| &gate.terms);
