@@ -47,8 +47,9 @@ fn a_missing_decref_shows_at_the_extensions_line_whatever_the_interpreters_alloc
             .map(|function| sum_through(report.assert_complete(), function, "live_bytes"));
         assert_eq!(live, [1000 * OBJECT_BYTES, 0], "{command}");
         assert_eq!(allocators_of(&report, "forget"), [allocator], "{command}");
-        // A stale pointer may keep a few.
-        assert!(sum_through(&report, "forget", "lost_bytes") > 990 * OBJECT_BYTES, "{command}");
+        // Stale pointers to reused addresses keep some reachable, and how many depends on the hash seed.
+        let lost_objects = sum_through(&report, "forget", "lost_bytes") / OBJECT_BYTES;
+        assert!((800..=1000).contains(&lost_objects), "{command}: {lost_objects}");
     }
 }
 

@@ -60,6 +60,8 @@ int main(int count, char **words) {
     } else if (!strcmp(words[1], "forked")) {
         char *block = memset(site_fill(60 * MiB), 1, 60 * MiB);
         if (fork()) return wait(NULL) < 0;
-        memset(block, 2, 20 * MiB), sink = block[sink], sleep(1);
+        memset(block, 2, 20 * MiB), sink = block[sink];
+        // Copying leaves RSS as it is, so a ledger from the middle of it would stand. Growth brings a new one.
+        block = memset(site_fill(40 * MiB), 3, 40 * MiB), sink = block[sink], sleep(1);
     }
 }
